@@ -1,0 +1,40 @@
+load("//tools:module.bzl", "module")
+
+package(default_visibility = ["//visibility:public"])
+
+exports_files(
+    ["status.h", "tensor.h"],
+    visibility = ["//worker/client:__pkg__"],  # They are part of yoke.h.
+)
+
+module("arithmetic")
+
+module("bitset", deps = [":memory"])
+
+module("blob", deps = [":memory"])
+
+module("catalog", deps = [":dtype", ":memory"])
+
+module("clock")
+
+module("dtype", copts = ["-O3"], deps = [":shape"])
+
+module("error", hdrs = ["status.h"])
+
+module("file", deps = [":text"])
+
+module("log", deps = [":error"])
+
+module("memory", deps = [":arithmetic", ":error"])
+
+module("random")
+
+module("safetensors", deps = [":dtype", ":file", ":memory", "//third_party:jansson"])
+
+module("shape", deps = [":tensor", ":text"])
+
+module("tensor")
+
+module("text", linkopts = ["-lm"], deps = [":arithmetic", ":error"])
+
+module("thread", linkopts = ["-pthread"], deps = [":error"])

@@ -1,0 +1,26 @@
+/* The small sums that C leaves out. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define YK_COUNT(array) (sizeof(array) / sizeof(array)[0])
+#define YK_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define YK_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+#define YK_KIB ((size_t)1 << 10)
+#define YK_MIB ((size_t)1 << 20)
+#define YK_GIB ((size_t)1 << 30)
+
+static inline uint64_t yk_divide_up(uint64_t n, uint64_t by) { return (n + by - 1) / by; }
+static inline uint64_t yk_round_up(uint64_t n, uint64_t to) { return yk_divide_up(n, to) * to; }
+
+typedef struct {
+    uint64_t first, count;
+} yk_range;
+
+/* Part `index` of `total` things cut into `parts` near-equal runs, the larger ones first. */
+static inline yk_range yk_range_part(uint64_t total, uint64_t parts, uint64_t index) {
+    const uint64_t least = total / parts, larger = total % parts;
+    return (yk_range){index * least + YK_MIN(index, larger), least + (index < larger)};
+}

@@ -1,0 +1,52 @@
+/* A fixed-size set of small integers. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/memory.h"
+
+typedef struct {
+    uint64_t *words;
+    size_t word_count;
+} yk_bitset;
+
+#define YK_NO_BIT SIZE_MAX
+
+static inline yk_status yk_bitset_init(yk_bitset *set, size_t size, yk_error *err) {
+    set->word_count = yk_divide_up(size, 64);
+    return YK_NEW(set->words, set->word_count, err);
+}
+
+static inline void yk_bitset_free(yk_bitset *set) { yk_free(set->words); }
+
+static inline void yk_bitset_clear(yk_bitset *set) {
+    memset(set->words, 0, set->word_count * sizeof *set->words);
+}
+
+static inline bool yk_bitset_has(const yk_bitset *set, size_t bit) {
+    return set->words[bit / 64] >> bit % 64 & 1;
+}
+
+static inline void yk_bitset_add(yk_bitset *set, size_t bit) {
+    set->words[bit / 64] |= (uint64_t)1 << bit % 64;
+}
+
+static inline void yk_bitset_remove(yk_bitset *set, size_t bit) {
+    set->words[bit / 64] &= ~((uint64_t)1 << bit % 64);
+}
+
+/* Removes from `set` the lowest member that is also `among`, and returns it, or YK_NO_BIT. */
+static inline size_t yk_bitset_take(yk_bitset *set, const yk_bitset *among) {
+    for (size_t w = 0; w < set->word_count; w++) {
+        const uint64_t both = set->words[w] & among->words[w];
+        if (both == 0) continue;
+        const size_t bit = 64 * w + (size_t)__builtin_ctzll(both);
+        yk_bitset_remove(set, bit);
+        return bit;
+    }
+    return YK_NO_BIT;
+}

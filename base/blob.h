@@ -1,0 +1,23 @@
+/* Counted references to tensor bytes, so that a send can borrow them without a copy.
+ *
+ * Only a sole owner may write. A writer calls yk_blob_renew first, which normally finds that every
+ * send has ended and does nothing. When a slow or frozen peer still holds the bytes, the writer
+ * moves on to fresh ones: it never waits for a peer, and never changes what is being sent. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+typedef struct {
+    atomic_size_t references;
+    size_t size_bytes;
+    void *bytes; /* On a cache line's boundary. */
+} yk_blob;
+
+/* Leaves `*blob` (which may be NULL) unshared and of this size. Its contents are unspecified. */
+yk_status yk_blob_renew(yk_blob **blob, size_t size_bytes, yk_error *err);
+
+yk_blob *yk_blob_retain(yk_blob *blob);
+void yk_blob_release(yk_blob *blob); /* From any thread. Accepts NULL. */

@@ -1,0 +1,151 @@
+#include "base/catalog.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/dtype.h"
+#include "base/memory.h"
+#include "base/shape.h"
+
+static bool same_type(const yk_tensor *a, const yk_tensor *b) {
+    return a->dtype == b->dtype && yk_shape_equal(&a->shape, &b->shape);
+}
+
+/* What is wrong with a tensor, or NULL. */
+static const char *flaw_of(const yk_tensor *tensors, size_t index) {
+    const yk_tensor *tensor = &tensors[index];
+    if (tensor->name == NULL || tensor->name[0] == '\0' || !yk_is_plain_text(tensor->name) ||
+        strlen(tensor->name) > YK_MAX_TENSOR_NAME)
+        return "its name must be 1 to 255 bytes of UTF-8";
+    if ((unsigned)tensor->dtype >= YK_DTYPE_COUNT) return "its dtype is unknown";
+    if (!yk_shape_is_sound(&tensor->shape)) return "its shape is impossible";
+    switch (tensor->role) {
+    case YK_TRAINED: return tensor->dtype == YK_F32 ? NULL : "a trained tensor must be F32";
+    case YK_STATISTIC:
+        if (tensor->dtype != YK_F32) return "a statistic must be F32";
+        return tensor->momentum >= 0 && tensor->momentum <= 1 ? NULL : "its momentum is not 0 to 1";
+    case YK_COUNTER: return tensor->dtype == YK_I64 ? NULL : "a counter must be I64";
+    case YK_FROZEN: return NULL;
+    case YK_ALIAS:
+        if (tensor->alias_of < index && tensors[tensor->alias_of].role != YK_ALIAS &&
+            same_type(tensor, &tensors[tensor->alias_of]))
+            return NULL;
+        return "an alias must name an earlier tensor of the same dtype and shape";
+    }
+    return "its role is unknown";
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static yk_status check_names_differ(const yk_catalog *catalog, yk_error *err) {
+    const char **names = NULL;
+    YK_TRY(YK_NEW(names, catalog->tensor_count, err));
+    for (size_t i = 0; i < catalog->tensor_count; i++) names[i] = catalog->tensors[i].name;
+    qsort(names, catalog->tensor_count, sizeof *names, compare_names);
+    yk_status status = YK_OK;
+    for (size_t i = 1; i < catalog->tensor_count && status == YK_OK; i++)
+        if (strcmp(names[i - 1], names[i]) == 0)
+            status = yk_fail(err, YK_BAD_INPUT, "give each tensor a name of its own",
+                             "two tensors are named %s", names[i]);
+    yk_free(names);
+    return status;
+}
+
+static yk_status check_samples(const yk_catalog *catalog, yk_error *err) {
+    const unsigned least = catalog->couples_samples ? 2 : 1;
+    if (catalog->train_samples < least)
+        return yk_fail(err, YK_BAD_INPUT, "check `data.train`",
+                       "this model needs at least %s to train on, and there are %" PRIu64,
+                       yk_count_phrase(least, "sample").text, catalog->train_samples);
+    if (catalog->train_samples > YK_MAX_SAMPLES || catalog->valid_samples > YK_MAX_SAMPLES)
+        return yk_fail(err, YK_BAD_INPUT, "use part of the data", "there are over 2^40 samples");
+    return YK_OK;
+}
+
+yk_status yk_catalog_check(const yk_catalog *catalog, yk_error *err) {
+    static const char remedy[] = "mend the model that the worker declares";
+    if (catalog->tensor_count > YK_MAX_TENSORS)
+        return yk_fail(err, YK_BAD_INPUT, remedy, "the model has %zu tensors, and the limit is %d",
+                       catalog->tensor_count, YK_MAX_TENSORS);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < catalog->tensor_count; i++) {
+        const char *flaw = flaw_of(catalog->tensors, i);
+        if (flaw != NULL) return yk_fail(err, YK_BAD_INPUT, remedy, "tensor %zu: %s", i, flaw);
+        bytes += yk_tensor_bytes(&catalog->tensors[i]);
+    }
+    if (bytes > YK_MAX_MODEL_BYTES)
+        return yk_fail(err, YK_BAD_INPUT, "use a smaller model",
+                       "the model takes %s, and the limit is %s", yk_size_phrase(bytes).text,
+                       yk_size_phrase(YK_MAX_MODEL_BYTES).text);
+    if (yk_catalog_trained_elements(catalog) == 0)
+        return yk_fail(err, YK_BAD_INPUT, remedy, "the model has nothing to train");
+    YK_TRY(check_names_differ(catalog, err));
+    return check_samples(catalog, err);
+}
+
+yk_status yk_catalog_copy(const yk_catalog *catalog, yk_catalog **out, yk_error *err) {
+    const size_t count = catalog->tensor_count;
+    size_t size = sizeof *catalog + count * sizeof *catalog->tensors;
+    for (size_t i = 0; i < count; i++) size += strlen(catalog->tensors[i].name) + 1;
+    yk_catalog *copy = yk_calloc(1, size);
+    if (copy == NULL) return yk_fail_no_memory(err, size);
+
+    yk_tensor *tensors = (yk_tensor *)(copy + 1);
+    char *names = (char *)(tensors + count);
+    for (size_t i = 0; i < count; i++) {
+        tensors[i] = catalog->tensors[i];
+        tensors[i].name = names;
+        names = stpcpy(names, catalog->tensors[i].name) + 1;
+    }
+    *copy = *catalog;
+    copy->tensors = tensors;
+    *out = copy;
+    return YK_OK;
+}
+
+static yk_status compare_tensors(const yk_tensor *job, const yk_tensor *offered, yk_error *err) {
+    static const char remedy[] = "give every worker the same model and the same data";
+    if (strcmp(job->name, offered->name) != 0)
+        return yk_fail(err, YK_BAD_INPUT, remedy, "this worker has %s where the job has %s",
+                       offered->name, job->name);
+    if (!same_type(job, offered))
+        return yk_fail(err, YK_BAD_INPUT, remedy, "%s is %s %s on this worker and %s %s in the job",
+                       job->name, yk_dtype_name(offered->dtype),
+                       yk_shape_phrase(&offered->shape).text, yk_dtype_name(job->dtype),
+                       yk_shape_phrase(&job->shape).text);
+    if (job->role != offered->role || job->momentum != offered->momentum ||
+        job->alias_of != offered->alias_of)
+        return yk_fail(err, YK_BAD_INPUT, remedy, "%s has another role on this worker", job->name);
+    return YK_OK;
+}
+
+static yk_status compare_counts(const char *what, uint64_t job, uint64_t offered, yk_error *err) {
+    if (job == offered) return YK_OK;
+    return yk_fail(err, YK_BAD_INPUT, "give every worker the same model and the same data",
+                   "this worker has %s, and the job has %s", yk_count_phrase(offered, what).text,
+                   yk_number_phrase(job).text);
+}
+
+yk_status yk_catalog_compare(const yk_catalog *job, const yk_catalog *offered, yk_error *err) {
+    for (size_t i = 0; i < YK_MIN(job->tensor_count, offered->tensor_count); i++)
+        YK_TRY(compare_tensors(&job->tensors[i], &offered->tensors[i], err));
+    YK_TRY(compare_counts("tensor", job->tensor_count, offered->tensor_count, err));
+    YK_TRY(compare_counts("training sample", job->train_samples, offered->train_samples, err));
+    YK_TRY(compare_counts("validation sample", job->valid_samples, offered->valid_samples, err));
+    if (job->couples_samples != offered->couples_samples)
+        return yk_fail(err, YK_BAD_INPUT, "give every worker the same model",
+                       "this worker and the job differ on whether the model couples samples");
+    return YK_OK;
+}
+
+uint64_t yk_catalog_trained_elements(const yk_catalog *catalog) {
+    uint64_t elements = 0;
+    for (size_t i = 0; i < catalog->tensor_count; i++)
+        if (catalog->tensors[i].role == YK_TRAINED)
+            elements += yk_shape_elements(&catalog->tensors[i].shape);
+    return elements;
+}

@@ -1,0 +1,20 @@
+/* Checking, copying and comparing what workers declare. */
+#pragma once
+
+#include "base/error.h"
+#include "base/tensor.h"
+
+enum { YK_MAX_TENSORS = 16384, YK_MAX_TENSOR_NAME = 255 };
+#define YK_MAX_MODEL_BYTES ((uint64_t)64 << 30)
+#define YK_MAX_SAMPLES ((uint64_t)1 << 40)
+
+/* Whether a catalog from outside is well formed and within the limits above. */
+yk_status yk_catalog_check(const yk_catalog *catalog, yk_error *err);
+
+/* A deep copy in one block, to be freed with yk_free. */
+yk_status yk_catalog_copy(const yk_catalog *catalog, yk_catalog **out, yk_error *err);
+
+/* Fails with the first difference, in words meant for whoever offered the second catalog. */
+yk_status yk_catalog_compare(const yk_catalog *job, const yk_catalog *offered, yk_error *err);
+
+uint64_t yk_catalog_trained_elements(const yk_catalog *catalog);

@@ -1,0 +1,113 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+static const char write_remedy[] = "check the folder's permissions and the disk's free space";
+
+static yk_status map_open_file(int fd, const char *path, yk_bytes *out, yk_error *err) {
+    struct stat about;
+    if (fstat(fd, &about) != 0 || !S_ISREG(about.st_mode))
+        return yk_fail(err, YK_BAD_INPUT, "name a file", "%s is a folder, a pipe or a device",
+                       path);
+    const size_t size = (size_t)about.st_size;
+    const void *data = size > 0 ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0) : "";
+    if (data == MAP_FAILED) return yk_fail_errno(err, YK_SYSTEM, "", "cannot map %s", path);
+    *out = (yk_bytes){data, size};
+    return YK_OK;
+}
+
+yk_status yk_file_map(const char *path, yk_bytes *out, yk_error *err) {
+    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe must not block us. */
+    if (fd < 0)
+        return yk_fail_errno(err, YK_BAD_INPUT,
+                             errno == ENOENT ? "check the path" : "check the file's permissions",
+                             "cannot open %s", path);
+    const yk_status status = map_open_file(fd, path, out, err);
+    close(fd);
+    return status;
+}
+
+void yk_file_unmap(yk_bytes *file) {
+    if (file->size > 0) munmap((void *)file->data, file->size);
+    *file = (yk_bytes){0};
+}
+
+yk_status yk_file_write(int fd, const char *path, yk_bytes bytes, yk_error *err) {
+    for (size_t done = 0; done < bytes.size;) {
+        const ssize_t written = write(fd, bytes.data + done, bytes.size - done);
+        if (written >= 0) done += (size_t)written;
+        else if (errno != EINTR)
+            return yk_fail_errno(err, YK_SYSTEM, write_remedy, "cannot write %s", path);
+    }
+    return YK_OK;
+}
+
+yk_status yk_file_replace(const char *path, const yk_bytes *pieces, size_t count, yk_error *err) {
+    char draft[YK_MAX_PATH + 64] = "";
+    YK_APPEND(draft, "%s.part", path);
+    const int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (fd < 0) return yk_fail_errno(err, YK_SYSTEM, write_remedy, "cannot create %s", draft);
+    yk_status status = YK_OK;
+    for (size_t i = 0; i < count && status == YK_OK; i++)
+        status = yk_file_write(fd, path, pieces[i], err);
+    if (status == YK_OK && (fsync(fd) != 0 || rename(draft, path) != 0))
+        status = yk_fail_errno(err, YK_SYSTEM, write_remedy, "cannot write %s", path);
+    close(fd);
+    if (status != YK_OK) unlink(draft);
+    return status;
+}
+
+yk_status yk_folder_make(const char *path, yk_error *err) {
+    char partial[YK_MAX_PATH];
+    YK_COPY_TEXT(partial, path);
+    for (char *end = partial; *end != '\0';) {
+        end = strchrnul(end + 1, '/');
+        const char after = *end;
+        *end = '\0';
+        if (mkdir(partial, 0777) != 0 && errno != EEXIST)
+            return yk_fail_errno(err, YK_BAD_INPUT, "choose a folder that you may write to",
+                                 "cannot create %s", partial);
+        *end = after;
+    }
+    return YK_OK;
+}
+
+/* The folder that the first `length` bytes of a path, "~" or "~user", stand for; or NULL. */
+static const char *home_of(const char *path, size_t length) {
+    if (length == 1 && getenv("HOME") != NULL) return getenv("HOME");
+    char user[256] = "";
+    YK_APPEND(user, "%.*s", (int)length - 1, path + 1);
+    const struct passwd *entry = length == 1 ? getpwuid(getuid()) : getpwnam(user);
+    return entry != NULL ? entry->pw_dir : NULL;
+}
+
+yk_status yk_path_resolve(const char *folder, const char *path, char out[YK_MAX_PATH],
+                          yk_error *err) {
+    char working[YK_MAX_PATH];
+    const size_t first_name = strcspn(path, "/");
+    const char *home = path[0] == '~' ? home_of(path, first_name) : NULL;
+    if (home != NULL || path[0] == '/') {
+        folder = home != NULL ? home : "";
+        path += first_name + (path[first_name] == '/');
+    } else if (folder == NULL) {
+        folder = getcwd(working, sizeof working);
+        if (folder == NULL)
+            return yk_fail_errno(err, YK_BAD_INPUT, "change to a folder that exists",
+                                 "cannot name the working directory");
+    }
+    while (strncmp(path, "./", 2) == 0) path += 2;
+    if (strcmp(folder, "/") == 0) folder = "";
+    if (snprintf(out, YK_MAX_PATH, "%s/%s", folder, path) < YK_MAX_PATH) return YK_OK;
+    return yk_fail(err, YK_BAD_INPUT, "use a shorter path", "a path is longer than %d bytes",
+                   YK_MAX_PATH - 1);
+}

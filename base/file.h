@@ -1,0 +1,31 @@
+/* Whole files, in and out, and the paths that name them. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum { YK_MAX_PATH = 2048 };
+
+typedef struct {
+    const uint8_t *data;
+    size_t size;
+} yk_bytes;
+
+/* Maps a regular file for reading. One that cannot be read is YK_BAD_INPUT. */
+yk_status yk_file_map(const char *path, yk_bytes *out, yk_error *err);
+void yk_file_unmap(yk_bytes *file); /* Accepts a zeroed one. */
+
+/* Writes the pieces to disk under another name, then renames: `path` is old or new, never half. */
+yk_status yk_file_replace(const char *path, const yk_bytes *pieces, size_t count, yk_error *err);
+
+/* Writes all of `bytes` to an open file. `path` is for the error. */
+yk_status yk_file_write(int fd, const char *path, yk_bytes bytes, yk_error *err);
+
+yk_status yk_folder_make(const char *path, yk_error *err); /* Its parents too. */
+
+/* The absolute form of a path as typed: `~` and `~user` expand, and a relative path starts at
+ * `folder`, or at the working directory when that is NULL. */
+yk_status yk_path_resolve(const char *folder, const char *path, char out[YK_MAX_PATH],
+                          yk_error *err);

@@ -1,0 +1,34 @@
+#include "base/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static char process_name[80] = "yoke";
+
+void yk_log_set_name(const char *name) { snprintf(process_name, sizeof process_name, "%s", name); }
+
+static const char *made_printable(char *text) {
+    for (char *c = text; *c != '\0'; c++)
+        if ((unsigned char)*c < ' ' || *c == '\x7f') *c = '?';
+    return text;
+}
+
+/* On a terminal, a line takes the place of any progress bar, which then draws itself again. */
+static const char *line_start(void) { return isatty(STDERR_FILENO) ? "\r\033[K" : ""; }
+
+void yk_log(const char *format, ...) {
+    char line[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "%s%s: %s\n", line_start(), process_name, made_printable(line));
+}
+
+void yk_log_error(const yk_error *err) {
+    yk_error shown = *err;
+    fprintf(stderr, "%s%s: error: %s%s%s\n", line_start(), process_name,
+            made_printable(shown.cause), shown.remedy[0] != '\0' ? "\n  remedy: " : "",
+            made_printable(shown.remedy));
+}

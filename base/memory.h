@@ -1,0 +1,44 @@
+/* All of Yoke's heap memory comes from here, so that a test can see that steps take none. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* Zeroed, and never NULL for want of a size. NULL when memory runs out. Free with yk_free. */
+void *yk_calloc(size_t count, size_t size);
+void yk_free(const void *memory);
+
+/* Points `pointer` at `count` zeroed elements of its own type, and yields a status. */
+#define YK_NEW(pointer, count, err)                                                                \
+    (((pointer) = yk_calloc(count, sizeof *(pointer))) != NULL                                     \
+         ? YK_OK                                                                                   \
+         : yk_fail_no_memory(err, (size_t)(count) * sizeof *(pointer)))
+
+/* The end of a constructor: hands `object` over on success, and destroys it otherwise. */
+#define YK_HAND_OVER(status, object, out, destroy)                                                 \
+    do {                                                                                           \
+        const yk_status built = (status);                                                          \
+        if (built == YK_OK) *(out) = (object);                                                     \
+        else destroy(object);                                                                      \
+        return built;                                                                              \
+    } while (0)
+
+#define yk_fail_no_memory(err, size_bytes)                                                         \
+    yk_fail(err, YK_NO_MEMORY, "close other programs, or use a smaller model",                     \
+            "out of memory while asking for %zu bytes", (size_t)(size_bytes))
+
+/* Makes room for one more element in a growing array. `array` is the address of its pointer. */
+yk_status yk_grow(void *array, size_t element_size, size_t count, size_t *capacity, yk_error *err);
+
+/* Page-aligned zeroed memory for tensors, in huge pages where the system has them. */
+yk_status yk_pages_map(size_t size_bytes, void **out, yk_error *err);
+void yk_pages_unmap(void *pages, size_t size_bytes);
+
+/* How many allocations this process has made through the calls above. */
+uint64_t yk_allocation_count(void);
+
+/* What this process holds now, mapped files aside, and what the host or its cgroup could add. */
+size_t yk_memory_held_bytes(void);
+size_t yk_memory_available_bytes(void);

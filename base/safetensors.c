@@ -1,0 +1,175 @@
+#include "base/safetensors.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/memory.h"
+#include "base/shape.h"
+
+struct yk_safetensors {
+    json_t *header; /* Owns the names. */
+    yk_stored_tensor *tensors;
+    size_t count;
+};
+
+static const char save_remedy[] =
+    "save it with safetensors.torch.save_file(model.state_dict(), path)";
+static const char copy_remedy[] = "copy or download the file again";
+
+static bool nests_too_deep(const uint8_t *json, size_t size) {
+    int depth = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < size && depth <= YK_SAFETENSORS_MAX_NESTING; i++) {
+        if (json[i] == '"') quoted = !quoted;
+        else if (quoted) i += json[i] == '\\';
+        else depth += (json[i] == '{' || json[i] == '[') - (json[i] == '}' || json[i] == ']');
+    }
+    return depth > YK_SAFETENSORS_MAX_NESTING;
+}
+
+static yk_status parse_header(yk_bytes file, json_t **header, yk_bytes *body, yk_error *err) {
+    uint64_t size = 0;
+    if (file.size >= 4 && memcmp(file.data, "PK\3\4", 4) == 0)
+        return yk_fail(err, YK_BAD_INPUT, save_remedy, "this is a PyTorch pickle or another zip");
+    if (file.size <= sizeof size || file.data[sizeof size] != '{')
+        return yk_fail(err, YK_BAD_INPUT, save_remedy, "this is not a safetensors file");
+    memcpy(&size, file.data, sizeof size);
+    const yk_bytes rest = {file.data + sizeof size, file.size - sizeof size};
+    if (size > YK_SAFETENSORS_MAX_HEADER_BYTES)
+        return yk_fail(err, YK_BAD_INPUT, save_remedy, "the header is over the limit of %s",
+                       yk_size_phrase(YK_SAFETENSORS_MAX_HEADER_BYTES).text);
+    if (size > rest.size)
+        return yk_fail(err, YK_BAD_INPUT, copy_remedy, "the file is truncated within its header");
+    if (nests_too_deep(rest.data, size))
+        return yk_fail(err, YK_BAD_INPUT, save_remedy, "the header nests more than %d deep",
+                       YK_SAFETENSORS_MAX_NESTING);
+    json_error_t why;
+    *header = json_loadb((const char *)rest.data, size, JSON_REJECT_DUPLICATES, &why);
+    if (*header == NULL)
+        return yk_fail(err, YK_BAD_INPUT, copy_remedy, "the header is damaged: %s", why.text);
+    *body = (yk_bytes){rest.data + size, rest.size - size};
+    return YK_OK;
+}
+
+static bool parse_shape(const json_t *dims, yk_shape *shape) {
+    if (!json_is_array(dims) || json_array_size(dims) > YK_MAX_RANK) return false;
+    shape->rank = (int)json_array_size(dims);
+    for (int i = 0; i < shape->rank; i++) {
+        const json_t *dim = json_array_get(dims, (size_t)i);
+        shape->dims[i] = json_is_integer(dim) ? json_integer_value(dim) : -1;
+    }
+    return yk_shape_is_sound(shape);
+}
+
+static yk_status parse_entry(json_t *entry, yk_bytes body, yk_stored_tensor *out, yk_error *err) {
+    const char *dtype_name = NULL;
+    json_t *dims = NULL;
+    json_int_t begin = 0, end = 0;
+    if (json_unpack(entry, "{s:s, s:o, s:[II]}", "dtype", &dtype_name, "shape", &dims,
+                    "data_offsets", &begin, &end) != 0 ||
+        !parse_shape(dims, &out->shape) || begin < 0 || end < begin)
+        return yk_fail(err, YK_BAD_INPUT, save_remedy, "its entry in the header is malformed");
+    int dtype = 0;
+    while (dtype < YK_DTYPE_COUNT && strcmp(yk_dtype_name(dtype), dtype_name) != 0) dtype++;
+    if (dtype == YK_DTYPE_COUNT)
+        return yk_fail(err, YK_BAD_INPUT, "convert it to float32", "dtype %s is not supported",
+                       dtype_name);
+    if ((size_t)(end - begin) != yk_shape_elements(&out->shape) * yk_dtype_bytes(dtype))
+        return yk_fail(err, YK_BAD_INPUT, save_remedy, "its size does not match its shape");
+    if ((size_t)end > body.size)
+        return yk_fail(err, YK_BAD_INPUT, copy_remedy, "the file is truncated before its end");
+    out->elements = (yk_elements){.bytes = body.data + begin, .dtype = dtype};
+    return YK_OK;
+}
+
+static yk_status parse_file(yk_safetensors *stored, yk_bytes file, yk_error *err) {
+    yk_bytes body;
+    YK_TRY(parse_header(file, &stored->header, &body, err));
+    json_object_del(stored->header, "__metadata__");
+    YK_TRY(YK_NEW(stored->tensors, json_object_size(stored->header), err));
+    for (void *at = json_object_iter(stored->header); at != NULL;
+         at = json_object_iter_next(stored->header, at)) {
+        yk_stored_tensor *tensor = &stored->tensors[stored->count++];
+        tensor->name = json_object_iter_key(at);
+        const yk_status status = parse_entry(json_object_iter_value(at), body, tensor, err);
+        YK_TRY(yk_error_wrap(err, status, "tensor %s", tensor->name));
+    }
+    return YK_OK;
+}
+
+yk_status yk_safetensors_parse(yk_bytes file, yk_safetensors **out, yk_error *err) {
+    yk_safetensors *stored = NULL;
+    YK_TRY(YK_NEW(stored, 1, err));
+    YK_HAND_OVER(parse_file(stored, file, err), stored, out, yk_safetensors_destroy);
+}
+
+void yk_safetensors_destroy(yk_safetensors *stored) {
+    if (stored == NULL) return;
+    json_decref(stored->header);
+    yk_free(stored->tensors);
+    yk_free(stored);
+}
+
+size_t yk_safetensors_count(const yk_safetensors *stored) { return stored->count; }
+
+const yk_stored_tensor *yk_safetensors_at(const yk_safetensors *stored, size_t index) {
+    return &stored->tensors[index];
+}
+
+const yk_stored_tensor *yk_safetensors_find(const yk_safetensors *stored, const char *name) {
+    for (size_t i = 0; i < stored->count; i++)
+        if (strcmp(stored->tensors[i].name, name) == 0) return &stored->tensors[i];
+    return NULL;
+}
+
+static json_t *entry_of(const yk_tensor *tensor, size_t offset) {
+    json_t *dims = json_array();
+    for (int i = 0; i < tensor->shape.rank; i++)
+        json_array_append_new(dims, json_integer(tensor->shape.dims[i]));
+    return json_pack("{s:s, s:o, s:[II]}", "dtype", yk_dtype_name(tensor->dtype), "shape", dims,
+                     "data_offsets", (json_int_t)offset,
+                     (json_int_t)offset + (json_int_t)yk_tensor_bytes(tensor));
+}
+
+/* Lists the tensors' bytes in `body` and returns their header, or NULL for want of memory. The
+ * widest types go first, so that every tensor is aligned for a reader that maps the file. */
+static char *lay_out(const yk_tensor *tensors, const void *const *values, size_t count,
+                     yk_bytes *body) {
+    json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
+    size_t offset = 0;
+    int failed = 0;
+    for (size_t width = 8; width > 0; width /= 2) {
+        for (size_t i = 0; i < count; i++) {
+            if (yk_dtype_bytes(tensors[i].dtype) != width) continue;
+            failed |= json_object_set_new(header, tensors[i].name, entry_of(&tensors[i], offset));
+            *body = (yk_bytes){values[i], yk_tensor_bytes(&tensors[i])};
+            offset += body++->size;
+        }
+    }
+    char *text = failed ? NULL : json_dumps(header, JSON_COMPACT);
+    json_decref(header);
+    return text;
+}
+
+yk_status yk_safetensors_write(const char *path, const yk_tensor *tensors,
+                               const void *const *values, size_t count, yk_error *err) {
+    enum { SIZE, HEADER, PADDING, BODY };
+    yk_bytes *pieces = NULL;
+    YK_TRY(YK_NEW(pieces, BODY + count, err));
+    char *header = lay_out(tensors, values, count, pieces + BODY);
+    yk_status status = YK_OK;
+    if (header == NULL) {
+        status = yk_fail(err, YK_NO_MEMORY, "", "out of memory while writing %s", path);
+    } else {
+        const uint64_t size = yk_round_up(strlen(header), 8);
+        pieces[SIZE] = (yk_bytes){(const uint8_t *)&size, sizeof size};
+        pieces[HEADER] = (yk_bytes){(const uint8_t *)header, strlen(header)};
+        pieces[PADDING] = (yk_bytes){(const uint8_t *)"       ", size - strlen(header)};
+        status = yk_file_replace(path, pieces, BODY + count, err);
+    }
+    free(header);
+    yk_free(pieces);
+    return status;
+}

@@ -1,0 +1,31 @@
+#include "base/shape.h"
+
+#include <string.h>
+
+bool yk_shape_is_sound(const yk_shape *shape) {
+    if (shape->rank < 0 || shape->rank > YK_MAX_RANK) return false;
+    int64_t room = YK_MAX_ELEMENTS;
+    for (int i = 0; i < shape->rank; i++) {
+        if (shape->dims[i] < 0 || shape->dims[i] > room) return false;
+        if (shape->dims[i] > 0) room /= shape->dims[i];
+    }
+    return true;
+}
+
+size_t yk_shape_elements(const yk_shape *shape) {
+    size_t elements = 1;
+    for (int i = 0; i < shape->rank; i++) elements *= (size_t)shape->dims[i];
+    return elements;
+}
+
+bool yk_shape_equal(const yk_shape *a, const yk_shape *b) {
+    return a->rank == b->rank && memcmp(a->dims, b->dims, (size_t)a->rank * sizeof *a->dims) == 0;
+}
+
+yk_phrase yk_shape_phrase(const yk_shape *shape) {
+    yk_phrase phrase = {"("};
+    for (int i = 0; i < shape->rank; i++)
+        YK_APPEND(phrase.text, "%s%lld", i > 0 ? ", " : "", (long long)shape->dims[i]);
+    YK_APPEND(phrase.text, ")");
+    return phrase;
+}

@@ -1,0 +1,18 @@
+/* Arithmetic on shapes. */
+#pragma once
+
+#include "base/tensor.h"
+#include "base/text.h"
+
+#define YK_SHAPE(...)                                                                              \
+    ((yk_shape){sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}})
+
+/* No tensor or array has more elements, so sizes in bytes cannot overflow. */
+#define YK_MAX_ELEMENTS ((int64_t)1 << 44)
+
+/* Whether a shape from outside is within the limits that the other calls assume. */
+bool yk_shape_is_sound(const yk_shape *shape);
+
+size_t yk_shape_elements(const yk_shape *shape);
+bool yk_shape_equal(const yk_shape *a, const yk_shape *b);
+yk_phrase yk_shape_phrase(const yk_shape *shape); /* "(16, 1, 3, 3)" */

@@ -1,0 +1,174 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/arithmetic.h"
+
+void yk_append(char *buffer, size_t capacity, const char *format, ...) {
+    const size_t used = strlen(buffer);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(buffer + used, capacity - used, format, arguments);
+    va_end(arguments);
+}
+
+bool yk_copy_text(char *buffer, size_t capacity, const char *text) {
+    return (size_t)snprintf(buffer, capacity, "%s", text) < capacity;
+}
+
+yk_phrase yk_number_phrase(uint64_t number) {
+    yk_phrase phrase = {""};
+    uint64_t unit = 1;
+    while (number / unit >= 1000) unit *= 1000;
+    YK_APPEND(phrase.text, "%" PRIu64, number / unit);
+    while ((unit /= 1000) > 0) YK_APPEND(phrase.text, ",%03" PRIu64, number / unit % 1000);
+    return phrase;
+}
+
+yk_phrase yk_count_phrase(uint64_t count, const char *noun) {
+    yk_phrase phrase = yk_number_phrase(count);
+    YK_APPEND(phrase.text, " %s%s", noun, count == 1 ? "" : "s");
+    return phrase;
+}
+
+yk_phrase yk_size_phrase(uint64_t bytes) {
+    if (bytes < YK_KIB) return yk_count_phrase(bytes, "byte");
+    const char *unit = "KMGTPE";
+    double size = (double)bytes / 1024;
+    for (; size >= 1024; unit++) size /= 1024;
+    yk_phrase phrase = {""};
+    YK_APPEND(phrase.text, "%.*f %ciB", size < 100 && size != floor(size), size, *unit);
+    return phrase;
+}
+
+yk_phrase yk_duration_phrase(int64_t ms) {
+    yk_phrase phrase = {""};
+    const long long s = ms / 1000;
+    if (s < 1) YK_APPEND(phrase.text, "%lldms", (long long)ms);
+    else if (s < 60) YK_APPEND(phrase.text, "%.*fs", ms % 1000 != 0, (double)ms / 1000);
+    else if (s < 3600) YK_APPEND(phrase.text, "%lldm %02llds", s / 60, s % 60);
+    else YK_APPEND(phrase.text, "%lldh %02lldm", s / 3600, s / 60 % 60);
+    return phrase;
+}
+
+enum { MAX_FIGURE = 64 };
+
+/* Copies a figure without the underscores that may group its digits. */
+static bool ungroup(const char *text, char out[MAX_FIGURE]) {
+    if (strlen(text) >= MAX_FIGURE) return false;
+    for (; *text != '\0'; text++)
+        if (*text != '_') *out++ = *text;
+    *out = '\0';
+    return true;
+}
+
+typedef struct {
+    const char *name;
+    double scale;
+} unit;
+
+static bool parse_quantity(const char *text, const unit *units, size_t unit_count, double *out) {
+    char figure[MAX_FIGURE], *end = NULL;
+    if (!ungroup(text, figure)) return false;
+    const double value = strtod(figure, &end);
+    if (end == figure) return false;
+    end += strspn(end, " ");
+    for (size_t i = 0; i < unit_count; i++) {
+        if (strcasecmp(end, units[i].name) != 0) continue;
+        *out = value * units[i].scale;
+        return isfinite(*out);
+    }
+    return false;
+}
+
+static bool parse_rounded(const char *text, const unit *units, size_t unit_count, int64_t *out) {
+    double value = 0;
+    if (!parse_quantity(text, units, unit_count, &value) || fabs(value) > 0x1p53) return false;
+    *out = llround(value);
+    return true;
+}
+
+bool yk_parse_real(const char *text, double *out) {
+    return parse_quantity(text, &(unit){"", 1}, 1, out);
+}
+
+bool yk_parse_integer(const char *text, int64_t *out) {
+    char figure[MAX_FIGURE], *end = NULL;
+    if (!ungroup(text, figure)) return false;
+    errno = 0;
+    *out = strtoll(figure, &end, 10);
+    if (end != figure && *end == '\0') return errno == 0;
+    double value = 0;
+    if (!yk_parse_real(figure, &value) || value != floor(value) || fabs(value) > 0x1p53)
+        return false;
+    *out = (int64_t)value;
+    return true;
+}
+
+bool yk_parse_size(const char *text, int64_t *bytes) {
+    static const unit units[] = {
+        {"", 1},       {"B", 1},        {"K", 0x1p10},   {"KiB", 0x1p10}, {"kB", 1e3},
+        {"M", 0x1p20}, {"MiB", 0x1p20}, {"MB", 1e6},     {"G", 0x1p30},   {"GiB", 0x1p30},
+        {"GB", 1e9},   {"T", 0x1p40},   {"TiB", 0x1p40}, {"TB", 1e12},
+    };
+    return parse_rounded(text, units, YK_COUNT(units), bytes);
+}
+
+bool yk_parse_duration(const char *text, int64_t *ms) {
+    static const unit units[] = {{"ms", 1},  {"", 1e3},    {"s", 1e3},  {"sec", 1e3},
+                                 {"m", 6e4}, {"min", 6e4}, {"h", 3.6e6}};
+    return parse_rounded(text, units, YK_COUNT(units), ms);
+}
+
+static int folded(char c) { return tolower((unsigned char)c); }
+
+bool yk_same_name(const char *a, const char *b) {
+    for (;; a++, b++) {
+        a += strspn(a, "-_");
+        b += strspn(b, "-_");
+        if (folded(*a) != folded(*b)) return false;
+        if (*a == '\0') return true;
+    }
+}
+
+size_t yk_edit_distance(const char *a, const char *b) {
+    enum { LONGEST = 48 }; /* Words are compared this far. */
+    const size_t n = strnlen(a, LONGEST), m = strnlen(b, LONGEST);
+    size_t d[LONGEST + 1][LONGEST + 1] = {{0}};
+    for (size_t i = 0; i <= n; i++) d[i][0] = i;
+    for (size_t j = 0; j <= m; j++) d[0][j] = j;
+    for (size_t i = 1; i <= n; i++) {
+        for (size_t j = 1; j <= m; j++) {
+            size_t best = d[i - 1][j - 1] + (folded(a[i - 1]) != folded(b[j - 1]));
+            best = YK_MIN(best, YK_MIN(d[i - 1][j], d[i][j - 1]) + 1);
+            const bool swapped = i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1];
+            d[i][j] = swapped ? YK_MIN(best, d[i - 2][j - 2] + 1) : best;
+        }
+    }
+    return d[n][m];
+}
+
+bool yk_is_plain_text(const char *text) {
+    static const uint32_t least[] = {' ', 0xa0, 0x800, 0x10000}; /* By the bytes that follow. */
+    for (const unsigned char *c = (const unsigned char *)text; *c != '\0';) {
+        if ((*c & 0xc0) == 0x80 || *c >= 0xf8) return false;
+        const int following = (*c >= 0xc0) + (*c >= 0xe0) + (*c >= 0xf0);
+        uint32_t point = *c++ & 0x7f >> following;
+        for (int i = 0; i < following; i++) {
+            if ((*c & 0xc0) != 0x80) return false;
+            point = point << 6 | (*c++ & 0x3f);
+        }
+        const bool surrogate = point >> 11 == 0x1b, no_character = point >> 1 == 0x7fff;
+        if (point < least[following] || point == 0x7f || point > 0x10ffff) return false;
+        if (surrogate || no_character) return false;
+    }
+    return true;
+}

@@ -1,0 +1,70 @@
+#include "base/thread.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <time.h>
+#include <unistd.h>
+
+yk_status yk_thread_start(yk_thread *thread, const char *name, void *(*run)(void *), void *argument,
+                          yk_error *err) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int failure = pthread_create(&thread->id, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (failure != 0) {
+        errno = failure;
+        return yk_fail_errno(err, YK_SYSTEM, "raise `ulimit -u`", "cannot start a thread");
+    }
+    pthread_setname_np(thread->id, name);
+    thread->running = true;
+    return YK_OK;
+}
+
+void yk_thread_join(yk_thread *thread) {
+    if (thread->running) pthread_join(thread->id, NULL);
+    thread->running = false;
+}
+
+void yk_monitor_init(yk_monitor *monitor) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&monitor->changed, &attributes);
+    pthread_condattr_destroy(&attributes);
+    pthread_mutex_init(&monitor->mutex, NULL);
+}
+
+void yk_monitor_destroy(yk_monitor *monitor) {
+    pthread_cond_destroy(&monitor->changed);
+    pthread_mutex_destroy(&monitor->mutex);
+}
+
+void yk_monitor_enter(yk_monitor *monitor) { pthread_mutex_lock(&monitor->mutex); }
+void yk_monitor_leave(yk_monitor *monitor) { pthread_mutex_unlock(&monitor->mutex); }
+void yk_monitor_notify(yk_monitor *monitor) { pthread_cond_broadcast(&monitor->changed); }
+
+bool yk_monitor_wait(yk_monitor *monitor, int64_t deadline_ms) {
+    const struct timespec until = {deadline_ms / 1000, deadline_ms % 1000 * 1000000};
+    return pthread_cond_timedwait(&monitor->changed, &monitor->mutex, &until) != ETIMEDOUT;
+}
+
+yk_status yk_bell_open(yk_bell *bell, yk_error *err) {
+    bell->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    bell->open = bell->fd >= 0;
+    if (bell->open) return YK_OK;
+    return yk_fail_errno(err, YK_SYSTEM, "raise `ulimit -n`", "cannot open an eventfd");
+}
+
+void yk_bell_close(yk_bell *bell) {
+    if (bell->open) close(bell->fd);
+    bell->open = false;
+}
+
+void yk_bell_ring(const yk_bell *bell) { eventfd_write(bell->fd, 1); }
+
+bool yk_bell_answer(const yk_bell *bell) {
+    eventfd_t rings = 0;
+    return eventfd_read(bell->fd, &rings) == 0;
+}

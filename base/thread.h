@@ -1,0 +1,43 @@
+/* Threads, and the two ways in which they wait for each other. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+typedef struct {
+    pthread_t id;
+    bool running;
+} yk_thread;
+
+/* The thread takes no signals: those belong to the program's main thread. */
+yk_status yk_thread_start(yk_thread *thread, const char *name, void *(*run)(void *), void *argument,
+                          yk_error *err);
+void yk_thread_join(yk_thread *thread); /* Accepts one that was never started. */
+
+/* A lock with one condition: the state that two threads share, and "something has changed". */
+typedef struct {
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+} yk_monitor;
+
+void yk_monitor_init(yk_monitor *monitor);
+void yk_monitor_destroy(yk_monitor *monitor);
+void yk_monitor_enter(yk_monitor *monitor);
+void yk_monitor_leave(yk_monitor *monitor);
+void yk_monitor_notify(yk_monitor *monitor);
+/* Call from inside. False once the deadline has passed; may also wake for no reason. */
+bool yk_monitor_wait(yk_monitor *monitor, int64_t deadline_ms);
+
+/* A descriptor that is readable once rung, to wake a thread that polls sockets. */
+typedef struct {
+    int fd;
+    bool open;
+} yk_bell;
+
+yk_status yk_bell_open(yk_bell *bell, yk_error *err);
+void yk_bell_close(yk_bell *bell);        /* Accepts a zeroed bell. */
+void yk_bell_ring(const yk_bell *bell);   /* Safe in a signal handler. */
+bool yk_bell_answer(const yk_bell *bell); /* Whether it has rung since the last answer. */
