@@ -1,6 +1,7 @@
 /* The small sums that C leaves out. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -23,4 +24,9 @@ typedef struct {
 static inline yk_range yk_range_part(uint64_t total, uint64_t parts, uint64_t index) {
     const uint64_t least = total / parts, larger = total % parts;
     return (yk_range){index * least + YK_MIN(index, larger), least + (index < larger)};
+}
+
+/* Whether a range from outside holds something, and only things below `total`. */
+static inline bool yk_range_is_within(yk_range range, uint64_t total) {
+    return range.count > 0 && range.count <= total && range.first <= total - range.count;
 }

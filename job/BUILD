@@ -1,0 +1,35 @@
+load("//tools:module.bzl", "module")
+
+package(default_visibility = [
+    "//cli:__pkg__",
+    "//proto:__pkg__",
+    "//server:__subpackages__",
+    "//tests:__subpackages__",
+    "//worker:__subpackages__",
+])
+
+exports_files(
+    ["task.h"],
+    visibility = ["//worker/client:__pkg__"],  # It is part of yoke.h.
+)
+
+module(
+    "job",
+    srcs = [
+        "document.c",
+        "document.h",
+        "keys.c",
+        "keys.h",
+        "schedule.c",
+        "value.c",
+        "value.h",
+    ],
+    hdrs = ["schedule.h"],
+    deps = ["//base:file", "//base:log", "//base:memory", "//third_party:yaml"],
+)
+
+module("order", deps = [":job", ":work", "//base:random"])
+
+module("timeline", deps = [":job", ":work", "//base:tensor"])
+
+module("work", hdrs = ["task.h"], deps = ["//base:arithmetic"])

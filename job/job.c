@@ -1,0 +1,146 @@
+#include "job/job.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "job/document.h"
+#include "job/schedule.h"
+#include "job/value.h"
+
+static int origin_of(const yk_job *job, const char *name) {
+    return job->origins[yk_key_find(name) - yk_keys];
+}
+
+static bool is_set(const yk_job *job, const char *name) {
+    return origin_of(job, name) != YK_ORIGIN_DEFAULT;
+}
+
+/* A rule that spans keys. When it is broken, `key` is the place that the error names. */
+typedef struct {
+    bool broken;
+    const char *key, *cause, *remedy;
+} rule;
+
+static yk_status check(const yk_job *job, const char *path, yk_error *err) {
+    const yk_data_config *data = &job->data;
+    const yk_optimizer_config *optimizer = &job->optimizer;
+    const bool native = job->model.name != YK_MODEL_EXTERNAL;
+    const rule rules[] = {
+        {!is_set(job, "model.name"), "model.name", "is missing",
+         "add `model: {name: mlp}`, or cnn"},
+        {!is_set(job, "data.format"), "data.format", "is missing", "set it to npy or idx"},
+        {native == (data->format == YK_FORMAT_EXTERNAL), "data.format", "and `model.name` disagree",
+         "make both of them `external`, or neither"},
+        {native && data->train.x[0] == '\0', "data.train.x", "is missing",
+         "add `train: {x: SAMPLES, y: LABELS}` under `data`"},
+        {native && data->train.y[0] == '\0', "data.train.y", "is missing", "name the labels' file"},
+        {(data->valid.x[0] == '\0') != (data->valid.y[0] == '\0'),
+         data->valid.x[0] == '\0' ? "data.valid.x" : "data.valid.y", "is missing",
+         "give `data.valid` both x and y, or leave it out"},
+        {data->mean.count == 0, "data.mean", "is empty", "give one number, or one per channel"},
+        {data->std.count == 0, "data.std", "is empty", "give one number, or one per channel"},
+        {job->model.name == YK_MODEL_CNN && job->model.channels.count == 0, "model.channels",
+         "is empty", "list each convolution's channels, such as [16, 32]"},
+        {job->epochs > 0 && job->steps > 0, "steps", "and `epochs` are both set", "keep one"},
+        {optimizer->betas.count != 2, "optimizer.betas", "is not two numbers",
+         "write it like this: [0.9, 0.999]"},
+        {optimizer->name == YK_SGD && optimizer->nesterov && !yk_schedule_has_momentum(job),
+         "optimizer.nesterov", "needs momentum", "set `optimizer.momentum`, to 0.9 for example"},
+        {job->schedule.min_lr > optimizer->lr, "schedule.min_lr", "is above `optimizer.lr`",
+         "lower it"},
+    };
+    for (const rule *r = rules; r < rules + YK_COUNT(rules); r++) {
+        if (!r->broken) continue;
+        yk_error_set(err, r->remedy, "`%s` %s", r->key, r->cause);
+        const int origin = origin_of(job, r->key);
+        if (origin > 0) return yk_error_wrap(err, YK_BAD_INPUT, "%s:%d", path, origin);
+        return yk_error_wrap(err, YK_BAD_INPUT, "%s",
+                             origin == YK_ORIGIN_OVERRIDE ? "in the arguments" : path);
+    }
+    return YK_OK;
+}
+
+/* Fills in the defaults that depend on other keys. */
+static yk_status settle(yk_job *job, const char *path, yk_error *err) {
+    /* A length given as an argument replaces the file's, in whichever unit that was. */
+    const int epochs = origin_of(job, "epochs"), steps = origin_of(job, "steps");
+    if (steps == YK_ORIGIN_OVERRIDE && epochs != YK_ORIGIN_OVERRIDE) job->epochs = 0;
+    if (epochs == YK_ORIGIN_OVERRIDE && steps != YK_ORIGIN_OVERRIDE) job->steps = 0;
+    if (job->epochs == 0 && job->steps == 0) job->epochs = 1;
+
+    if (!is_set(job, "optimizer.weight_decay") && job->optimizer.name == YK_ADAMW)
+        job->optimizer.weight_decay = 0.01;
+    if (is_set(job, "output")) return YK_OK;
+
+    const char *slash = strrchr(path, '/'), *name = slash != NULL ? slash + 1 : path;
+    const char *dot = strrchr(name, '.');
+    char output[YK_MAX_PATH] = "";
+    YK_APPEND(output, "runs/%.*s", dot != NULL ? (int)(dot - name) : YK_MAX_PATH, name);
+    const yk_value_text text = {.words = {output}, .count = 1};
+    return yk_value_read(yk_key_find("output"), &text, NULL, job, err);
+}
+
+yk_status yk_job_parse(const char *text, size_t size, const char *path, yk_overrides overrides,
+                       yk_job *job, yk_error *err) {
+    memset(job, 0, sizeof *job);
+    for (size_t i = 0; i < yk_key_count; i++) yk_value_reset(&yk_keys[i], job);
+    YK_TRY(yk_document_apply(text, size, path, job, err));
+    for (size_t i = 0; i < overrides.count; i++)
+        YK_TRY(yk_document_override(overrides.at[i], job, err));
+    YK_TRY(settle(job, path, err));
+    return check(job, path, err);
+}
+
+yk_status yk_job_load(const char *path, yk_overrides overrides, yk_job *job, yk_error *err) {
+    char absolute[YK_MAX_PATH];
+    yk_bytes file;
+    YK_TRY(yk_path_resolve(NULL, path, absolute, err));
+    YK_TRY(yk_file_map(absolute, &file, err));
+    const yk_status status =
+        yk_job_parse((const char *)file.data, file.size, path, overrides, job, err);
+    yk_file_unmap(&file);
+    return status;
+}
+
+/* Writes a key's name, after those of its sections that the key before it did not open. */
+static void write_name(const char *name, const char *previous, FILE *out) {
+    for (int indent = 0, at = 0;; indent += 2) {
+        const int length = (int)strcspn(name + at, "."), end = at + length + 1;
+        const bool is_last = name[end - 1] == '\0';
+        if (is_last || strncmp(name, previous, (size_t)end) != 0)
+            fprintf(out, "%*s%.*s:%c", indent, "", length, name + at, is_last ? ' ' : '\n');
+        if (is_last) return;
+        at = end;
+    }
+}
+
+yk_status yk_job_write(const yk_job *job, char **text, yk_error *err) {
+    YK_TRY(YK_NEW(*text, YK_JOB_MAX_BYTES, err));
+    FILE *out = fmemopen(*text, YK_JOB_MAX_BYTES, "w");
+    if (out == NULL) {
+        yk_free(*text);
+        *text = NULL;
+        return yk_fail_no_memory(err, sizeof(void *));
+    }
+    fputs(YK_JOB_HEADING, out);
+    const char *previous = "";
+    for (const yk_key *key = yk_keys; key < yk_keys + yk_key_count; key++) {
+        if (!yk_key_applies(key, job)) continue;
+        write_name(key->name, previous, out);
+        yk_value_write(key, job, out);
+        fputc('\n', out);
+        previous = key->name;
+    }
+    fclose(out);
+    return YK_OK;
+}
+
+void yk_job_warn_of_idle_keys(const yk_job *job) {
+    for (const yk_key *key = yk_keys; key < yk_keys + yk_key_count; key++)
+        if (is_set(job, key->name) && !yk_key_applies(key, job))
+            yk_log("warning: `%s` has no effect with this `%s`", key->name, key->parent);
+}

@@ -1,0 +1,117 @@
+/* The job file: every setting of a run, as one plain value. docs/job-file.md is its manual.
+ *
+ *     yk_job_load = defaults <- the file <- KEY=VALUE overrides, then checks across keys
+ *
+ * Paths are absolute once loaded, so the text from yk_job_write means the same anywhere. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/file.h"
+
+enum {
+    YK_JOB_MAX_BYTES = 64 << 10,
+    YK_JOB_MAX_NESTING = 8,
+    YK_JOB_MAX_LIST = 16,
+    YK_JOB_MAX_KEYS = 128,
+    YK_MAX_CLASSES = 1 << 20,
+    YK_MAX_SERVERS = 256,
+    YK_MAX_WORKERS = 1024,
+};
+
+typedef enum { YK_MODEL_MLP, YK_MODEL_CNN, YK_MODEL_EXTERNAL } yk_model_name;
+typedef enum { YK_FORMAT_IDX, YK_FORMAT_NPY, YK_FORMAT_EXTERNAL } yk_data_format;
+typedef enum { YK_AXES_AUTO, YK_AXES_NCHW, YK_AXES_NHWC } yk_data_axes;
+typedef enum { YK_SGD, YK_ADAM, YK_ADAMW } yk_optimizer_name;
+typedef enum {
+    YK_CONSTANT,
+    YK_COSINE,
+    YK_LINEAR,
+    YK_STEP,
+    YK_INVERSE_SQRT,
+    YK_ONE_CYCLE,
+} yk_schedule_name;
+typedef enum { YK_PRECISION_FP32 } yk_precision;
+
+typedef struct {
+    size_t count;
+    double at[YK_JOB_MAX_LIST];
+} yk_numbers;
+
+typedef struct {
+    yk_model_name name;
+    int64_t classes; /* 0: one more than the largest training label. */
+    yk_numbers channels, hidden;
+    double dropout;
+    char weights[YK_MAX_PATH];
+} yk_model_config;
+
+typedef struct {
+    char x[YK_MAX_PATH], y[YK_MAX_PATH]; /* Both empty when the split is absent. */
+} yk_split_config;
+
+typedef struct {
+    yk_data_format format;
+    yk_split_config train, valid;
+    bool shuffle;
+    yk_data_axes layout;
+    yk_numbers mean, std;
+} yk_data_config;
+
+typedef struct {
+    yk_optimizer_name name;
+    double lr, weight_decay, momentum, eps;
+    bool nesterov;
+    yk_numbers betas;
+    double clip_norm; /* 0: no clipping. */
+} yk_optimizer_config;
+
+typedef struct {
+    yk_schedule_name name;
+    int64_t warmup;
+    int64_t step_size; /* 0: a third of the run. */
+    double min_lr, gamma, pct_start, div_factor, final_div_factor;
+    bool cycle_momentum;
+} yk_schedule_config;
+
+typedef struct {
+    int64_t servers, min_workers, chunk_bytes;
+    int64_t timeout_ms, join_timeout_ms, step_timeout_ms;
+} yk_cluster_config;
+
+typedef struct {
+    yk_model_config model;
+    yk_data_config data;
+    int64_t batch, slice, seed;
+    int64_t epochs, steps; /* One of the two is 0. */
+    yk_optimizer_config optimizer;
+    yk_schedule_config schedule;
+    yk_precision precision;
+    struct {
+        int mode, codec; /* 0: exact, and none. */
+    } sync;
+    int reproducible; /* 0: false. */
+    yk_cluster_config cluster;
+    char output[YK_MAX_PATH];
+    int origins[YK_JOB_MAX_KEYS]; /* Where each key was set; private to job/. */
+} yk_job;
+
+/* Each override is "KEY=VALUE"; a path in one is relative to the working directory. */
+typedef struct {
+    const char *const *at;
+    size_t count;
+} yk_overrides;
+
+yk_status yk_job_load(const char *path, yk_overrides overrides, yk_job *job, yk_error *err);
+
+/* As yk_job_load, for text that stands in for the file at `path`. */
+yk_status yk_job_parse(const char *text, size_t size, const char *path, yk_overrides overrides,
+                       yk_job *job, yk_error *err);
+
+/* Every setting that applies, as a job file that parses to the same job. Free with yk_free. */
+yk_status yk_job_write(const yk_job *job, char **text, yk_error *err);
+#define YK_JOB_HEADING "# Written by Yoke: every setting of this run.\n"
+
+/* Logs each key that was set but that this model, optimizer or schedule does not read. */
+void yk_job_warn_of_idle_keys(const yk_job *job);

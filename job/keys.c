@@ -1,0 +1,159 @@
+#include "job/keys.h"
+
+#include <stddef.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+
+#define FIELD(name_, field, kind_)                                                                 \
+    .name = (name_), .offset = offsetof(yk_job, field), .kind = YK_KEY_##kind_
+#define KEY(field, kind) FIELD(#field, field, kind)
+#define FROM(least_, most_) .least = (least_), .most = (most_)
+#define ONE_OF(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
+#define ONLY(section, bits) .parent = #section ".name", .parent_choices = (bits)
+
+#define NATIVE ONLY(model, ~(1U << YK_MODEL_EXTERNAL))
+#define ONLY_SGD ONLY(optimizer, 1U << YK_SGD)
+#define ONLY_ADAM ONLY(optimizer, ~(1U << YK_SGD))
+#define ONLY_STEP ONLY(schedule, 1U << YK_STEP)
+#define ONLY_CYCLE ONLY(schedule, 1U << YK_ONE_CYCLE)
+#define WEEK_MS (7 * 24 * 3600e3)
+
+/* In the order of a written job file. A key's section must not be split. */
+const yk_key yk_keys[] = {
+    {KEY(model.name, CHOICE), ONE_OF("mlp", "cnn", "external")},
+    {KEY(model.classes, INTEGER), FROM(2, YK_MAX_CLASSES), NATIVE},
+    {KEY(model.channels, INTEGERS), "16, 32", FROM(1, 1 << 14), ONLY(model, 1U << YK_MODEL_CNN)},
+    {KEY(model.hidden, INTEGERS), "128", FROM(1, 1 << 20), NATIVE},
+    {KEY(model.dropout, REAL), "0", FROM(0, 1), .below = true, NATIVE},
+    {KEY(model.weights, PATH), NATIVE},
+
+    {KEY(data.format, CHOICE), ONE_OF("idx", "npy", "external")},
+    {KEY(data.train.x, PATH), NATIVE},
+    {KEY(data.train.y, PATH), NATIVE},
+    {KEY(data.valid.x, PATH), NATIVE},
+    {KEY(data.valid.y, PATH), NATIVE},
+    {KEY(data.shuffle, FLAG), "true"},
+    {KEY(data.layout, CHOICE), "auto", ONE_OF("auto", "nchw", "nhwc"), NATIVE},
+    {KEY(data.mean, REALS), "0", FROM(-1e30, 1e30), NATIVE},
+    {KEY(data.std, REALS), "1", FROM(1e-30, 1e30), NATIVE},
+
+    {KEY(batch, INTEGER), "128", FROM(1, 1 << 20)},
+    {KEY(slice, INTEGER), "16", FROM(1, 1 << 20)},
+    {KEY(epochs, INTEGER), FROM(1, 1e6)},
+    {KEY(steps, INTEGER), FROM(1, 1e12)},
+    {KEY(seed, INTEGER), "0", FROM(0, 0x1p63)},
+
+    {KEY(optimizer.name, CHOICE), "adamw", ONE_OF("sgd", "adam", "adamw")},
+    {KEY(optimizer.lr, REAL), "0.001", FROM(0, 1e30)},
+    {KEY(optimizer.weight_decay, REAL), FROM(0, 1e6)},
+    {KEY(optimizer.momentum, REAL), "0", FROM(0, 1), .below = true, ONLY_SGD},
+    {KEY(optimizer.nesterov, FLAG), "false", ONLY_SGD},
+    {KEY(optimizer.betas, REALS), "0.9, 0.999", FROM(0, 1), .below = true, ONLY_ADAM},
+    {KEY(optimizer.eps, REAL), "1e-8", FROM(1e-30, 1), ONLY_ADAM},
+    {KEY(optimizer.clip_norm, REAL), "0", FROM(0, 1e30)},
+
+    {KEY(schedule.name, CHOICE), "constant",
+     ONE_OF("constant", "cosine", "linear", "step", "inverse_sqrt", "one_cycle")},
+    {KEY(schedule.warmup, INTEGER), "0", FROM(0, 1e12)},
+    {KEY(schedule.min_lr, REAL), "0", FROM(0, 1e30),
+     ONLY(schedule, 1U << YK_COSINE | 1U << YK_LINEAR)},
+    {KEY(schedule.step_size, INTEGER), FROM(1, 1e12), ONLY_STEP},
+    {KEY(schedule.gamma, REAL), "0.1", FROM(0, 1), .above = true, ONLY_STEP},
+    {KEY(schedule.pct_start, REAL), "0.3", FROM(0, 1), ONLY_CYCLE},
+    {KEY(schedule.div_factor, REAL), "25", FROM(1, 1e30), ONLY_CYCLE},
+    {KEY(schedule.final_div_factor, REAL), "1e4", FROM(1e-6, 1e30), ONLY_CYCLE},
+    {KEY(schedule.cycle_momentum, FLAG), "true", ONLY_CYCLE},
+
+    {KEY(precision, CHOICE), "fp32", ONE_OF("fp32")},
+    {KEY(sync.mode, CHOICE), "exact", ONE_OF("exact")},
+    {KEY(sync.codec, CHOICE), "none", ONE_OF("none")},
+    {KEY(reproducible, CHOICE), "false", ONE_OF("false")},
+
+    {KEY(cluster.servers, INTEGER), "1", FROM(1, YK_MAX_SERVERS)},
+    {KEY(cluster.min_workers, INTEGER), "1", FROM(1, YK_MAX_WORKERS)},
+    {FIELD("cluster.timeout", cluster.timeout_ms, DURATION), "10s", FROM(100, WEEK_MS)},
+    {FIELD("cluster.join_timeout", cluster.join_timeout_ms, DURATION), "10m", FROM(100, WEEK_MS)},
+    {FIELD("cluster.step_timeout", cluster.step_timeout_ms, DURATION), "30m", FROM(100, WEEK_MS)},
+    {FIELD("cluster.chunk", cluster.chunk_bytes, SIZE), "256KiB", FROM(256, 4 << 20)},
+
+    {KEY(output, PATH)},
+};
+const size_t yk_key_count = YK_COUNT(yk_keys);
+_Static_assert(YK_COUNT(yk_keys) <= YK_JOB_MAX_KEYS, "yk_job.origins has a place for each key");
+
+const yk_key *yk_key_find(const char *name) {
+    for (size_t i = 0; i < yk_key_count; i++)
+        if (strcmp(yk_keys[i].name, name) == 0) return &yk_keys[i];
+    return NULL;
+}
+
+bool yk_key_is_in(const yk_key *key, const char *section) {
+    const size_t length = strlen(section);
+    return strncmp(key->name, section, length) == 0 && key->name[length] == '.';
+}
+
+bool yk_key_is_section(const char *name) {
+    for (size_t i = 0; i < yk_key_count; i++)
+        if (yk_key_is_in(&yk_keys[i], name)) return true;
+    return false;
+}
+
+bool yk_key_applies(const yk_key *key, const yk_job *job) {
+    if (key->parent == NULL) return true;
+    const int *choice = (const int *)((const char *)job + yk_key_find(key->parent)->offset);
+    return key->parent_choices >> *choice & 1;
+}
+
+static const char *last_word(const char *name) {
+    const char *dot = strrchr(name, '.');
+    return dot != NULL ? dot + 1 : name;
+}
+
+/* What other frameworks call our keys. No count of slips would find these. */
+static const char *translated(const char *name) {
+    static const char *const names[][2] = {
+        {"learning_rate", "optimizer.lr"},
+        {"batch_size", "batch"},
+        {"num_classes", "model.classes"},
+        {"num_epochs", "epochs"},
+        {"max_steps", "steps"},
+        {"warmup_steps", "schedule.warmup"},
+        {"output_dir", "output"},
+        {"max_grad_norm", "optimizer.clip_norm"},
+        {"test", "data.valid"},
+        {"val", "data.valid"},
+        {"validation", "data.valid"},
+        {"workers", "cluster.min_workers"},
+    };
+    for (size_t i = 0; i < YK_COUNT(names); i++)
+        if (yk_same_name(last_word(name), names[i][0])) return names[i][1];
+    return name;
+}
+
+/* A name may be misspelt, or be spelt well and stand in the wrong section. */
+static size_t distance(const char *typed, const char *known) {
+    const size_t misspelt = 2 * yk_edit_distance(typed, known);
+    const size_t misplaced = 3 * yk_edit_distance(last_word(typed), last_word(known)) + 3;
+    return YK_MIN(misspelt, misplaced);
+}
+
+yk_status yk_key_fail_unknown(const char *name, yk_error *err) {
+    const char *typed = translated(name);
+    yk_phrase nearest = {""};
+    size_t least = SIZE_MAX;
+    for (size_t i = 0; i < yk_key_count; i++) {
+        yk_phrase known; /* The key, then each section that holds it. */
+        YK_COPY_TEXT(known.text, yk_keys[i].name);
+        for (char *end = strchr(known.text, '\0'); end != NULL; end = strrchr(known.text, '.')) {
+            *end = '\0';
+            const size_t slips = distance(typed, known.text);
+            if (slips < least) nearest = known;
+            least = YK_MIN(least, slips);
+        }
+    }
+    yk_error_set(err, "", "unknown key `%s`", name);
+    yk_error_advise(err, "did you mean `%s`? docs/job-file.md lists every key", nearest.text);
+    return YK_BAD_INPUT;
+}

@@ -1,0 +1,42 @@
+/* The table of job-file keys. Reading, writing, defaults and suggestions all follow from it. */
+#pragma once
+
+#include "job/job.h"
+
+typedef enum {
+    YK_KEY_INTEGER,  /* int64_t */
+    YK_KEY_SIZE,     /* int64_t bytes */
+    YK_KEY_DURATION, /* int64_t milliseconds */
+    YK_KEY_REAL,     /* double */
+    YK_KEY_FLAG,     /* bool */
+    YK_KEY_CHOICE,   /* an enum that indexes `choices` */
+    YK_KEY_PATH,     /* char[YK_MAX_PATH] */
+    YK_KEY_INTEGERS, /* yk_numbers */
+    YK_KEY_REALS,    /* yk_numbers */
+} yk_key_kind;
+
+typedef struct {
+    const char *name;
+    size_t offset; /* Of its field in yk_job. */
+    yk_key_kind kind;
+    const char *fallback; /* The default, as a user would type it. NULL leaves the field zero. */
+    double least, most;
+    bool above, below;          /* Whether `least` and `most` are themselves out of range. */
+    const char *const *choices; /* Ends with NULL. */
+    const char *parent;         /* If set, the key is read only when this choice... */
+    unsigned parent_choices;    /* ...has a value whose bit is set here. */
+} yk_key;
+
+extern const yk_key yk_keys[];
+extern const size_t yk_key_count;
+
+/* The values of yk_job.origins that are not a line of the file. */
+enum { YK_ORIGIN_DEFAULT = 0, YK_ORIGIN_OVERRIDE = -1 };
+
+const yk_key *yk_key_find(const char *name);               /* Or NULL. */
+bool yk_key_is_in(const yk_key *key, const char *section); /* "data.train.x" is in "data". */
+bool yk_key_is_section(const char *name);
+bool yk_key_applies(const yk_key *key, const yk_job *job);
+
+/* Fails, with the known key that is nearest to `name` as the remedy. */
+yk_status yk_key_fail_unknown(const char *name, yk_error *err);

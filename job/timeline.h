@@ -1,0 +1,37 @@
+/* Which samples each step takes, and how they are cut into slices. Nothing here depends on the
+ * cluster, which is why the trained model does not either.
+ *
+ *     epoch   | step 1            | step 2            | step 3 (short) |
+ *     batch   | 32 | 31 | 31 | 31 |                       125 samples with `slice: 32`
+ */
+#pragma once
+
+#include "base/tensor.h"
+#include "job/job.h"
+#include "job/work.h"
+
+typedef struct {
+    uint64_t train_samples, valid_samples, batch, slice;
+    uint64_t steps_per_epoch, steps, epochs; /* The last epoch may be partial. */
+    bool couples_samples;
+} yk_timeline;
+
+typedef struct {
+    uint64_t epoch;   /* From 1. */
+    yk_range samples; /* Positions in that epoch's order. */
+    uint64_t slices;
+} yk_batch;
+
+/* `catalog` must have passed yk_catalog_check. */
+yk_status yk_timeline_make(const yk_job *job, const yk_catalog *catalog, yk_timeline *out,
+                           yk_error *err);
+
+yk_batch yk_timeline_batch(const yk_timeline *timeline, uint64_t step); /* Steps count from 1. */
+uint64_t yk_timeline_most_slices(const yk_timeline *timeline);
+bool yk_timeline_validates_after(const yk_timeline *timeline, uint64_t step);
+
+/* The positions that a run of a batch's slices covers. */
+yk_range yk_batch_samples(const yk_batch *batch, yk_range slices);
+
+/* Spells out an assignment. False if it is not within this job. */
+bool yk_timeline_task(const yk_timeline *timeline, const yk_assignment *assignment, yk_task *out);

@@ -1,0 +1,195 @@
+#include "job/value.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+
+static bool is_list(const yk_key *key) {
+    return key->kind == YK_KEY_INTEGERS || key->kind == YK_KEY_REALS;
+}
+
+static yk_phrase bound_phrase(const yk_key *key, double bound) {
+    if (key->kind == YK_KEY_SIZE) return yk_size_phrase((uint64_t)bound);
+    if (key->kind == YK_KEY_DURATION) return yk_duration_phrase((int64_t)bound);
+    yk_phrase phrase = {""};
+    YK_APPEND(phrase.text, "%.8g", bound);
+    return phrase;
+}
+
+/* What the key takes, in words that follow "give it". */
+static yk_phrase wanted(const yk_key *key) {
+    static const char *const kinds[] = {
+        [YK_KEY_INTEGER] = "a whole number",
+        [YK_KEY_SIZE] = "a size such as 512KiB",
+        [YK_KEY_DURATION] = "a duration such as 30s or 5m",
+        [YK_KEY_REAL] = "a number",
+        [YK_KEY_FLAG] = "true or false",
+        [YK_KEY_CHOICE] = "one of:",
+        [YK_KEY_PATH] = "a path",
+        [YK_KEY_INTEGERS] = "a list of whole numbers in [ ]",
+        [YK_KEY_REALS] = "a list of numbers in [ ]",
+    };
+    yk_phrase phrase;
+    YK_COPY_TEXT(phrase.text, kinds[key->kind]);
+    for (size_t i = 0; key->choices != NULL && key->choices[i] != NULL; i++)
+        YK_APPEND(phrase.text, "%s %s", i > 0 ? "," : "", key->choices[i]);
+    if (key->least < key->most)
+        YK_APPEND(phrase.text, ", %s %s and %s %s", key->above ? "above" : "at least",
+                  bound_phrase(key, key->least).text, key->below ? "below" : "at most",
+                  bound_phrase(key, key->most).text);
+    return phrase;
+}
+
+static yk_status refuse(const yk_key *key, const char *what, yk_error *err) {
+    yk_error_set(err, "", "`%s` cannot be %s", key->name, what);
+    yk_error_advise(err, "give it %s", wanted(key).text);
+    return YK_BAD_INPUT;
+}
+
+static yk_status refuse_word(const yk_key *key, const char *word, yk_error *err) {
+    yk_phrase quoted = {""};
+    YK_APPEND(quoted.text, "\"%.100s\"", word);
+    return refuse(key, quoted.text, err);
+}
+
+static bool in_range(const yk_key *key, double value) {
+    return (key->above ? value > key->least : value >= key->least) &&
+           (key->below ? value < key->most : value <= key->most);
+}
+
+static bool read_flag(const char *word, bool *out) {
+    static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
+    for (size_t i = 0; i < YK_COUNT(words); i++) {
+        *out = i % 2;
+        if (strcasecmp(word, words[i]) == 0) return true;
+    }
+    return false;
+}
+
+static bool read_choice(const yk_key *key, const char *word, int *out) {
+    for (*out = 0; key->choices[*out] != NULL; ++*out)
+        if (yk_same_name(word, key->choices[*out])) return true;
+    return false;
+}
+
+/* Adds to a list. One word may hold several numbers, as `model.hidden=256,128` does. */
+static bool read_numbers(const yk_key *key, const char *word, yk_numbers *list) {
+    char copy[512], *rest = NULL;
+    if (!YK_COPY_TEXT(copy, word) || word[strspn(word, ", ")] == '\0') return false;
+    for (char *item = strtok_r(copy, ", ", &rest); item != NULL;
+         item = strtok_r(NULL, ", ", &rest)) {
+        double value = 0;
+        if (list->count == YK_JOB_MAX_LIST || !yk_parse_real(item, &value)) return false;
+        if (!in_range(key, value) || (key->kind == YK_KEY_INTEGERS && value != floor(value)))
+            return false;
+        if (item != copy && item[-1] == '\0' && item[0] == '0' && item[1] >= '0' && item[1] <= '9')
+            return false; /* 1,024 or 0,05 is one figure in someone's spelling, and not two. */
+        list->at[list->count++] = value;
+    }
+    return true;
+}
+
+static bool read_word(const yk_key *key, const char *word, void *field) {
+    const int64_t *whole = field;
+    switch (key->kind) {
+    case YK_KEY_INTEGER: return yk_parse_integer(word, field) && in_range(key, (double)*whole);
+    case YK_KEY_SIZE: return yk_parse_size(word, field) && in_range(key, (double)*whole);
+    case YK_KEY_DURATION: return yk_parse_duration(word, field) && in_range(key, (double)*whole);
+    case YK_KEY_REAL: return yk_parse_real(word, field) && in_range(key, *(double *)field);
+    case YK_KEY_FLAG: return read_flag(word, field);
+    case YK_KEY_CHOICE: return read_choice(key, word, field);
+    default: return read_numbers(key, word, field);
+    }
+}
+
+static yk_status read_path(const yk_key *key, const char *word, const char *folder, char *field,
+                           yk_error *err) {
+    if (word[0] == '\0') return refuse(key, "empty", err);
+    YK_TRY(yk_path_resolve(folder, word, field, err));
+    if (yk_is_plain_text(field)) return YK_OK;
+    return yk_fail(err, YK_BAD_INPUT, "rename the file or folder, or use a link to it",
+                   "the path in `%s` is not UTF-8, or has a control character", key->name);
+}
+
+yk_status yk_value_read(const yk_key *key, const yk_value_text *text, const char *folder,
+                        yk_job *job, yk_error *err) {
+    void *field = (char *)job + key->offset;
+    if (is_list(key)) *(yk_numbers *)field = (yk_numbers){0};
+    else if (text->is_list) return refuse(key, "a list", err);
+    if (key->kind == YK_KEY_PATH) return read_path(key, text->words[0], folder, field, err);
+    for (size_t i = 0; i < text->count; i++)
+        if (!read_word(key, text->words[i], field)) return refuse_word(key, text->words[i], err);
+    return YK_OK;
+}
+
+void yk_value_reset(const yk_key *key, yk_job *job) {
+    void *field = (char *)job + key->offset;
+    switch (key->kind) {
+    case YK_KEY_PATH: memset(field, 0, YK_MAX_PATH); break;
+    case YK_KEY_FLAG: *(bool *)field = false; break;
+    case YK_KEY_CHOICE: *(int *)field = 0; break;
+    case YK_KEY_REAL: *(double *)field = 0; break;
+    case YK_KEY_INTEGERS:
+    case YK_KEY_REALS: *(yk_numbers *)field = (yk_numbers){0}; break;
+    default: *(int64_t *)field = 0;
+    }
+    YK_ASSERT(key->fallback == NULL || read_word(key, key->fallback, field));
+}
+
+/* The fewest digits that read back exactly, with the point that YAML 1.1 readers need. */
+static void write_real(double value, FILE *out) {
+    char text[32];
+    for (int digits = 15; digits <= 17; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, value);
+        if (strtod(text, NULL) == value) break;
+    }
+    const int mantissa = (int)strcspn(text, "e");
+    const bool needs_point = text[mantissa] == 'e' && strchr(text, '.') == NULL;
+    fprintf(out, "%.*s%s%s", mantissa, text, needs_point ? ".0" : "", text + mantissa);
+}
+
+static void write_numbers(const yk_numbers *list, FILE *out) {
+    fputc('[', out);
+    for (size_t i = 0; i < list->count; i++) {
+        if (i > 0) fputs(", ", out);
+        write_real(list->at[i], out);
+    }
+    fputc(']', out);
+}
+
+static void write_path(const char *path, FILE *out) {
+    if (path[0] == '\0') {
+        fputs("null", out);
+        return;
+    }
+    fputc('"', out);
+    for (; *path != '\0'; path++) {
+        if (*path == '"' || *path == '\\') fputc('\\', out);
+        fputc(*path, out);
+    }
+    fputc('"', out);
+}
+
+static void write_whole(const yk_key *key, long long value, FILE *out) {
+    if (key->kind == YK_KEY_DURATION && value % 1000 == 0) fprintf(out, "%llds", value / 1000);
+    else if (key->kind == YK_KEY_DURATION) fprintf(out, "%lldms", value);
+    else if (value == 0 && key->fallback == NULL) fputs("null", out);
+    else fprintf(out, "%lld", value);
+}
+
+void yk_value_write(const yk_key *key, const yk_job *job, FILE *out) {
+    const void *field = (const char *)job + key->offset;
+    switch (key->kind) {
+    case YK_KEY_PATH: write_path(field, out); break;
+    case YK_KEY_FLAG: fputs(*(const bool *)field ? "true" : "false", out); break;
+    case YK_KEY_CHOICE: fputs(key->choices[*(const int *)field], out); break;
+    case YK_KEY_REAL: write_real(*(const double *)field, out); break;
+    case YK_KEY_INTEGERS:
+    case YK_KEY_REALS: write_numbers(field, out); break;
+    default: write_whole(key, *(const int64_t *)field, out);
+    }
+}

@@ -1,0 +1,48 @@
+/* The terms in which the lead, the shards and the workers agree on where the job stands. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/arithmetic.h"
+#include "job/task.h"
+
+enum { YK_MAX_NAME = 64 };        /* Of a process, with its terminator. */
+enum { YK_ROUNDS_ANNOUNCED = 3 }; /* The round in hand, and those that data is prefetched for. */
+
+/* Only the lead moves this on. Every message carries its sender's, so a process that hears of a
+ * commit from a peer before it hears from the lead can act on it at once. */
+typedef struct {
+    uint32_t attempt; /* Rises whenever all uncommitted work is dropped. */
+    uint64_t version; /* Of the committed weights: 0 none yet, 1 the initial ones, ... */
+} yk_moment;
+
+static inline bool yk_moment_is_after(yk_moment a, yk_moment b) {
+    return a.attempt != b.attempt ? a.attempt > b.attempt : a.version > b.version;
+}
+
+typedef struct {
+    yk_task_kind kind;
+    uint64_t step;
+    uint64_t version; /* Of the weights to work on, which may not exist yet. */
+    yk_range share;   /* Slices of the batch, or samples of the validation set. */
+} yk_assignment;
+
+/* A worker has done an assignment. */
+typedef struct {
+    yk_task_kind kind;
+    uint64_t step;
+    yk_totals totals;
+    double weight; /* What the loss is a sum over: samples, or tokens that count. */
+} yk_report;
+
+typedef enum {
+    YK_SHARD_COLLECTING = 0,
+    YK_SHARD_SUMMED = 1, /* It has every slice, and waits for the clip or, if not finite, a skip. */
+    YK_SHARD_BUILT = 2,  /* The next version is ready to be committed. */
+} yk_shard_stage;
+
+/* How far a shard has come with the next version. */
+typedef struct {
+    yk_shard_stage stage;
+    double sum_squares; /* Of its part of the step's gradient. NaN if anything is not finite. */
+} yk_shard_progress;
