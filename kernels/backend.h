@@ -1,0 +1,84 @@
+/* A device, as the executor sees it. The model is a GPU's, so that a GPU needs no other:
+ *
+ *     UPLOAD     weights and samples in ─ record ─┐
+ *     COMPUTE                                 await ─ kernels ─ record ─┐
+ *     DOWNLOAD                                                      await ─ gradients out ─ record
+ *
+ * Copies and launches only enqueue. Work runs in order within a stream, and in any order between
+ * streams unless an event orders it. The host may touch pinned memory only while no queued copy
+ * uses it, and device memory never. One thread drives a backend. */
+#pragma once
+
+#include "base/error.h"
+#include "kernels/op.h"
+
+typedef enum { YK_UPLOAD, YK_COMPUTE, YK_DOWNLOAD, YK_STREAM_COUNT } yk_stream;
+typedef enum { YK_DEVICE, YK_PINNED } yk_place;
+
+enum { YK_ALIGNMENT = 256 }; /* Of every operand and workspace. */
+
+typedef struct {
+    char *at;
+    size_t size_bytes;
+    yk_place place;
+} yk_span;
+
+static inline yk_span yk_span_part(yk_span span, size_t offset, size_t size_bytes) {
+    YK_ASSERT(offset + size_bytes <= span.size_bytes);
+    return (yk_span){span.at + offset, size_bytes, span.place};
+}
+
+/* Device addresses. They do not overlap, except that an operator that the graph marks "in place"
+ * may have its first output on its first input. */
+typedef struct {
+    const void *inputs[YK_MAX_INPUTS];
+    void *outputs[YK_MAX_OUTPUTS];
+    void *workspace;
+} yk_operands;
+
+/* A backend's own kernel type starts with this. */
+typedef struct {
+    yk_kernel_desc desc;
+    size_t workspace_bytes; /* Scratch that the planner must provide for each launch. */
+} yk_kernel;
+
+typedef struct yk_backend yk_backend;
+typedef struct yk_event yk_event;
+
+typedef struct {
+    /* Memory starts with unspecified contents. Release only after a drain. */
+    yk_status (*reserve)(yk_backend *, yk_place, size_t size_bytes, yk_span *out, yk_error *);
+    void (*release)(yk_backend *, yk_span); /* Accepts a zeroed span. */
+    yk_status (*free_bytes)(yk_backend *, size_t *out, yk_error *);
+    yk_status (*copy)(yk_backend *, yk_stream, yk_span to, yk_span from, yk_error *);
+
+    /* `prepare` does the slow work once, or says YK_UNSUPPORTED. Launches go to YK_COMPUTE. */
+    yk_status (*prepare)(yk_backend *, const yk_kernel_desc *, yk_kernel **out, yk_error *);
+    void (*discard)(yk_backend *, yk_kernel *); /* Accepts NULL. */
+    yk_status (*launch)(yk_backend *, const yk_kernel *, const yk_operands *, yk_error *);
+
+    /* An event marks the point of a stream where it was last recorded. One that never was has
+     * passed. `await` makes a stream wait for it, `passed` asks, and `block` makes the host wait.
+     */
+    yk_status (*event_create)(yk_backend *, yk_event **out, yk_error *);
+    void (*event_destroy)(yk_backend *, yk_event *); /* Accepts NULL. */
+    yk_status (*record)(yk_backend *, yk_stream, yk_event *, yk_error *);
+    yk_status (*await)(yk_backend *, yk_stream, const yk_event *, yk_error *);
+    yk_status (*passed)(yk_backend *, const yk_event *, bool *out, yk_error *);
+    yk_status (*block)(yk_backend *, const yk_event *, yk_error *);
+
+    yk_status (*drain)(yk_backend *, yk_error *); /* Blocks until every stream is empty. */
+    void (*destroy)(yk_backend *);
+} yk_backend_vtable;
+
+/* A backend's own type starts with this. */
+struct yk_backend {
+    const yk_backend_vtable *call;
+    yk_phrase description; /* "cpu (avx2, 4 threads)" */
+    bool is_host;          /* Its memory is this process's own. */
+    size_t ample_bytes;    /* A pass that needs more than this is no faster per sample. */
+};
+
+static inline void yk_backend_destroy(yk_backend *backend) {
+    if (backend != NULL) backend->call->destroy(backend);
+}

@@ -1,0 +1,184 @@
+/* Convolutions through oneDNN 2.6 or 3.x. Images stay channels-last. Weights are reordered to and
+ * from the layout that oneDNN prefers within each launch, in the workspace. */
+#include "base/arithmetic.h"
+#include "base/memory.h"
+#include "kernels/cpu/onednn.h"
+#include "kernels/cpu/ops.h"
+
+/* The tensors of a convolution, whichever of them is being computed. */
+enum { X, Y, WEIGHTS, PACKED_WEIGHTS, SCRATCH, TENSOR_COUNT };
+
+/* oneDNN 3 made memory descriptors opaque, and dropped operation descriptors. */
+#if DNNL_VERSION_MAJOR >= 3
+typedef const_dnnl_memory_desc_t layout_ref;
+#define REF(layout_) (layout_)
+#define layout_init dnnl_memory_desc_create_with_tag
+#define layout_free(layout_) dnnl_memory_desc_destroy(layout_)
+#define CREATE_CONV(kind, out, onednn, hint, ...)                                                  \
+    DNNL_TRY(dnnl_convolution_##kind##_primitive_desc_create(                                      \
+        out, (onednn)->engine, __VA_ARGS__, HINT_##kind(hint)(onednn)->attributes))
+#define HINT_forward(hint)
+#define HINT_backward_data(hint) hint,
+#define HINT_backward_weights(hint) hint,
+#define STEPS(strides, padding) strides, (dnnl_dims_t){0, 0}, padding, padding
+#else
+typedef const dnnl_memory_desc_t *layout_ref;
+#define REF(layout_) (&(layout_))
+#define layout_init dnnl_memory_desc_init_by_tag
+#define layout_free(layout_) (void)(layout_)
+#define CREATE_CONV(kind, out, onednn, hint, ...)                                                  \
+    do {                                                                                           \
+        dnnl_convolution_desc_t operation;                                                         \
+        DNNL_TRY(dnnl_convolution_##kind##_desc_init(&operation, __VA_ARGS__));                    \
+        DNNL_TRY(dnnl_primitive_desc_create(out, &operation, (onednn)->attributes,                 \
+                                            (onednn)->engine, hint));                              \
+    } while (0)
+#define STEPS(strides, padding) strides, padding, padding
+#endif
+
+/* How an operator's operands map to those tensors, and to oneDNN's names for them. */
+typedef struct {
+    int inputs[2], output;
+    int arguments[3]; /* For X, Y and the packed weights. */
+    dnnl_query_t packed_layout;
+} role;
+
+static const role roles[] = {
+    [YK_OP_CONV] = {{X, WEIGHTS},
+                    Y,
+                    {DNNL_ARG_SRC, DNNL_ARG_DST, DNNL_ARG_WEIGHTS},
+                    dnnl_query_weights_md},
+    [YK_OP_CONV_BACKWARD_DATA] = {{Y, WEIGHTS},
+                                  X,
+                                  {DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS},
+                                  dnnl_query_weights_md},
+    [YK_OP_CONV_BACKWARD_WEIGHT] = {{Y, X},
+                                    WEIGHTS,
+                                    {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS},
+                                    dnnl_query_diff_weights_md},
+};
+
+typedef struct {
+    yk_onednn *onednn;
+    const role *role;
+    dnnl_memory_desc_t layouts[SCRATCH]; /* That of the packed weights is "any": oneDNN chooses. */
+    dnnl_primitive_desc_t forward_desc, backward_desc, reorder_desc;
+    dnnl_primitive_t primitive, reorder;
+    dnnl_memory_t tensors[TENSOR_COUNT];
+    size_t packed_bytes;
+} convolution;
+
+static yk_status describe_tensors(convolution *conv, const yk_kernel_desc *desc, yk_error *err) {
+    static const dnnl_format_tag_t tags[] = {dnnl_nhwc, dnnl_nhwc, dnnl_oihw, dnnl_format_tag_any};
+    const yk_type *types[SCRATCH] = {0};
+    types[conv->role->inputs[0]] = &desc->inputs[0];
+    types[conv->role->inputs[1]] = &desc->inputs[1];
+    types[conv->role->output] = &desc->outputs[0];
+    types[PACKED_WEIGHTS] = types[WEIGHTS];
+    for (int i = 0; i < SCRATCH; i++) {
+        const yk_image sizes = yk_image_of(types[i]);
+        const dnnl_dims_t dims = {sizes.n, sizes.c, sizes.h, sizes.w};
+        DNNL_TRY(layout_init(&conv->layouts[i], 4, dims, dnnl_f32, tags[i]));
+    }
+    return YK_OK;
+}
+
+static yk_status describe_convolution(convolution *conv, const yk_kernel_desc *desc,
+                                      yk_error *err) {
+    const yk_window window = desc->attributes.window;
+    const dnnl_dims_t strides = {window.stride, window.stride};
+    const dnnl_dims_t padding = {window.padding, window.padding};
+    const layout_ref x = REF(conv->layouts[X]), y = REF(conv->layouts[Y]);
+    const layout_ref w = REF(conv->layouts[PACKED_WEIGHTS]);
+    const dnnl_alg_kind_t direct = dnnl_convolution_direct;
+    CREATE_CONV(forward, &conv->forward_desc, conv->onednn, NULL, dnnl_forward_training, direct, x,
+                w, NULL, y, STEPS(strides, padding));
+    if (desc->op == YK_OP_CONV_BACKWARD_DATA)
+        CREATE_CONV(backward_data, &conv->backward_desc, conv->onednn, conv->forward_desc, direct,
+                    x, w, y, STEPS(strides, padding));
+    if (desc->op == YK_OP_CONV_BACKWARD_WEIGHT)
+        CREATE_CONV(backward_weights, &conv->backward_desc, conv->onednn, conv->forward_desc,
+                    direct, x, w, NULL, y, STEPS(strides, padding));
+    return YK_OK;
+}
+
+static yk_status create_primitives(convolution *conv, size_t *workspace_bytes, yk_error *err) {
+    const_dnnl_primitive_desc_t chosen =
+        conv->backward_desc != NULL ? conv->backward_desc : conv->forward_desc;
+    const layout_ref layouts[TENSOR_COUNT] = {
+        REF(conv->layouts[X]), REF(conv->layouts[Y]), REF(conv->layouts[WEIGHTS]),
+        dnnl_primitive_desc_query_md(chosen, conv->role->packed_layout, 0),
+        dnnl_primitive_desc_query_md(chosen, dnnl_query_scratchpad_md, 0)};
+    dnnl_engine_t engine = conv->onednn->engine;
+    for (int i = 0; i < TENSOR_COUNT; i++)
+        DNNL_TRY(dnnl_memory_create(&conv->tensors[i], layouts[i], engine, DNNL_MEMORY_NONE));
+
+    const bool unpacks = conv->role->output == WEIGHTS;
+    DNNL_TRY(dnnl_reorder_primitive_desc_create(
+        &conv->reorder_desc, layouts[unpacks ? PACKED_WEIGHTS : WEIGHTS], engine,
+        layouts[unpacks ? WEIGHTS : PACKED_WEIGHTS], engine, NULL));
+    DNNL_TRY(dnnl_primitive_create(&conv->reorder, conv->reorder_desc));
+    DNNL_TRY(dnnl_primitive_create(&conv->primitive, chosen));
+    conv->packed_bytes =
+        yk_round_up(dnnl_memory_desc_get_size(layouts[PACKED_WEIGHTS]), YK_ALIGNMENT);
+    *workspace_bytes = conv->packed_bytes + dnnl_memory_desc_get_size(layouts[SCRATCH]);
+    return YK_OK;
+}
+
+static yk_status prepare(yk_cpu_kernel *kernel, yk_error *err) {
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    convolution *conv = NULL;
+    YK_TRY(YK_NEW(conv, 1, err));
+    kernel->state = conv;
+    conv->onednn = kernel->onednn;
+    conv->role = &roles[desc->op];
+    YK_TRY(describe_tensors(conv, desc, err));
+    YK_TRY(describe_convolution(conv, desc, err));
+    return create_primitives(conv, &kernel->kernel.workspace_bytes, err);
+}
+
+/* oneDNN's destructors accept NULL. */
+static void discard(void *state) {
+    convolution *conv = state;
+    for (int i = 0; i < TENSOR_COUNT; i++) dnnl_memory_destroy(conv->tensors[i]);
+    for (int i = 0; i < SCRATCH; i++) layout_free(conv->layouts[i]);
+    dnnl_primitive_destroy(conv->primitive);
+    dnnl_primitive_destroy(conv->reorder);
+    dnnl_primitive_desc_destroy(conv->forward_desc);
+    dnnl_primitive_desc_destroy(conv->backward_desc);
+    dnnl_primitive_desc_destroy(conv->reorder_desc);
+    yk_free(conv);
+}
+
+static yk_status reorder_weights(convolution *conv, int from, int to, yk_error *err) {
+    const dnnl_exec_arg_t arguments[] = {{DNNL_ARG_FROM, conv->tensors[from]},
+                                         {DNNL_ARG_TO, conv->tensors[to]}};
+    DNNL_TRY(dnnl_primitive_execute(conv->reorder, conv->onednn->stream, 2, arguments));
+    return YK_OK;
+}
+
+static yk_status run(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
+    convolution *conv = kernel->state;
+    const role *r = conv->role;
+    void *addresses[TENSOR_COUNT] = {[PACKED_WEIGHTS] = operands->workspace,
+                                     [SCRATCH] = (char *)operands->workspace + conv->packed_bytes};
+    addresses[r->inputs[0]] = (void *)operands->inputs[0];
+    addresses[r->inputs[1]] = (void *)operands->inputs[1];
+    addresses[r->output] = operands->outputs[0];
+    for (int i = 0; i < TENSOR_COUNT; i++)
+        DNNL_TRY(dnnl_memory_set_data_handle(conv->tensors[i], addresses[i]));
+
+    const dnnl_exec_arg_t arguments[] = {{r->arguments[0], conv->tensors[X]},
+                                         {r->arguments[1], conv->tensors[Y]},
+                                         {r->arguments[2], conv->tensors[PACKED_WEIGHTS]},
+                                         {DNNL_ARG_SCRATCHPAD, conv->tensors[SCRATCH]}};
+    if (r->output != WEIGHTS) YK_TRY(reorder_weights(conv, WEIGHTS, PACKED_WEIGHTS, err));
+    DNNL_TRY(dnnl_primitive_execute(conv->primitive, conv->onednn->stream, 4, arguments));
+    if (r->output == WEIGHTS) YK_TRY(reorder_weights(conv, PACKED_WEIGHTS, WEIGHTS, err));
+    DNNL_TRY(dnnl_stream_wait(conv->onednn->stream));
+    return YK_OK;
+}
+
+YK_CPU_FAMILY(yk_cpu_conv, {YK_OP_CONV, run, NULL, prepare, discard},
+              {YK_OP_CONV_BACKWARD_DATA, run, NULL, prepare, discard},
+              {YK_OP_CONV_BACKWARD_WEIGHT, run, NULL, prepare, discard});

@@ -1,0 +1,8 @@
+/* The tuned CPU backend: oneDNN for convolutions and matrix products, our own SIMD kernels for the
+ * rest, OpenMP for threads. Work runs as it is enqueued, so every event has always passed. */
+#pragma once
+
+#include "kernels/backend.h"
+#include "kernels/host/isa.h"
+
+yk_status yk_cpu_create(yk_isa isa, int threads, yk_backend **out, yk_error *err);

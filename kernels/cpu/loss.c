@@ -1,0 +1,59 @@
+/* Softmax cross-entropy. */
+#include <math.h>
+
+#include "kernels/cpu/ops.h"
+
+typedef struct {
+    int64_t best;
+    float largest, sum; /* The sum of exp(logit - largest). */
+} softmax;
+
+/* A class this far behind counts as impossible, which keeps denormals out of the backward pass. */
+static float weight_of(float lag) { return lag < -60 ? 0 : expf(lag); }
+
+static softmax softmax_of(const float *logits, int64_t classes) {
+    softmax s = {0};
+    for (int64_t c = 1; c < classes; c++)
+        if (logits[c] > logits[s.best]) s.best = c;
+    s.largest = logits[s.best];
+    double sum = 0;
+    for (int64_t c = 0; c < classes; c++) sum += weight_of(logits[c] - s.largest);
+    s.sum = (float)sum;
+    return s;
+}
+
+static yk_status forward(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
+    const int64_t *dims = kernel->kernel.desc.inputs[0].shape.dims;
+    const int64_t samples = dims[0], classes = dims[1];
+    const int32_t *labels = operands->inputs[1];
+    float *loss = operands->outputs[0], *right = operands->outputs[1];
+#pragma omp parallel for if (samples * classes >= YK_WORTH_THREADS)
+    for (int64_t n = 0; n < samples; n++) {
+        const float *logits = (const float *)operands->inputs[0] + n * classes;
+        const softmax s = softmax_of(logits, classes);
+        loss[n] = logf(s.sum) - (logits[labels[n]] - s.largest);
+        right[n] = s.best == labels[n] ? 1 : 0;
+    }
+    return YK_OK;
+}
+
+static yk_status backward(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
+    const int64_t *dims = kernel->kernel.desc.inputs[1].shape.dims;
+    const int64_t samples = dims[0], classes = dims[1];
+    const float *dloss = operands->inputs[0];
+    const int32_t *labels = operands->inputs[2];
+#pragma omp parallel for if (samples * classes >= YK_WORTH_THREADS)
+    for (int64_t n = 0; n < samples; n++) {
+        const float *logits = (const float *)operands->inputs[1] + n * classes;
+        float *dlogits = (float *)operands->outputs[0] + n * classes;
+        const softmax s = softmax_of(logits, classes);
+        for (int64_t c = 0; c < classes; c++) {
+            const float probability = weight_of(logits[c] - s.largest) / s.sum;
+            dlogits[c] = dloss[n] * (c == labels[n] ? probability - 1 : probability);
+        }
+    }
+    return YK_OK;
+}
+
+YK_CPU_FAMILY(YK_FOR_ISA(yk_cpu_loss), {YK_OP_CROSS_ENTROPY, .run = forward},
+              {YK_OP_CROSS_ENTROPY_BACKWARD, .run = backward});

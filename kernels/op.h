@@ -1,0 +1,94 @@
+/* The operators that every backend runs. They are pure: outputs depend on inputs and attributes
+ * alone. N is the samples of a pass, G its slices, C channels; images are channels-last. */
+#pragma once
+
+#include "base/dtype.h"
+#include "base/shape.h"
+
+typedef enum {
+    YK_OP_ADD,        /* a, b -> a + b */
+    YK_OP_REORDER,    /* x -> the same elements, in PyTorch's order, as type `to` */
+    YK_OP_COLUMN_SUM, /* x[rows, C] -> `scale` times the sum of the rows */
+    YK_OP_MATMUL,     /* a, b, optional bias[columns] -> a b + bias, after any transposes */
+
+    YK_OP_RELU,          /* x -> y */
+    YK_OP_RELU_BACKWARD, /* dy, y -> dx */
+    YK_OP_DROPOUT,       /* x[N, F], keys[N] -> y; see yk_dropout_factor */
+
+    YK_OP_CONV,                 /* x, w[K, C, size, size] -> y */
+    YK_OP_CONV_BACKWARD_DATA,   /* dy, w -> dx, of type `to` */
+    YK_OP_CONV_BACKWARD_WEIGHT, /* dy, x -> dw */
+
+    YK_OP_MAX_POOL,          /* x -> y */
+    YK_OP_MAX_POOL_BACKWARD, /* dy, x -> dx; the first of equal maxima takes it all */
+
+    YK_OP_BATCH_NORM,          /* x, gamma, beta -> y, mean[G, C], biased variance[G, C] */
+    YK_OP_BATCH_NORM_FIXED,    /* x, gamma, beta, mean[C], variance[C] -> y */
+    YK_OP_BATCH_NORM_BACKWARD, /* dy, x, gamma, beta, mean, variance -> dx, dgamma, dbeta */
+
+    YK_OP_CROSS_ENTROPY,          /* logits[N, C], labels[N] -> loss[N], 1 where right[N] */
+    YK_OP_CROSS_ENTROPY_BACKWARD, /* dloss[N], logits, labels -> dlogits */
+
+    YK_OP_COUNT,
+} yk_op;
+
+typedef enum {
+    YK_ROW_MAJOR,
+    YK_CHANNELS_LAST, /* The shape reads (N, C, H, W), and memory runs N, H, W, C. */
+} yk_layout;
+
+typedef struct {
+    yk_dtype dtype;
+    yk_layout layout;
+    yk_shape shape;
+} yk_type;
+
+typedef struct {
+    int size, stride, padding;
+} yk_window;
+
+/* Each operator reads the attributes that its line above names, or that bear its name. */
+typedef struct {
+    yk_type to;
+    yk_window window;
+    float scale;
+    bool transpose_a, transpose_b;
+    struct {
+        int groups;      /* Equal runs of samples, each with statistics of its own. */
+        bool relu, pool; /* Fused after it: ReLU, then a 2 x 2 max pool of stride 2. */
+    } norm;
+    struct {
+        float probability;
+        uint32_t layer;
+    } dropout;
+} yk_attributes;
+
+#define YK_NORM_EPSILON 1e-5f
+
+enum { YK_MAX_INPUTS = 6, YK_MAX_OUTPUTS = 3 };
+
+typedef struct {
+    yk_op op;
+    yk_attributes attributes;
+    int input_count, output_count;
+    yk_type inputs[YK_MAX_INPUTS], outputs[YK_MAX_OUTPUTS];
+} yk_kernel_desc;
+
+static inline size_t yk_type_bytes(const yk_type *type) {
+    return yk_shape_elements(&type->shape) * yk_dtype_bytes(type->dtype);
+}
+
+/* An image tensor's sizes, by name. */
+typedef struct {
+    int64_t n, c, h, w;
+} yk_image;
+
+static inline yk_image yk_image_of(const yk_type *type) {
+    const int64_t *dims = type->shape.dims;
+    return (yk_image){dims[0], dims[1], dims[2], dims[3]};
+}
+
+/* Where a pixel's channels start. */
+static inline int64_t yk_image_at(yk_image image, int64_t n, int64_t h, int64_t w) {
+    return ((n * image.h + h) * image.w + w) * image.c;
+}

@@ -1,0 +1,20 @@
+#include "kernels/pages.h"
+
+#include "base/memory.h"
+
+yk_status yk_pages_reserve(yk_backend *backend, yk_place place, size_t size_bytes, yk_span *out,
+                           yk_error *err) {
+    void *pages = NULL;
+    YK_TRY(yk_pages_map(size_bytes, &pages, err));
+    *out = (yk_span){pages, size_bytes, place};
+    return YK_OK;
+}
+
+void yk_pages_release(yk_backend *backend, yk_span span) {
+    yk_pages_unmap(span.at, span.size_bytes);
+}
+
+yk_status yk_pages_free_bytes(yk_backend *backend, size_t *out, yk_error *err) {
+    *out = yk_memory_available_bytes();
+    return YK_OK;
+}

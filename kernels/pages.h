@@ -1,0 +1,9 @@
+/* The memory slots of a backend whose device is the host. */
+#pragma once
+
+#include "kernels/backend.h"
+
+yk_status yk_pages_reserve(yk_backend *backend, yk_place place, size_t size_bytes, yk_span *out,
+                           yk_error *err);
+void yk_pages_release(yk_backend *backend, yk_span span);
+yk_status yk_pages_free_bytes(yk_backend *backend, size_t *out, yk_error *err);

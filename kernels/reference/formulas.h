@@ -1,0 +1,15 @@
+/* Each operator, written as its definition. */
+#pragma once
+
+#include "kernels/backend.h"
+
+typedef void yk_formula(const yk_kernel_desc *desc, const yk_operands *operands);
+
+extern yk_formula *const yk_formulas[YK_OP_COUNT];
+
+/* Those on images, which have a file of their own. */
+yk_formula yk_formula_conv, yk_formula_conv_backward_data, yk_formula_conv_backward_weight;
+yk_formula yk_formula_max_pool, yk_formula_max_pool_backward;
+yk_formula yk_formula_batch_norm, yk_formula_batch_norm_fixed, yk_formula_batch_norm_backward;
+
+#define YK_FOR(i, count) for (int64_t i = 0; (i) < (int64_t)(count); (i)++)
