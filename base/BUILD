@@ -27,6 +27,10 @@ module("log", deps = [":error"])
 
 module("memory", deps = [":arithmetic", ":error"])
 
+module("moment")
+
+module("pulse", deps = [":arithmetic"])
+
 module("random")
 
 module("safetensors", deps = [":dtype", ":file", ":memory", "//third_party:jansson"])

@@ -42,6 +42,11 @@ yk_status yk_error_wrap(yk_error *err, yk_status status, const char *format, ...
     return status;
 }
 
+yk_status yk_check_interrupt(yk_interrupt interrupt, yk_error *err) {
+    if (interrupt.requested == NULL || !interrupt.requested(interrupt.context)) return YK_OK;
+    return yk_fail(err, YK_INTERRUPTED, "", "interrupted");
+}
+
 void yk_panic(const char *file, int line, const char *condition) {
     fprintf(stderr, "yoke: this is a bug in Yoke: %s:%d: %s does not hold\n", file, line,
             condition);

@@ -32,4 +32,7 @@ void yk_error_advise(yk_error *err, const char *format, ...) YK_PRINTF(2);
 /* Puts "PLACE: " before the cause, unless `status` is YK_OK. Returns `status`. */
 yk_status yk_error_wrap(yk_error *err, yk_status status, const char *format, ...) YK_PRINTF(3);
 
+/* YK_INTERRUPTED if that has been requested. */
+yk_status yk_check_interrupt(yk_interrupt interrupt, yk_error *err);
+
 _Noreturn void yk_panic(const char *file, int line, const char *condition);

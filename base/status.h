@@ -20,3 +20,9 @@ typedef struct {
     char cause[1024]; /* What went wrong, and where. */
     char remedy[512]; /* What to do about it; may be empty. */
 } yk_error;
+
+/* Lets a caller cut short a call that waits. Asked several times a second, from any thread. */
+typedef struct {
+    int (*requested)(void *context); /* NULL: never. */
+    void *context;
+} yk_interrupt;

@@ -2,7 +2,6 @@ load("//tools:module.bzl", "module")
 
 package(default_visibility = [
     "//cli:__pkg__",
-    "//proto:__pkg__",
     "//server:__subpackages__",
     "//tests:__subpackages__",
     "//worker:__subpackages__",
@@ -32,4 +31,4 @@ module("order", deps = [":job", ":work", "//base:random"])
 
 module("timeline", deps = [":job", ":work", "//base:tensor"])
 
-module("work", hdrs = ["task.h"], deps = ["//base:arithmetic"])
+module("work", hdrs = ["task.h"], deps = ["//base:arithmetic", "//base:moment"])

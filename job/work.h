@@ -1,24 +1,11 @@
 /* The terms in which the lead, the shards and the workers agree on where the job stands. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/arithmetic.h"
+#include "base/moment.h"
 #include "job/task.h"
 
-enum { YK_MAX_NAME = 64 };        /* Of a process, with its terminator. */
 enum { YK_ROUNDS_ANNOUNCED = 3 }; /* The round in hand, and those that data is prefetched for. */
-
-/* Only the lead moves this on. Every message carries its sender's, so a process that hears of a
- * commit from a peer before it hears from the lead can act on it at once. */
-typedef struct {
-    uint32_t attempt; /* Rises whenever all uncommitted work is dropped. */
-    uint64_t version; /* Of the committed weights: 0 none yet, 1 the initial ones, ... */
-} yk_moment;
-
-static inline bool yk_moment_is_after(yk_moment a, yk_moment b) {
-    return a.attempt != b.attempt ? a.attempt > b.attempt : a.version > b.version;
-}
 
 typedef struct {
     yk_task_kind kind;

@@ -1,0 +1,42 @@
+load("//tools:module.bzl", "module")
+
+package(default_visibility = [
+    "//server:__pkg__",
+    "//tests:__subpackages__",
+    "//worker/client:__pkg__",
+])
+
+genrule(
+    name = "generate_messages",
+    srcs = ["yoke.proto"],
+    outs = ["yoke.pb-c.c", "yoke.pb-c.h"],
+    cmd = "protoc-c --c_out=$(GENDIR) $<",
+)
+
+cc_library(
+    name = "messages",
+    srcs = ["yoke.pb-c.c"],
+    hdrs = ["yoke.pb-c.h"],
+    deps = ["//third_party:protobuf_c"],
+)
+
+module("address", deps = [":wire"])
+
+module("chunks", deps = ["//base:dtype", "//base:memory"])
+
+module("credit", deps = ["//base:arithmetic"])
+
+module("lanes", deps = [":credit", ":roster", ":socket", "//base:clock", "//base:pulse"])
+
+module("roster", deps = [":chunks", ":socket", "//base:catalog"])
+
+module(
+    "socket",
+    test_deps = ["//base:clock", "//third_party:zeromq"],
+    test_tags = ["threaded"],
+    deps = [":address", "//base:blob", "//base:thread", "//third_party:zeromq"],
+)
+
+module("uplink", deps = [":socket", "//base:clock", "//base:log", "//base:pulse"])
+
+module("wire", deps = [":messages", "//base:file", "//base:moment"])

@@ -1,0 +1,26 @@
+/* IPv4 addresses. We resolve names ourselves, because ZeroMQ cannot bind to one. */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "base/text.h"
+#include "proto/yoke.pb-c.h"
+
+typedef struct {
+    char host[INET_ADDRSTRLEN]; /* Dotted. 0.0.0.0 is every interface. */
+    uint16_t port;              /* 0 lets the system choose. */
+} yk_address;
+
+/* Resolves "HOST:PORT". Anything but loopback is refused unless `insecure`. */
+yk_status yk_address_resolve(const char *text, bool insecure, yk_address *out, yk_error *err);
+
+bool yk_address_is_loopback(const yk_address *address);
+bool yk_address_is_any(const yk_address *address);
+yk_phrase yk_address_phrase(const yk_address *address);
+
+/* This host's address on the route to `peer`, with port 0. Sends nothing. */
+yk_status yk_address_facing(const yk_address *peer, yk_address *out, yk_error *err);
+
+/* An endpoint from a message. One without a host is on the lead's. */
+yk_status yk_address_read(const Yk__Endpoint *endpoint, const yk_address *lead, yk_address *out,
+                          yk_error *err);

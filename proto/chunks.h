@@ -1,0 +1,42 @@
+/* How a model is cut into chunks, the unit that is placed, sent, summed and updated. Both sides
+ * derive it from the catalog, so it never travels.
+ *
+ *     tensors   | conv | bn | bn |            fc.weight            | fc.bias |
+ *     chunks    |       0        |     1     |     2    |     3    |    4    |
+ *
+ * Small tensors are packed together. A large one is cut evenly and shares with no other, so that
+ * the front layers, which are pushed last and needed first, travel light. Frozen tensors follow in
+ * chunks of their own. */
+#pragma once
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/tensor.h"
+
+/* The part of one tensor that lies in one chunk. */
+typedef struct {
+    size_t tensor, chunk;
+    size_t tensor_offset, chunk_offset, size_bytes;
+} yk_segment;
+
+typedef struct {
+    yk_range segments;
+    size_t size_bytes;
+    bool frozen;
+} yk_chunk;
+
+typedef struct {
+    yk_segment *segments;
+    yk_chunk *at;
+    yk_range *segments_of; /* By tensor. An alias has those of the tensor that it names. */
+    size_t count, segment_count;
+} yk_chunks;
+
+/* Chunks hold at most `chunk_bytes`, which is raised for a model that would have over 32,768. */
+yk_status yk_chunks_make(const yk_catalog *catalog, size_t chunk_bytes, yk_chunks *out,
+                         yk_error *err);
+void yk_chunks_free(yk_chunks *chunks); /* Accepts a zeroed one, and one that failed. */
+
+#define YK_EACH_SEGMENT(segment, chunks, range)                                                    \
+    for (const yk_segment *segment = (chunks)->segments + (range).first;                           \
+         (segment) < (chunks)->segments + (range).first + (range).count; (segment)++)

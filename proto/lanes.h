@@ -1,0 +1,34 @@
+/* The data connections from one reader or writer of weights to every server, with their credits
+ * and heartbeats. Lane i leads to the roster's server i. */
+#pragma once
+
+#include "proto/roster.h"
+#include "proto/socket.h"
+
+typedef struct yk_lanes yk_lanes;
+
+/* One chunk of weights, checked against the roster. Valid until the next receive. */
+typedef struct {
+    yk_moment moment; /* The server's. */
+    uint64_t version;
+    size_t chunk;
+    const uint8_t *bytes; /* NULL when nothing was waiting. */
+} yk_delivery;
+
+/* `roster` must outlive the lanes. */
+yk_status yk_lanes_open(yk_network *network, const yk_roster *roster, uint64_t job,
+                        int64_t timeout_ms, yk_lanes **out, yk_error *err);
+void yk_lanes_destroy(yk_lanes *lanes); /* Accepts NULL. */
+
+/* Sends cannot fail here: a broken lane is reported by yk_lanes_tend. */
+void yk_lanes_pull(yk_lanes *lanes, yk_moment moment, uint64_t version, bool with_frozen);
+bool yk_lanes_have_room(const yk_lanes *lanes, size_t server);
+void yk_lanes_push(yk_lanes *lanes, yk_moment moment, const Yk__Push *push, yk_blob *tensor);
+
+yk_status yk_lanes_receive(yk_lanes *lanes, yk_delivery *delivery, yk_error *err);
+
+/* Call a few times a second. Sends heartbeats, and fails when a server is lost or silent. */
+yk_status yk_lanes_tend(yk_lanes *lanes, int64_t now_ms, yk_error *err);
+
+/* As yk_sockets_wait, on every lane and on `also`, which may be NULL. */
+void yk_lanes_wait(const yk_lanes *lanes, yk_socket *also, const yk_bell *bell, int64_t timeout_ms);

@@ -1,0 +1,102 @@
+#include "proto/roster.h"
+
+#include <string.h>
+
+#include "base/catalog.h"
+#include "base/memory.h"
+#include "proto/socket.h"
+
+yk_status yk_catalog_message(const yk_catalog *catalog, Yk__Catalog **out, yk_error *err) {
+    const size_t count = catalog->tensor_count;
+    const size_t size = sizeof(Yk__Catalog) + count * (sizeof(Yk__Tensor) + sizeof(Yk__Tensor *));
+    Yk__Catalog *message = yk_calloc(1, size);
+    if (message == NULL) return yk_fail_no_memory(err, size);
+    Yk__Tensor *entries = (Yk__Tensor *)(message + 1);
+    yk__catalog__init(message);
+    message->tensors = (Yk__Tensor **)(entries + count);
+    message->n_tensors = count;
+    message->train_samples = catalog->train_samples;
+    message->valid_samples = catalog->valid_samples;
+    message->couples_samples = catalog->couples_samples;
+    for (size_t i = 0; i < count; i++) {
+        const yk_tensor *tensor = &catalog->tensors[i];
+        Yk__Tensor *entry = message->tensors[i] = &entries[i];
+        yk__tensor__init(entry);
+        entry->name = (char *)tensor->name;
+        entry->role = tensor->role;
+        entry->dtype = tensor->dtype;
+        entry->n_dims = (size_t)tensor->shape.rank;
+        entry->dims = (int64_t *)tensor->shape.dims;
+        entry->momentum = tensor->role == YK_STATISTIC ? tensor->momentum : 0;
+        entry->alias_of = tensor->role == YK_ALIAS ? tensor->alias_of : 0;
+    }
+    *out = message;
+    return YK_OK;
+}
+
+static yk_tensor tensor_of(const Yk__Tensor *entry) {
+    yk_tensor tensor = {
+        .name = entry->name,
+        .role = (yk_role)entry->role,
+        .dtype = (yk_dtype)entry->dtype,
+        .shape.rank = entry->n_dims <= YK_MAX_RANK ? (int)entry->n_dims : -1,
+        .momentum = entry->momentum,
+        .alias_of = entry->alias_of,
+    };
+    for (int i = 0; i < tensor.shape.rank; i++) tensor.shape.dims[i] = entry->dims[i];
+    return tensor;
+}
+
+yk_status yk_catalog_read(const Yk__Catalog *message, yk_catalog **out, yk_error *err) {
+    if (message == NULL || message->n_tensors > YK_MAX_TENSORS)
+        return yk_fail_protocol(err, "a catalog is missing, or has too many tensors");
+    yk_tensor *tensors = NULL;
+    YK_TRY(YK_NEW(tensors, message->n_tensors, err));
+    for (size_t i = 0; i < message->n_tensors; i++) tensors[i] = tensor_of(message->tensors[i]);
+    const yk_catalog borrowed = {tensors, message->n_tensors, message->train_samples,
+                                 message->valid_samples, message->couples_samples};
+    yk_status status = yk_catalog_check(&borrowed, err);
+    if (status == YK_OK) status = yk_catalog_copy(&borrowed, out, err);
+    yk_free(tensors);
+    return status;
+}
+
+static yk_status roster_init(yk_roster *roster, const Yk__Roster *message, const yk_address *lead,
+                             yk_error *err) {
+    if (message->chunk_bytes > YK_MAX_TENSOR_FRAME_BYTES ||
+        message->n_servers >= YK_MAX_WAITED_SOCKETS || message->you >= message->n_servers)
+        return yk_fail_protocol(err, "the roster is beyond this build's limits");
+    YK_TRY(yk_catalog_read(message->catalog, &roster->catalog, err));
+    YK_TRY(yk_chunks_make(roster->catalog, message->chunk_bytes, &roster->chunks, err));
+
+    roster->server_count = message->n_servers;
+    YK_TRY(YK_NEW(roster->servers, roster->server_count, err));
+    for (size_t i = 0; i < roster->server_count; i++)
+        YK_TRY(yk_address_read(message->servers[i], lead, &roster->servers[i], err));
+
+    if (message->n_owners != roster->chunks.count)
+        return yk_fail_protocol(err, "the roster does not place every chunk");
+    YK_TRY(YK_NEW(roster->owners, message->n_owners, err));
+    for (size_t i = 0; i < message->n_owners; i++) {
+        roster->owners[i] = message->owners[i];
+        if (roster->owners[i] >= roster->server_count)
+            return yk_fail_protocol(err, "the roster places a chunk on no server");
+    }
+    return YK_OK;
+}
+
+yk_status yk_roster_read(const Yk__Roster *message, const yk_address *lead, yk_roster **out,
+                         yk_error *err) {
+    yk_roster *roster = NULL;
+    YK_TRY(YK_NEW(roster, 1, err));
+    YK_HAND_OVER(roster_init(roster, message, lead, err), roster, out, yk_roster_destroy);
+}
+
+void yk_roster_destroy(yk_roster *roster) {
+    if (roster == NULL) return;
+    yk_free(roster->catalog);
+    yk_chunks_free(&roster->chunks);
+    yk_free(roster->servers);
+    yk_free(roster->owners);
+    yk_free(roster);
+}

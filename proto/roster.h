@@ -1,0 +1,22 @@
+/* What every process learns when a job starts: the model, its chunks, and which server has each. */
+#pragma once
+
+#include "proto/address.h"
+#include "proto/chunks.h"
+
+typedef struct {
+    yk_catalog *catalog;
+    yk_chunks chunks;
+    yk_address *servers;
+    size_t server_count;
+    uint32_t *owners; /* By chunk. */
+} yk_roster;
+
+/* Checks and copies a message. `lead` is the address at which the reader reaches the lead. */
+yk_status yk_roster_read(const Yk__Roster *message, const yk_address *lead, yk_roster **out,
+                         yk_error *err);
+void yk_roster_destroy(yk_roster *roster); /* Accepts NULL. */
+
+/* Each result is one block, for yk_free. The message borrows from `catalog`. */
+yk_status yk_catalog_message(const yk_catalog *catalog, Yk__Catalog **out, yk_error *err);
+yk_status yk_catalog_read(const Yk__Catalog *message, yk_catalog **out, yk_error *err);

@@ -1,0 +1,203 @@
+#include "proto/socket.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <zmq.h>
+
+#include "base/memory.h"
+
+/* ZeroMQ names a peer with a zero byte and a counter. We set no identities, and take no others. */
+enum { IDENTITY_BYTES = 5 };
+#define KNOWN_PEER ((yk_peer)1 << 32)
+
+enum { LINGER_MS = 500, CONNECT_TIMEOUT_MS = 3000, RECONNECT_MS = 50 };
+
+struct yk_network {
+    void *context;
+};
+
+struct yk_socket {
+    void *handle;
+    bool listens;
+    size_t max_header_bytes;
+    yk_scratch scratch;
+    zmq_msg_t header, tensor;
+};
+
+yk_status yk_network_create(yk_network **out, yk_error *err) {
+    yk_network *network = NULL;
+    YK_TRY(YK_NEW(network, 1, err));
+    network->context = zmq_ctx_new();
+    const yk_status status =
+        network->context != NULL
+            ? YK_OK
+            : yk_fail_errno(err, YK_SYSTEM, "raise `ulimit -n`", "cannot start ZeroMQ");
+    YK_HAND_OVER(status, network, out, yk_network_destroy);
+}
+
+void yk_network_destroy(yk_network *network) {
+    if (network == NULL) return;
+    while (network->context != NULL && zmq_ctx_term(network->context) != 0 && errno == EINTR) {
+    }
+    yk_free(network);
+}
+
+static void set_option(yk_socket *socket, int option, int value) {
+    YK_ASSERT(zmq_setsockopt(socket->handle, option, &value, sizeof value) == 0);
+}
+
+static yk_status socket_init(yk_socket *socket, yk_network *network, yk_traffic traffic,
+                             yk_error *err) {
+    const bool is_control = traffic == YK_CONTROL;
+    zmq_msg_init(&socket->header);
+    zmq_msg_init(&socket->tensor);
+    socket->max_header_bytes = is_control ? YK_MAX_CONTROL_HEADER_BYTES : YK_MAX_DATA_HEADER_BYTES;
+    socket->scratch.size = 4 * socket->max_header_bytes;
+    YK_TRY(YK_NEW(socket->scratch.bytes, socket->scratch.size, err));
+    socket->handle = zmq_socket(network->context, socket->listens ? ZMQ_ROUTER : ZMQ_DEALER);
+    if (socket->handle == NULL)
+        return yk_fail_errno(err, YK_SYSTEM, "raise `ulimit -n`", "cannot open a socket");
+
+    const int64_t largest = is_control ? YK_MAX_CONTROL_HEADER_BYTES : YK_MAX_TENSOR_FRAME_BYTES;
+    YK_ASSERT(zmq_setsockopt(socket->handle, ZMQ_MAXMSGSIZE, &largest, sizeof largest) == 0);
+    set_option(socket, ZMQ_LINGER, is_control ? LINGER_MS : 0);
+    set_option(socket, ZMQ_CONNECT_TIMEOUT, is_control ? CONNECT_TIMEOUT_MS : 0);
+    set_option(socket, ZMQ_RECONNECT_IVL, is_control ? RECONNECT_MS : -1);
+    if (!socket->listens) return YK_OK;
+    set_option(socket, ZMQ_ROUTER_MANDATORY, 1); /* Or a send to a lost peer would seem to work. */
+    set_option(socket, ZMQ_BACKLOG, 2048);
+    return YK_OK;
+}
+
+static yk_phrase endpoint_of(const yk_address *address) {
+    yk_phrase endpoint = {""};
+    YK_APPEND(endpoint.text, "tcp://%s", yk_address_phrase(address).text);
+    return endpoint;
+}
+
+static yk_status bind_to(yk_socket *socket, yk_address *address, yk_error *err) {
+    yk_phrase endpoint = endpoint_of(address);
+    if (zmq_bind(socket->handle, endpoint.text) != 0)
+        return yk_fail_errno(err, YK_SYSTEM,
+                             errno == EADDRINUSE ? "choose another port, or 0 for any free one"
+                                                 : "listen on an address that this host has",
+                             "cannot listen on %s", yk_address_phrase(address).text);
+    size_t size = sizeof endpoint.text;
+    YK_ASSERT(zmq_getsockopt(socket->handle, ZMQ_LAST_ENDPOINT, endpoint.text, &size) == 0);
+    address->port = (uint16_t)strtoul(strrchr(endpoint.text, ':') + 1, NULL, 10);
+    return YK_OK;
+}
+
+yk_status yk_socket_listen(yk_network *network, yk_traffic traffic, yk_address *address,
+                           yk_socket **out, yk_error *err) {
+    yk_socket *socket = NULL;
+    YK_TRY(YK_NEW(socket, 1, err));
+    socket->listens = true;
+    yk_status status = socket_init(socket, network, traffic, err);
+    if (status == YK_OK) status = bind_to(socket, address, err);
+    YK_HAND_OVER(status, socket, out, yk_socket_destroy);
+}
+
+yk_status yk_socket_connect(yk_network *network, yk_traffic traffic, const yk_address *address,
+                            yk_socket **out, yk_error *err) {
+    yk_socket *socket = NULL;
+    YK_TRY(YK_NEW(socket, 1, err));
+    yk_status status = socket_init(socket, network, traffic, err);
+    if (status == YK_OK && zmq_connect(socket->handle, endpoint_of(address).text) != 0)
+        status = yk_fail_errno(err, YK_SYSTEM, "check the address", "cannot connect to %s",
+                               yk_address_phrase(address).text);
+    YK_HAND_OVER(status, socket, out, yk_socket_destroy);
+}
+
+void yk_socket_destroy(yk_socket *socket) {
+    if (socket == NULL) return;
+    zmq_msg_close(&socket->header);
+    zmq_msg_close(&socket->tensor);
+    if (socket->handle != NULL) zmq_close(socket->handle);
+    yk_free(socket->scratch.bytes);
+    yk_free(socket);
+}
+
+static void release_blob(void *bytes, void *blob) { yk_blob_release(blob); }
+
+static bool send_frame(yk_socket *socket, zmq_msg_t *frame, bool is_last) {
+    const int flags = ZMQ_DONTWAIT | (is_last ? 0 : ZMQ_SNDMORE);
+    while (zmq_msg_send(frame, socket->handle, flags) < 0)
+        if (errno != EINTR) return false;
+    return true;
+}
+
+bool yk_socket_send(yk_socket *socket, yk_peer to, yk_stamp stamp, const ProtobufCMessage *body,
+                    yk_blob *tensor) {
+    const Yk__Message message = yk_wire_wrap(stamp, body);
+    zmq_msg_t frames[3];
+    size_t count = 0;
+    /* Every frame is made before the first is sent, so that no message is left half sent. */
+    if (socket->listens) {
+        uint8_t identity[IDENTITY_BYTES] = {0};
+        memcpy(identity + 1, &to, IDENTITY_BYTES - 1);
+        zmq_msg_init_size(&frames[count], sizeof identity); /* Too small to allocate. */
+        memcpy(zmq_msg_data(&frames[count++]), identity, sizeof identity);
+    }
+    bool going = zmq_msg_init_size(&frames[count], yk__message__get_packed_size(&message)) == 0;
+    if (going) yk__message__pack(&message, zmq_msg_data(&frames[count++]));
+    if (going && tensor != NULL) {
+        going = zmq_msg_init_data(&frames[count], tensor->bytes, tensor->size_bytes, release_blob,
+                                  tensor) == 0;
+        if (going) yk_blob_retain(tensor);
+        count += going;
+    }
+    for (size_t i = 0; i < count; i++) {
+        going = going && send_frame(socket, &frames[i], i + 1 == count);
+        zmq_msg_close(&frames[i]);
+    }
+    return going;
+}
+
+static bool receive_frame(yk_socket *socket, zmq_msg_t *frame) {
+    while (zmq_msg_recv(frame, socket->handle, ZMQ_DONTWAIT) < 0)
+        if (errno != EINTR) return false;
+    return true;
+}
+
+static yk_bytes bytes_of(zmq_msg_t *frame) {
+    return (yk_bytes){zmq_msg_data(frame), zmq_msg_size(frame)};
+}
+
+static yk_peer peer_of(yk_bytes identity) {
+    if (identity.size != IDENTITY_BYTES || identity.data[0] != 0) return YK_THE_PEER;
+    yk_peer peer = KNOWN_PEER;
+    memcpy(&peer, identity.data + 1, IDENTITY_BYTES - 1);
+    return peer;
+}
+
+yk_status yk_socket_receive(yk_socket *socket, yk_mail *mail, yk_error *err) {
+    *mail = (yk_mail){0};
+    if (!receive_frame(socket, &socket->header)) return YK_OK;
+    if (socket->listens) {
+        mail->from = peer_of(bytes_of(&socket->header));
+        if (!receive_frame(socket, &socket->header)) return YK_OK;
+    }
+    int more_frames = 0; /* They arrive together with the first, so none can be missing. */
+    for (const zmq_msg_t *last = &socket->header;
+         zmq_msg_more(last) && receive_frame(socket, &socket->tensor); last = &socket->tensor)
+        more_frames++;
+
+    const yk_bytes header = bytes_of(&socket->header);
+    if (more_frames > 1 || header.size > socket->max_header_bytes ||
+        (socket->listens && mail->from == YK_THE_PEER))
+        return yk_fail(err, YK_PROTOCOL, "check the address", "these frames are not Yoke's");
+    if (more_frames == 1) mail->tensor = bytes_of(&socket->tensor);
+    return yk_wire_decode(header, &socket->scratch, &mail->message, err);
+}
+
+void yk_sockets_wait(yk_socket *const *sockets, size_t count, const yk_bell *bell,
+                     int64_t timeout_ms) {
+    zmq_pollitem_t items[YK_MAX_WAITED_SOCKETS + 1];
+    YK_ASSERT(count <= YK_MAX_WAITED_SOCKETS);
+    for (size_t i = 0; i < count; i++)
+        items[i] = (zmq_pollitem_t){.socket = sockets[i]->handle, .events = ZMQ_POLLIN};
+    if (bell != NULL) items[count++] = (zmq_pollitem_t){.fd = bell->fd, .events = ZMQ_POLLIN};
+    zmq_poll(items, (int)count, timeout_ms);
+}

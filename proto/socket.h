@@ -1,0 +1,61 @@
+/* Messages over ZeroMQ: a header frame, then a tensor frame if the message has one. This is the
+ * only code that knows ZeroMQ. Nothing here blocks but yk_sockets_wait, and one thread uses a
+ * socket at a time.
+ *
+ * Control and data have separate sockets, so that a heartbeat never queues behind a tensor. */
+#pragma once
+
+#include "base/arithmetic.h"
+#include "base/blob.h"
+#include "base/thread.h"
+#include "proto/address.h"
+#include "proto/wire.h"
+
+/* A larger frame drops its connection before any of it is stored. */
+enum {
+    YK_MAX_CONTROL_HEADER_BYTES = 8 << 20,
+    YK_MAX_DATA_HEADER_BYTES = 64 << 10,
+    YK_MAX_TENSOR_FRAME_BYTES = 4 << 20,
+};
+
+typedef enum { YK_CONTROL, YK_DATA } yk_traffic;
+
+typedef struct yk_network yk_network;
+typedef struct yk_socket yk_socket;
+
+/* One connection to a listening socket. A process that reconnects is a new peer. */
+typedef uint64_t yk_peer;
+enum { YK_THE_PEER = 0 }; /* The only one that a connecting socket has. */
+
+/* Valid until the socket's next receive. */
+typedef struct {
+    yk_peer from;
+    const Yk__Message *message; /* NULL when nothing was waiting. */
+    yk_bytes tensor;            /* At any alignment. */
+} yk_mail;
+
+yk_status yk_network_create(yk_network **out, yk_error *err);
+void yk_network_destroy(yk_network *network); /* After its sockets. Lets last messages out. */
+
+/* Writes the port that it got back into `address`. */
+yk_status yk_socket_listen(yk_network *network, yk_traffic traffic, yk_address *address,
+                           yk_socket **out, yk_error *err);
+
+/* A control socket keeps trying, so that processes can start in any order. A data socket connects
+ * once: a reconnect would lose messages without telling either side. */
+yk_status yk_socket_connect(yk_network *network, yk_traffic traffic, const yk_address *address,
+                            yk_socket **out, yk_error *err);
+void yk_socket_destroy(yk_socket *socket); /* Accepts NULL. */
+
+/* False when the peer is gone or has long stopped reading. `tensor` may be NULL; it is not copied,
+ * and stays retained until it has left. */
+bool yk_socket_send(yk_socket *socket, yk_peer to, yk_stamp stamp, const ProtobufCMessage *body,
+                    yk_blob *tensor);
+
+/* Something malformed is consumed and gives YK_PROTOCOL, with `mail->from` set. */
+yk_status yk_socket_receive(yk_socket *socket, yk_mail *mail, yk_error *err);
+
+/* Until a socket has mail, the bell (which may be NULL) rings, a signal comes or time is up. */
+enum { YK_MAX_WAITED_SOCKETS = 257 };
+void yk_sockets_wait(yk_socket *const *sockets, size_t count, const yk_bell *bell,
+                     int64_t timeout_ms);
