@@ -1,0 +1,198 @@
+#include "server/control.h"
+
+#include <sys/random.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "server/door.h"
+
+struct yk_control {
+    yk_door door;
+    const yk_job *job;
+    const char *job_text;
+    Yk__Roster roster;
+    Yk__Endpoint endpoints[YK_MAX_SERVERS], *endpoint_list[YK_MAX_SERVERS];
+    /* Peers that a send found gone. The lead hears of them once it has finished acting. */
+    yk_peer lost[YK_MAX_SERVERS + YK_MAX_WORKERS];
+    size_t lost_count;
+};
+
+static yk_status control_init(yk_control *control, yk_network *network, yk_address *address,
+                              yk_error *err) {
+    if (getrandom(&control->door.job, sizeof control->door.job, 0) < 0)
+        return yk_fail_errno(err, YK_SYSTEM, "", "cannot draw an id for the job");
+    control->door.job |= 1; /* Never 0, which means no job. */
+    return yk_socket_listen(network, YK_CONTROL, address, &control->door.socket, err);
+}
+
+yk_status yk_control_open(yk_network *network, yk_address *address, const yk_job *job,
+                          const char *job_text, yk_control **out, yk_error *err) {
+    yk_control *control = NULL;
+    YK_TRY(YK_NEW(control, 1, err));
+    control->job = job;
+    control->job_text = job_text;
+    yk__roster__init(&control->roster);
+    YK_HAND_OVER(control_init(control, network, address, err), control, out, yk_control_close);
+}
+
+void yk_control_close(yk_control *control) {
+    if (control == NULL) return;
+    yk_socket_destroy(control->door.socket);
+    yk_free(control->roster.catalog);
+    yk_free(control);
+}
+
+uint64_t yk_control_job_id(const yk_control *control) { return control->door.job; }
+
+static yk_status read_hello(const Yk__Hello *hello, yk_lead_event *event, yk_error *err) {
+    event->kind = YK_EVENT_JOIN;
+    event->join.name = hello->name;
+    event->join.is_server = hello->data != NULL;
+    event->join.is_resident = hello->resident && hello->data != NULL;
+    if (hello->data == NULL) return YK_OK;
+    yk_address checked;
+    YK_TRY(yk_address_read(hello->data, &(yk_address){.host = "127.0.0.1"}, &checked, err));
+    YK_COPY_TEXT(event->join.address.host, hello->data->host);
+    event->join.address.port = checked.port;
+    return YK_OK;
+}
+
+static yk_status hear_catalog(yk_control *control, yk_lead *lead, yk_lead_event *event,
+                              const Yk__Catalog *message, yk_error *err) {
+    yk_catalog *catalog = NULL;
+    yk_chunks chunks = {0};
+    size_t *chunk_bytes = NULL;
+    yk_status status = yk_catalog_read(message, &catalog, err);
+    if (status == YK_OK)
+        status = yk_chunks_make(catalog, (size_t)control->job->cluster.chunk_bytes, &chunks, err);
+    if (status == YK_OK) status = YK_NEW(chunk_bytes, chunks.count, err);
+    if (status == YK_OK) {
+        for (size_t i = 0; i < chunks.count; i++) chunk_bytes[i] = chunks.at[i].size_bytes;
+        event->kind = YK_EVENT_DECLARE;
+        event->declare.catalog = catalog;
+        event->declare.chunk_bytes = chunk_bytes;
+        event->declare.chunk_count = chunks.count;
+        yk_lead_handle(lead, event);
+    }
+    yk_free(chunk_bytes);
+    yk_chunks_free(&chunks);
+    yk_free(catalog);
+    return status;
+}
+
+static yk_status hear(yk_control *control, yk_lead *lead, const yk_mail *mail, yk_error *err) {
+    const Yk__Message *message = mail->message;
+    yk_lead_event event = {YK_EVENT_BEAT, yk_now_ms(), mail->from,
+                           .moment = yk_wire_moment(message)};
+    switch (message->body_case) {
+    case YK__MESSAGE__BODY_BEAT: break;
+    case YK__MESSAGE__BODY_HELLO: YK_TRY(read_hello(message->hello, &event, err)); break;
+    case YK__MESSAGE__BODY_CATALOG:
+        return hear_catalog(control, lead, &event, message->catalog, err);
+    case YK__MESSAGE__BODY_REPORT:
+        event.kind = YK_EVENT_REPORT;
+        event.report = (yk_report){(yk_task_kind)message->report->kind,
+                                   message->report->step,
+                                   {message->report->loss, message->report->correct},
+                                   message->report->weight};
+        break;
+    case YK__MESSAGE__BODY_PROGRESS:
+        event.kind = YK_EVENT_PROGRESS;
+        event.progress = (yk_shard_progress){YK_MIN(message->progress->stage, YK_SHARD_BUILT),
+                                             message->progress->sum_squares};
+        break;
+    case YK__MESSAGE__BODY_STOP:
+        event.kind = YK_EVENT_LEAVE;
+        event.why = (yk_reason){yk_wire_read_stop(message->stop, err), err};
+        break;
+    default: return yk_fail_protocol(err, "the lead was sent a message that only others take");
+    }
+    yk_lead_handle(lead, &event);
+    return YK_OK;
+}
+
+static void hear_of_loss(yk_lead *lead, yk_peer peer, yk_reason why) {
+    yk_lead_handle(lead, &(yk_lead_event){YK_EVENT_LEAVE, yk_now_ms(), peer, .why = why});
+}
+
+void yk_control_serve(yk_control *control, yk_lead *lead, const yk_bell *bell, int64_t timeout_ms) {
+    enum { MOST_AT_ONCE = 4096 }; /* Then the lead's timers get a turn. */
+    static const yk_error closed = {.cause = "its connection closed"};
+    if (control->lost_count == 0) yk_sockets_wait(&control->door.socket, 1, bell, timeout_ms);
+    yk_mail mail;
+    for (int i = 0; i < MOST_AT_ONCE && yk_door_receive(&control->door, &mail); i++) {
+        yk_error err;
+        const yk_status status = hear(control, lead, &mail, &err);
+        if (status == YK_OK) continue;
+        yk_door_refuse(&control->door, mail.from, status, &err);
+        hear_of_loss(lead, mail.from, (yk_reason){status, &err});
+    }
+    /* After the mail, since a peer's goodbye explains more than its closed connection does. */
+    while (control->lost_count > 0)
+        hear_of_loss(lead, control->lost[--control->lost_count], (yk_reason){YK_SYSTEM, &closed});
+}
+
+yk_status yk_control_start(yk_control *control, const yk_start *start, const yk_address *lead,
+                           yk_roster **out, yk_error *err) {
+    Yk__Roster *roster = &control->roster;
+    for (size_t i = 0; i < start->server_count; i++) {
+        Yk__Endpoint *endpoint = control->endpoint_list[i] = &control->endpoints[i];
+        yk__endpoint__init(endpoint);
+        endpoint->host = (char *)start->servers[i].host;
+        endpoint->port = start->servers[i].port;
+    }
+    roster->servers = control->endpoint_list;
+    roster->n_servers = start->server_count;
+    roster->owners = (uint32_t *)start->owners;
+    roster->n_owners = start->chunk_count;
+    roster->chunk_bytes = (uint64_t)control->job->cluster.chunk_bytes;
+    YK_TRY(yk_catalog_message(start->catalog, &roster->catalog, err));
+    return yk_roster_read(roster, lead, out, err);
+}
+
+static void send_body(yk_control *control, const yk_lead_action *action,
+                      const ProtobufCMessage *body) {
+    const yk_stamp stamp = {control->door.job, action->moment};
+    if (!yk_socket_send(control->door.socket, action->peer, stamp, body, NULL) &&
+        control->lost_count < YK_COUNT(control->lost))
+        control->lost[control->lost_count++] = action->peer;
+}
+
+static void send_welcome(yk_control *control, const yk_lead_action *action) {
+    Yk__Welcome welcome = YK__WELCOME__INIT;
+    welcome.name = (char *)action->name;
+    welcome.job = (char *)control->job_text;
+    welcome.timeout_ms = control->job->cluster.timeout_ms;
+    send_body(control, action, &welcome.base);
+}
+
+static void send_assignment(yk_control *control, const yk_lead_action *action) {
+    Yk__Assignment assignment = YK__ASSIGNMENT__INIT;
+    assignment.kind = action->assignment.kind;
+    assignment.step = action->assignment.step;
+    assignment.version = action->assignment.version;
+    assignment.first = action->assignment.share.first;
+    assignment.count = action->assignment.share.count;
+    send_body(control, action, &assignment.base);
+}
+
+void yk_control_send(yk_control *control, const yk_lead_action *action) {
+    if (action->kind == YK_ACTION_WELCOME) {
+        send_welcome(control, action);
+    } else if (action->kind == YK_ACTION_ASSIGN) {
+        send_assignment(control, action);
+    } else if (action->kind == YK_ACTION_ROSTER) {
+        control->roster.you = (uint32_t)action->server_index;
+        send_body(control, action, &control->roster.base);
+    } else if (action->kind == YK_ACTION_CLIP) {
+        Yk__Clip clip = YK__CLIP__INIT;
+        clip.scale = action->clip_scale;
+        send_body(control, action, &clip.base);
+    } else if (action->kind == YK_ACTION_STOP) {
+        const Yk__Stop stop = yk_wire_stop(action->why.status, action->why.error);
+        send_body(control, action, &stop.base);
+    } else {
+        const Yk__Beat beat = YK__BEAT__INIT;
+        send_body(control, action, &beat.base);
+    }
+}

@@ -1,0 +1,31 @@
+#include "server/door.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+
+enum { MOST_REFUSALS_AT_ONCE = 64 }; /* A flood must not keep the caller from its other duties. */
+
+void yk_door_refuse(yk_door *door, yk_peer peer, yk_status status, const yk_error *why) {
+    const Yk__Stop stop = yk_wire_stop(status, why);
+    yk_socket_send(door->socket, peer, (yk_stamp){0}, &stop.base, NULL);
+    if (yk_now_ms() < door->quiet_until_ms) return;
+    door->quiet_until_ms = yk_now_ms() + 1000;
+    yk_log("turned a connection away: %s", why->cause);
+}
+
+bool yk_door_receive(yk_door *door, yk_mail *mail) {
+    for (int refusals = 0; refusals < MOST_REFUSALS_AT_ONCE; refusals++) {
+        yk_error why;
+        yk_status status = yk_socket_receive(door->socket, mail, &why);
+        if (status == YK_OK) {
+            if (mail->message == NULL) return false;
+            const Yk__Message__BodyCase kind = mail->message->body_case;
+            if (mail->message->job == door->job || kind == YK__MESSAGE__BODY_HELLO) return true;
+            if (kind == YK__MESSAGE__BODY_STOP) continue; /* Two doors must not refuse for ever. */
+            status = yk_fail(&why, YK_JOB_FAILED, "start the process again to join the new job",
+                             "this address now serves another job");
+        }
+        yk_door_refuse(door, mail->from, status, &why);
+    }
+    return false;
+}

@@ -1,0 +1,17 @@
+/* What a listening socket does with messages that are not for it. */
+#pragma once
+
+#include "proto/socket.h"
+
+typedef struct {
+    yk_socket *socket;
+    uint64_t job;
+    int64_t
+        quiet_until_ms; /* Refusals are logged once a second, so that they cannot fill a disk. */
+} yk_door;
+
+/* The next message that is well formed and of this job, or a Hello. The rest are turned away. */
+bool yk_door_receive(yk_door *door, yk_mail *mail);
+
+/* Logs why, and tells the peer. */
+void yk_door_refuse(yk_door *door, yk_peer peer, yk_status status, const yk_error *why);

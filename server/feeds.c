@@ -1,0 +1,137 @@
+#include "server/feeds.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/pulse.h"
+#include "proto/credit.h"
+
+/* Room for every worker, for as many again that have gone unnoticed so far, and for the lead. */
+enum { MOST_FEEDS = 2 * YK_MAX_WORKERS + 1 };
+
+typedef struct {
+    yk_peer peer;
+    yk_credit credit;
+    yk_pulse pulse;
+    bool gone;
+    yk_moment pulled; /* The attempt of its last pull, and the version that it asked for. */
+    yk_bitset owed;
+} feed;
+
+struct yk_feeds {
+    yk_door door;
+    const yk_roster *roster;
+    yk_shard *shard;
+    int64_t timeout_ms;
+    feed at[MOST_FEEDS];
+    size_t count;
+};
+
+yk_status yk_feeds_create(yk_door door, const yk_roster *roster, yk_shard *shard,
+                          int64_t timeout_ms, yk_feeds **out, yk_error *err) {
+    YK_TRY(YK_NEW(*out, 1, err));
+    (*out)->door = door;
+    (*out)->roster = roster;
+    (*out)->shard = shard;
+    (*out)->timeout_ms = timeout_ms;
+    return YK_OK;
+}
+
+void yk_feeds_destroy(yk_feeds *feeds) {
+    if (feeds == NULL) return;
+    for (size_t i = 0; i < feeds->count; i++) yk_bitset_free(&feeds->at[i].owed);
+    yk_free(feeds);
+}
+
+static void send_to(yk_feeds *feeds, feed *f, const ProtobufCMessage *body, yk_blob *tensor) {
+    const yk_stamp stamp = {feeds->door.job, yk_shard_moment(feeds->shard)};
+    f->gone = f->gone || !yk_socket_send(feeds->door.socket, f->peer, stamp, body, tensor);
+}
+
+static void send_credit(yk_feeds *feeds, feed *f) {
+    Yk__Credit credit = YK__CREDIT__INIT;
+    credit.consumed = yk_credit_report(&f->credit);
+    send_to(feeds, f, &credit.base, NULL);
+}
+
+static yk_status open_feed(yk_feeds *feeds, const yk_mail *mail, yk_error *err) {
+    if (mail->message->body_case == YK__MESSAGE__BODY_HELLO)
+        return yk_fail(err, YK_PROTOCOL, "join at the address in OUTPUT/address",
+                       "this is a server's data port, and not the lead");
+    if (mail->message->body_case != YK__MESSAGE__BODY_OPEN || feeds->count == MOST_FEEDS)
+        return yk_fail(err, YK_PROTOCOL, "start the worker again",
+                       "this connection is not open, or was silent for too long");
+    feed *f = &feeds->at[feeds->count];
+    *f = (feed){.peer = mail->from, .pulse = yk_pulse_start(feeds->timeout_ms, yk_now_ms())};
+    YK_TRY(yk_bitset_init(&f->owed, feeds->roster->chunks.count, err));
+    feeds->count++;
+    return YK_OK;
+}
+
+/* Chunks of other servers are owed too, but never become ready here. */
+static void pull(yk_feeds *feeds, feed *f, const Yk__Message *message) {
+    f->pulled = (yk_moment){message->attempt, message->pull->version};
+    yk_bitset_clear(&f->owed);
+    for (size_t chunk = 0; chunk < feeds->roster->chunks.count; chunk++)
+        if (message->pull->with_frozen || !feeds->roster->chunks.at[chunk].frozen)
+            yk_bitset_add(&f->owed, chunk);
+}
+
+static yk_status handle(yk_feeds *feeds, feed *f, const yk_mail *mail, yk_error *err) {
+    const Yk__Message *message = mail->message;
+    f->pulse.heard_ms = yk_now_ms();
+    switch (message->body_case) {
+    case YK__MESSAGE__BODY_CREDIT:
+        yk_credit_acknowledge(&f->credit, message->credit->consumed);
+        return YK_OK;
+    case YK__MESSAGE__BODY_PULL:
+        pull(feeds, f, message);
+        return yk_shard_advance(feeds->shard, yk_wire_moment(message), err);
+    case YK__MESSAGE__BODY_PUSH:
+        if (yk_credit_consume(&f->credit, mail->tensor.size)) send_credit(feeds, f);
+        YK_TRY(yk_shard_advance(feeds->shard, yk_wire_moment(message), err));
+        return yk_shard_push(feeds->shard, yk_wire_moment(message), message->push, mail->tensor,
+                             err);
+    default: return yk_fail_protocol(err, "a data connection carried a control message");
+    }
+}
+
+yk_status yk_feeds_receive(yk_feeds *feeds, bool *received, yk_error *err) {
+    yk_mail mail;
+    *received = yk_door_receive(&feeds->door, &mail);
+    if (!*received) return YK_OK;
+    feed *f = NULL;
+    for (size_t i = 0; i < feeds->count && f == NULL; i++)
+        if (feeds->at[i].peer == mail.from) f = &feeds->at[i];
+    const yk_status status =
+        f != NULL ? handle(feeds, f, &mail, err) : open_feed(feeds, &mail, err);
+    if (status != YK_PROTOCOL) return status;
+    yk_door_refuse(&feeds->door, mail.from, status, err);
+    if (f != NULL) f->gone = true;
+    return YK_OK;
+}
+
+static void send_weights(yk_feeds *feeds, feed *f) {
+    const yk_bitset *ready = yk_shard_ready(feeds->shard, f->pulled.version);
+    if (ready == NULL || f->pulled.attempt != yk_shard_moment(feeds->shard).attempt) return;
+    while (!f->gone && yk_credit_has_room(&f->credit)) {
+        const size_t chunk = yk_bitset_take(&f->owed, ready);
+        if (chunk == YK_NO_BIT) return;
+        Yk__Weights weights = YK__WEIGHTS__INIT;
+        weights.chunk = (uint32_t)chunk;
+        weights.version = f->pulled.version;
+        yk_blob *tensor = yk_shard_weights(feeds->shard, weights.version, chunk);
+        yk_credit_spend(&f->credit, tensor->size_bytes);
+        send_to(feeds, f, &weights.base, tensor);
+    }
+}
+
+void yk_feeds_send(yk_feeds *feeds, int64_t now_ms) {
+    for (size_t i = feeds->count; i-- > 0;) {
+        feed *f = &feeds->at[i];
+        send_weights(feeds, f);
+        if (yk_pulse_is_due(&f->pulse, now_ms)) send_credit(feeds, f);
+        if (!f->gone && !yk_pulse_has_stopped(&f->pulse, now_ms)) continue;
+        yk_bitset_free(&f->owed);
+        *f = feeds->at[--feeds->count];
+    }
+}

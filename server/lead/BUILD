@@ -1,0 +1,12 @@
+load("//tools:module.bzl", "module")
+
+package(default_visibility = ["//visibility:private"])
+
+module(
+    "lead",
+    srcs = ["members.c", "rounds.c", "state.h"],
+    visibility = ["//server:__pkg__", "//tests:__subpackages__"],
+    deps = [":placement", "//base:catalog", "//base:pulse", "//job:timeline"],
+)
+
+module("placement", deps = ["//job"])

@@ -1,0 +1,26 @@
+/* The lead's process: the state machine with its socket, output folder and clock, and beside it, on
+ * a thread, an ordinary server that joins like any other. */
+#pragma once
+
+#include "proto/address.h"
+#include "server/lead/lead.h"
+
+/* Called on the thread that runs the leader. Any may be NULL. */
+typedef struct {
+    void *context;
+    void (*listening)(void *context, const char *address);
+    void (*started)(void *context, const yk_start *start);
+    void (*recorded)(void *context, const yk_record *record);
+    void (*saved)(void *context, const char *path);
+} yk_observer;
+
+typedef struct {
+    const yk_job *job;
+    yk_address listen;
+    bool overwrite;
+    yk_interrupt interrupt;
+    yk_observer observer;
+} yk_leader_config;
+
+/* YK_OK once the job has finished and its model is saved. */
+yk_status yk_leader_run(const yk_leader_config *config, yk_error *err);

@@ -1,0 +1,17 @@
+/* A server: joins the lead, then holds a shard and serves it until the job ends. */
+#pragma once
+
+#include "base/error.h"
+#include "proto/address.h"
+
+typedef struct {
+    yk_address lead;
+    const yk_address *listen; /* For data. NULL: any port of the interface that faces the lead. */
+    const char *name;         /* NULL: the host's. */
+    bool is_resident;         /* It runs in the lead's own process. */
+    int64_t patience_ms;      /* How long to wait for the lead. */
+    yk_interrupt interrupt;
+} yk_server_config;
+
+/* YK_OK when the job has finished. */
+yk_status yk_server_run(const yk_server_config *config, yk_error *err);

@@ -1,0 +1,37 @@
+/* One server's chunks of the model, and the transaction that moves them on. No I/O.
+ *
+ *     pushes ─ sum ─ every slice is in ─ [clip] ─ build the next version beside the committed one
+ *
+ * A chunk is built, and may be sent to workers, as soon as it alone is complete. A commit flips
+ * the two copies, optimizer state included; a new attempt forgets the one being built. */
+#pragma once
+
+#include "base/bitset.h"
+#include "base/blob.h"
+#include "job/timeline.h"
+#include "proto/roster.h"
+#include "proto/wire.h"
+
+typedef struct yk_shard yk_shard;
+
+/* Holds the chunks that `roster` places on server `index`. The job and roster must outlive it. */
+yk_status yk_shard_create(const yk_job *job, const yk_roster *roster, uint32_t index,
+                          yk_shard **out, yk_error *err);
+void yk_shard_destroy(yk_shard *shard); /* Accepts NULL. */
+
+/* Catches up with a message's sender. Call it before acting on any message. */
+yk_status yk_shard_advance(yk_shard *shard, yk_moment moment, yk_error *err);
+
+/* Both ignore what is late or repeated. A malformed push is YK_PROTOCOL, and changes nothing. */
+yk_status yk_shard_push(yk_shard *shard, yk_moment moment, const Yk__Push *push, yk_bytes tensor,
+                        yk_error *err);
+yk_status yk_shard_clip(yk_shard *shard, yk_moment moment, double scale, yk_error *err);
+
+yk_moment yk_shard_moment(const yk_shard *shard);
+
+/* True, once each, when the shard has reached a stage that the lead should hear of. */
+bool yk_shard_take_progress(yk_shard *shard, yk_shard_progress *out);
+
+/* The chunks of a version that can be sent now, or NULL for none; and one of them. */
+const yk_bitset *yk_shard_ready(const yk_shard *shard, uint64_t version);
+yk_blob *yk_shard_weights(const yk_shard *shard, uint64_t version, size_t chunk);
