@@ -25,6 +25,8 @@ module("file", deps = [":text"])
 
 module("log", deps = [":error"])
 
+module("machine", deps = [":arithmetic"])
+
 module("memory", deps = [":arithmetic", ":error"])
 
 module("moment")

@@ -1,7 +1,6 @@
 #include "base/memory.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -44,31 +43,4 @@ yk_status yk_pages_map(size_t size_bytes, void **out, yk_error *err) {
 
 void yk_pages_unmap(void *pages, size_t size_bytes) {
     if (pages != NULL) munmap(pages, YK_MAX(size_bytes, 1));
-}
-
-/* The number after the first `label` that starts a line of a file, or `otherwise`. */
-static size_t read_figure(const char *path, const char *label, size_t unit, size_t otherwise) {
-    FILE *file = fopen(path, "re");
-    if (file == NULL) return otherwise;
-    size_t figure = otherwise;
-    for (char line[256]; fgets(line, sizeof line, file) != NULL;) {
-        if (strncmp(line, label, strlen(label)) != 0) continue;
-        char *start = line + strlen(label), *end = NULL;
-        const size_t value = strtoull(start, &end, 10);
-        if (end != start) figure = value * unit;
-        break;
-    }
-    fclose(file);
-    return figure;
-}
-
-size_t yk_memory_held_bytes(void) {
-    return read_figure("/proc/self/status", "RssAnon:", YK_KIB, 0);
-}
-
-size_t yk_memory_available_bytes(void) {
-    const size_t host = read_figure("/proc/meminfo", "MemAvailable:", YK_KIB, SIZE_MAX);
-    const size_t limit = read_figure("/sys/fs/cgroup/memory.max", "", 1, SIZE_MAX);
-    const size_t used = read_figure("/sys/fs/cgroup/memory.stat", "anon ", 1, 0);
-    return YK_MIN(host, limit - YK_MIN(used, limit));
 }

@@ -38,7 +38,3 @@ void yk_pages_unmap(void *pages, size_t size_bytes);
 
 /* How many allocations this process has made through the calls above. */
 uint64_t yk_allocation_count(void);
-
-/* What this process holds now, mapped files aside, and what the host or its cgroup could add. */
-size_t yk_memory_held_bytes(void);
-size_t yk_memory_available_bytes(void);

@@ -118,12 +118,6 @@ const yk_stored_tensor *yk_safetensors_at(const yk_safetensors *stored, size_t i
     return &stored->tensors[index];
 }
 
-const yk_stored_tensor *yk_safetensors_find(const yk_safetensors *stored, const char *name) {
-    for (size_t i = 0; i < stored->count; i++)
-        if (strcmp(stored->tensors[i].name, name) == 0) return &stored->tensors[i];
-    return NULL;
-}
-
 static json_t *entry_of(const yk_tensor *tensor, size_t offset) {
     json_t *dims = json_array();
     for (int i = 0; i < tensor->shape.rank; i++)

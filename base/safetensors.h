@@ -21,7 +21,6 @@ void yk_safetensors_destroy(yk_safetensors *stored);
 
 size_t yk_safetensors_count(const yk_safetensors *stored);
 const yk_stored_tensor *yk_safetensors_at(const yk_safetensors *stored, size_t index);
-const yk_stored_tensor *yk_safetensors_find(const yk_safetensors *stored, const char *name);
 
 /* Replaces `path` atomically. `values[i]` holds the bytes of `tensors[i]`. */
 yk_status yk_safetensors_write(const char *path, const yk_tensor *tensors,

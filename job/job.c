@@ -139,6 +139,11 @@ yk_status yk_job_write(const yk_job *job, char **text, yk_error *err) {
     return YK_OK;
 }
 
+yk_status yk_job_read_written(const char *text, yk_overrides overrides, yk_job *job,
+                              yk_error *err) {
+    return yk_job_parse(text, strlen(text), "the lead's job.yaml", overrides, job, err);
+}
+
 void yk_job_warn_of_idle_keys(const yk_job *job) {
     for (const yk_key *key = yk_keys; key < yk_keys + yk_key_count; key++)
         if (is_set(job, key->name) && !yk_key_applies(key, job))

@@ -113,5 +113,8 @@ yk_status yk_job_parse(const char *text, size_t size, const char *path, yk_overr
 yk_status yk_job_write(const yk_job *job, char **text, yk_error *err);
 #define YK_JOB_HEADING "# Written by Yoke: every setting of this run.\n"
 
+/* Reads such a text, as it came from the lead. */
+yk_status yk_job_read_written(const char *text, yk_overrides overrides, yk_job *job, yk_error *err);
+
 /* Logs each key that was set but that this model, optimizer or schedule does not read. */
 void yk_job_warn_of_idle_keys(const yk_job *job);

@@ -11,4 +11,4 @@ module(
 
 module("dropout", deps = [":backend", "//base:random"])
 
-module("pages", deps = [":backend", "//base:memory"])
+module("pages", deps = [":backend", "//base:machine", "//base:memory"])

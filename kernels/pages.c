@@ -1,5 +1,6 @@
 #include "kernels/pages.h"
 
+#include "base/machine.h"
 #include "base/memory.h"
 
 yk_status yk_pages_reserve(yk_backend *backend, yk_place place, size_t size_bytes, yk_span *out,

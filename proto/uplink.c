@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 
+enum { DEFAULT_PATIENCE_MS = 10 * 60 * 1000 };
 enum { QUIET_WAIT_MS = 2000 }; /* A longer wait for the lead is worth a line. */
 
 static yk_status keep_text(const char *text, char **out, yk_error *err) {
@@ -57,6 +58,7 @@ yk_status yk_uplink_open(yk_uplink *uplink, yk_network *network, const yk_uplink
         named.name = host;
     }
     uplink->config = *config;
+    if (config->patience_ms <= 0) uplink->config.patience_ms = DEFAULT_PATIENCE_MS;
     if (config->lead.port == 0)
         return yk_fail(err, YK_BAD_INPUT, "use the address that the lead wrote to OUTPUT/address",
                        "cannot join at port 0");
@@ -65,9 +67,12 @@ yk_status yk_uplink_open(yk_uplink *uplink, yk_network *network, const yk_uplink
     return await_welcome(uplink, err);
 }
 
-void yk_uplink_close(yk_uplink *uplink, yk_status status, const yk_error *why) {
+void yk_uplink_leave(yk_uplink *uplink, yk_status status, const yk_error *why) {
     const Yk__Stop stop = yk_wire_stop(status, why);
     if (uplink->job != 0) yk_uplink_send(uplink, (yk_moment){0}, &stop.base);
+}
+
+void yk_uplink_close(yk_uplink *uplink) {
     yk_socket_destroy(uplink->socket);
     yk_free(uplink->job_text);
     yk_free(uplink->name);

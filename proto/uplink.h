@@ -6,7 +6,7 @@
 
 typedef struct {
     yk_address lead;
-    int64_t patience_ms; /* How long to wait for a lead that has not started yet. */
+    int64_t patience_ms; /* How long to wait for a lead that has not started. 0: ten minutes. */
     yk_interrupt interrupt;
 } yk_uplink_config;
 
@@ -21,9 +21,10 @@ typedef struct {
 /* Blocks until the lead has welcomed us. Close a zeroed uplink whether or not this succeeds. */
 yk_status yk_uplink_open(yk_uplink *uplink, yk_network *network, const yk_uplink_config *config,
                          const Yk__Hello *hello, yk_error *err);
+void yk_uplink_close(yk_uplink *uplink);
 
-/* Tells the lead why we go, if it is still there to hear. `why` is NULL for an ordinary leave. */
-void yk_uplink_close(yk_uplink *uplink, yk_status status, const yk_error *why);
+/* Tells the lead why we go, unless it was the lead that sent us away. */
+void yk_uplink_leave(yk_uplink *uplink, yk_status status, const yk_error *why);
 
 /* A message that cannot go is dropped: the lead is then silent too, which yk_uplink_tend sees. */
 void yk_uplink_send(yk_uplink *uplink, yk_moment moment, const ProtobufCMessage *body);

@@ -47,10 +47,8 @@ yk_status yk_wire_decode(yk_bytes header, yk_scratch *scratch, const Yk__Message
 Yk__Stop yk_wire_stop(yk_status status, const yk_error *why) {
     Yk__Stop stop = YK__STOP__INIT;
     stop.status = status;
-    if (why != NULL) {
-        stop.cause = (char *)why->cause;
-        stop.remedy = (char *)why->remedy;
-    }
+    stop.cause = (char *)why->cause;
+    stop.remedy = (char *)why->remedy;
     return stop;
 }
 

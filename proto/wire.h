@@ -30,7 +30,7 @@ typedef struct {
 yk_status yk_wire_decode(yk_bytes header, yk_scratch *scratch, const Yk__Message **out,
                          yk_error *err);
 
-/* A Stop that borrows the text of `why`, which may be NULL; and what a received one says. */
+/* A Stop that borrows the text of `why`, and what a received one says. */
 Yk__Stop yk_wire_stop(yk_status status, const yk_error *why);
 yk_status yk_wire_read_stop(const Yk__Stop *stop, yk_error *why);
 

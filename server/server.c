@@ -1,7 +1,5 @@
 #include "server/server.h"
 
-#include <string.h>
-
 #include "base/clock.h"
 #include "base/memory.h"
 #include "proto/uplink.h"
@@ -36,8 +34,7 @@ static yk_status join(server *self, const yk_server_config *config, yk_error *er
     hello.resident = config->is_resident;
     const yk_uplink_config uplink = {config->lead, config->patience_ms, config->interrupt};
     YK_TRY(yk_uplink_open(&self->uplink, self->network, &uplink, &hello, err));
-    return yk_job_parse(self->uplink.job_text, strlen(self->uplink.job_text), "/the lead's job",
-                        (yk_overrides){0}, &self->job, err);
+    return yk_job_read_written(self->uplink.job_text, (yk_overrides){0}, &self->job, err);
 }
 
 static yk_status start(server *self, const Yk__Roster *roster, yk_error *err) {
@@ -100,7 +97,8 @@ yk_status yk_server_run(const yk_server_config *config, yk_error *err) {
     YK_TRY(YK_NEW(self, 1, err));
     yk_status status = join(self, config, err);
     if (status == YK_OK) status = serve(self, err);
-    yk_uplink_close(&self->uplink, status, err);
+    yk_uplink_leave(&self->uplink, status, err);
+    yk_uplink_close(&self->uplink);
     yk_socket_destroy(self->data);
     yk_network_destroy(self->network);
     yk_feeds_destroy(self->feeds);

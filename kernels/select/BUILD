@@ -3,5 +3,5 @@ load("//tools:module.bzl", "module")
 module(
     "select",
     visibility = ["//worker:__pkg__"],
-    deps = ["//kernels/cpu", "//kernels/reference"],
+    deps = ["//base:machine", "//kernels/cpu", "//kernels/reference"],
 )

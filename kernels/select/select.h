@@ -8,5 +8,3 @@ yk_status yk_device_check(const char *device, yk_error *err);
 
 /* `threads` of 0 takes every core that this process may use. */
 yk_status yk_device_open(const char *device, int threads, yk_backend **out, yk_error *err);
-
-int yk_core_count(void);

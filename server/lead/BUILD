@@ -5,7 +5,7 @@ package(default_visibility = ["//visibility:private"])
 module(
     "lead",
     srcs = ["members.c", "rounds.c", "state.h"],
-    visibility = ["//server:__pkg__", "//tests:__subpackages__"],
+    visibility = ["//cli:__pkg__", "//server:__pkg__", "//tests:__subpackages__"],
     deps = [":placement", "//base:catalog", "//base:pulse", "//job:timeline"],
 )
 

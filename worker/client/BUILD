@@ -1,0 +1,42 @@
+load("//tools:module.bzl", "module")
+
+package(default_visibility = ["//visibility:private"])
+
+module(
+    "client",
+    alwayslink = True,
+    visibility = ["//tests:__subpackages__", "//worker:__pkg__"],
+    deps = [":relay", "//job:order"],
+)
+
+module("inventory", deps = ["//base:bitset", "//proto:roster"])
+
+module("outbox", deps = ["//base:bitset", "//job:work", "//proto:roster"])
+
+module("relay", deps = [":session", "//proto:lanes", "//proto:uplink"])
+
+module("session", deps = [":inventory", ":outbox", "//job:timeline"])
+
+cc_binary(
+    name = "libyoke.so",
+    linkopts = [
+        "-Wl,-soname,libyoke.so",
+        "-Wl,--version-script=$(location exports.lds)",
+    ],
+    linkshared = True,
+    deps = [":client", "exports.lds"],
+)
+
+# The public header is the same text that the project compiles, joined into one file.
+genrule(
+    name = "public_header",
+    srcs = ["//base:status.h", "//base:tensor.h", "//job:task.h", "client.h"],
+    outs = ["yoke.h"],
+    cmd = """{
+        echo '#pragma once'
+        grep -h '^#include <' $(SRCS) | sort -u
+        printf '\\n#ifdef __cplusplus\\nextern "C" {\\n#endif\\n'
+        for part in $(SRCS); do echo; grep -v '^#' "$$part"; done | cat -s
+        printf '\\n#ifdef __cplusplus\\n}\\n#endif\\n'
+    } > $@""",
+)

@@ -1,0 +1,185 @@
+/* The trainer's side of the session: each call takes the lock, and waits for what it needs. */
+#include "worker/client/client.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/catalog.h"
+#include "base/clock.h"
+#include "base/memory.h"
+#include "job/order.h"
+#include "worker/client/relay.h"
+
+struct yk_client {
+    yk_relay relay;
+    bool in_task; /* As the caller sees it. The session knows whether it has been withdrawn. */
+};
+
+#define fail_misuse(err, ...) yk_fail(err, YK_BAD_INPUT, "see yoke.h", __VA_ARGS__)
+
+static yk_status client_init(yk_client *client, const yk_client_config *config, yk_error *err) {
+    yk_uplink_config uplink = {.patience_ms = config->patience_ms, .interrupt = config->interrupt};
+    YK_TRY(yk_address_resolve(config->address != NULL ? config->address : "", config->insecure,
+                              &uplink.lead, err));
+    const yk_status status = yk_relay_open(&client->relay, &uplink, config->name, err);
+    if (status != YK_OK) yk_relay_close(&client->relay, err);
+    return status;
+}
+
+yk_status yk_client_open(const yk_client_config *config, yk_client **out, yk_error *err) {
+    yk_client *client = NULL;
+    YK_TRY(YK_NEW(client, 1, err));
+    YK_HAND_OVER(client_init(client, config, err), client, out, yk_free);
+}
+
+void yk_client_close(yk_client *client, const yk_error *why) {
+    if (client == NULL) return;
+    yk_relay_close(&client->relay, why);
+    yk_free(client);
+}
+
+const char *yk_client_job(const yk_client *client) { return client->relay.job_text; }
+const char *yk_client_name(const yk_client *client) { return client->relay.name; }
+
+yk_status yk_client_declare(yk_client *client, const yk_catalog *catalog, yk_error *err) {
+    yk_catalog *copy = NULL;
+    if (client->relay.catalog != NULL) return fail_misuse(err, "the catalog was declared twice");
+    YK_TRY(yk_catalog_check(catalog, err));
+    YK_TRY(yk_catalog_copy(catalog, &copy, err));
+    yk_monitor_enter(&client->relay.monitor);
+    client->relay.catalog = copy;
+    yk_monitor_leave(&client->relay.monitor);
+    yk_bell_ring(&client->relay.bell);
+    return YK_OK;
+}
+
+static yk_status check_job(const yk_client *client, yk_error *err) {
+    if (client->relay.status != YK_OK) *err = client->relay.error;
+    return client->relay.status;
+}
+
+static yk_status check_task(yk_client *client, yk_error *err) {
+    YK_TRY(check_job(client, err));
+    if (!client->in_task) return fail_misuse(err, "there is no task in hand");
+    if (client->relay.session.in_hand) return YK_OK;
+    return yk_fail(err, YK_ABORTED, "", "the task was withdrawn");
+}
+
+/* The deadlines are the relay's and the lead's: when one passes, the relay stops and says why. */
+static void wait_for_news(yk_client *client) {
+    yk_monitor_wait(&client->relay.monitor, yk_now_ms() + client->relay.job.cluster.timeout_ms);
+}
+
+static yk_status next_locked(yk_client *client, yk_task *task, yk_error *err) {
+    if (client->relay.catalog == NULL) return fail_misuse(err, "no catalog has been declared");
+    if (client->relay.session.in_hand) return fail_misuse(err, "the last task is not finished");
+    for (;; wait_for_news(client)) {
+        YK_TRY(check_job(client, err));
+        const yk_task *begun = yk_session_begin(&client->relay.session);
+        if (begun == NULL) continue;
+        *task = *begun;
+        client->in_task = true;
+        return YK_OK;
+    }
+}
+
+static yk_status check_tensor(yk_client *client, size_t tensor, yk_error *err) {
+    YK_TRY(check_task(client, err));
+    if (tensor < client->relay.catalog->tensor_count) return YK_OK;
+    return fail_misuse(err, "the catalog has no tensor %zu", tensor);
+}
+
+static yk_status await_locked(yk_client *client, size_t tensor, char *into, yk_error *err) {
+    const yk_session *session = &client->relay.session;
+    YK_TRY(check_tensor(client, tensor, err));
+    if (session->errands[0].task.kind == YK_TASK_SEED)
+        return fail_misuse(err, "there are no weights to await before they are seeded");
+    const yk_chunks *chunks = &client->relay.roster->chunks;
+    YK_EACH_SEGMENT(segment, chunks, chunks->segments_of[tensor]) {
+        while (yk_session_weights(session, segment->chunk) == NULL) {
+            wait_for_news(client);
+            YK_TRY(check_task(client, err));
+        }
+        memcpy(into + segment->tensor_offset,
+               yk_session_weights(session, segment->chunk) + segment->chunk_offset,
+               segment->size_bytes);
+    }
+    return YK_OK;
+}
+
+static yk_status await_commit(yk_client *client, yk_error *err) {
+    for (;; wait_for_news(client)) {
+        YK_TRY(check_task(client, err));
+        const double weight = client->relay.session.weight;
+        if (!isfinite(weight) || weight < 0)
+            return fail_misuse(err, "a task cannot weigh %g", weight);
+        if (yk_session_may_send(&client->relay.session)) return YK_OK;
+    }
+}
+
+static yk_status push_locked(yk_client *client, size_t tensor, const void *values, bool *filled,
+                             yk_error *err) {
+    YK_TRY(check_tensor(client, tensor, err));
+    YK_TRY(await_commit(client, err));
+    return yk_session_push(&client->relay.session, tensor, values, filled, err);
+}
+
+static yk_status finish_locked(yk_client *client, const yk_totals *totals, yk_error *err) {
+    YK_TRY(await_commit(client, err));
+    YK_TRY(yk_session_finish(&client->relay.session, totals, err));
+    client->in_task = false;
+    return YK_OK;
+}
+
+yk_status yk_client_next(yk_client *client, yk_task *task, yk_error *err) {
+    yk_monitor_enter(&client->relay.monitor);
+    const yk_status status = next_locked(client, task, err);
+    yk_monitor_leave(&client->relay.monitor);
+    return status;
+}
+
+bool yk_client_peek(yk_client *client, yk_task *task) {
+    const yk_session *session = &client->relay.session;
+    yk_monitor_enter(&client->relay.monitor);
+    const size_t index = session->in_hand;
+    const bool is_known = index < session->errand_count;
+    if (is_known) *task = session->errands[index].task;
+    yk_monitor_leave(&client->relay.monitor);
+    return is_known;
+}
+
+uint64_t yk_client_sample(const yk_client *client, const yk_task *task, uint64_t index) {
+    const yk_order order =
+        yk_order_of(&client->relay.job, client->relay.catalog->train_samples, task);
+    return yk_order_sample(&order, task->first + index);
+}
+
+yk_status yk_client_await(yk_client *client, size_t tensor, void *into, yk_error *err) {
+    yk_monitor_enter(&client->relay.monitor);
+    const yk_status status = await_locked(client, tensor, into, err);
+    yk_monitor_leave(&client->relay.monitor);
+    return status;
+}
+
+void yk_client_weigh(yk_client *client, double weight) {
+    yk_monitor_enter(&client->relay.monitor);
+    if (!client->relay.session.pushing) client->relay.session.weight = weight;
+    yk_monitor_leave(&client->relay.monitor);
+}
+
+yk_status yk_client_push(yk_client *client, size_t tensor, const void *values, yk_error *err) {
+    bool filled = false;
+    yk_monitor_enter(&client->relay.monitor);
+    const yk_status status = push_locked(client, tensor, values, &filled, err);
+    yk_monitor_leave(&client->relay.monitor);
+    if (filled) yk_bell_ring(&client->relay.bell);
+    return status;
+}
+
+yk_status yk_client_finish(yk_client *client, const yk_totals *totals, yk_error *err) {
+    yk_monitor_enter(&client->relay.monitor);
+    const yk_status status = finish_locked(client, totals != NULL ? totals : &(yk_totals){0}, err);
+    yk_monitor_leave(&client->relay.monitor);
+    yk_bell_ring(&client->relay.bell);
+    return status;
+}

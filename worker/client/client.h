@@ -1,0 +1,65 @@
+/* libyoke: join a job, take tasks, await weights, push gradients. It knows no model, and sees only
+ * host memory. One thread calls it; a thread of its own does the I/O and the heartbeats.
+ *
+ *     open, declare, then for ever:
+ *         next                                   YK_TASK_FINAL: await what you want, and close
+ *         await each tensor, front layers first  it may arrive while earlier layers compute
+ *         push each tensor, as it is ready       it leaves while later ones compute
+ *         finish
+ *
+ * Any call between `next` and `finish` may return YK_ABORTED: the task was withdrawn, because
+ * another worker died or a step was skipped. Drop it and call `next`. Any call may return
+ * YK_FINISHED if the job has ended well without this worker. After another failure, close. */
+#pragma once
+
+#include "base/status.h"
+#include "base/tensor.h"
+#include "job/task.h"
+
+typedef struct yk_client yk_client;
+
+/* Zero is the default for every field but the address. */
+typedef struct {
+    const char *address; /* The lead's HOST:PORT. */
+    const char *name;    /* In logs and metrics. Default: the host's. */
+    bool insecure;       /* Allows an address that is not loopback. */
+    int64_t patience_ms; /* How long to wait for the lead to start. Default: ten minutes. */
+    yk_interrupt interrupt;
+} yk_client_config;
+
+/* Blocks until the lead answers. */
+yk_status yk_client_open(const yk_client_config *config, yk_client **out, yk_error *err);
+
+/* Leaves the job; others redo any task in hand. `why` may be NULL, or a failure for the lead's
+ * log. Accepts a NULL client. */
+void yk_client_close(yk_client *client, const yk_error *why);
+
+/* The job file with every setting resolved, and our name in the job. They last until close. */
+const char *yk_client_job(const yk_client *client);
+const char *yk_client_name(const yk_client *client);
+
+/* Call once. From here on a tensor is its index in the catalog. If the job already has another
+ * model or other data, the first `next` fails and names the first difference. */
+yk_status yk_client_declare(yk_client *client, const yk_catalog *catalog, yk_error *err);
+
+/* Blocks until there is a task. The lead decides how long that may take. */
+yk_status yk_client_next(yk_client *client, yk_task *task, yk_error *err);
+
+/* The task after the one in hand, if it is known yet: a hint for prefetching. */
+bool yk_client_peek(yk_client *client, yk_task *task);
+
+/* Which sample of the training or validation set is number `index` of a task. */
+uint64_t yk_client_sample(const yk_client *client, const yk_task *task, uint64_t index);
+
+/* Blocks until the tensor's values for this task have come, and copies them to `into`. */
+yk_status yk_client_await(yk_client *client, size_t tensor, void *into, yk_error *err);
+
+/* What the task's loss is a sum over, if not its samples. Call it before the first push. */
+void yk_client_weigh(yk_client *client, double weight);
+
+/* Copies `values`, once a task for each tensor; yk_role says what they are. A tensor that is not
+ * pushed was not used, which is not the same as a zero gradient. In YK_TASK_SEED, push the initial
+ * values of every tensor but the aliases. */
+yk_status yk_client_push(yk_client *client, size_t tensor, const void *values, yk_error *err);
+
+yk_status yk_client_finish(yk_client *client, const yk_totals *totals, yk_error *err);

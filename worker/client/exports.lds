@@ -1,0 +1,4 @@
+{
+  global: yk_client_*;
+  local: *;
+};

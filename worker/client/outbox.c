@@ -1,0 +1,141 @@
+#include "worker/client/outbox.h"
+
+#include <string.h>
+
+#include "base/bitset.h"
+
+struct yk_outbox {
+    const yk_roster *roster;
+    yk_bitset *held_by; /* By server: its chunks. */
+
+    yk_assignment assignment;
+    double weight;
+    yk_blob **blobs;  /* By chunk. */
+    size_t *lacking;  /* By chunk: segments still to be put. */
+    yk_bitset put;    /* Segments. */
+    yk_bitset full;   /* Chunks that wait to be sent. */
+    uint32_t *unused; /* Room for one push's list. */
+};
+
+static yk_status outbox_init(yk_outbox *outbox, yk_error *err) {
+    const yk_chunks *chunks = &outbox->roster->chunks;
+    YK_TRY(YK_NEW(outbox->blobs, chunks->count, err));
+    YK_TRY(YK_NEW(outbox->lacking, chunks->count, err));
+    YK_TRY(YK_NEW(outbox->unused, outbox->roster->catalog->tensor_count, err));
+    YK_TRY(yk_bitset_init(&outbox->put, chunks->segment_count, err));
+    YK_TRY(yk_bitset_init(&outbox->full, chunks->count, err));
+    YK_TRY(YK_NEW(outbox->held_by, outbox->roster->server_count, err));
+    for (size_t server = 0; server < outbox->roster->server_count; server++)
+        YK_TRY(yk_bitset_init(&outbox->held_by[server], chunks->count, err));
+    for (size_t chunk = 0; chunk < chunks->count; chunk++)
+        yk_bitset_add(&outbox->held_by[outbox->roster->owners[chunk]], chunk);
+    return YK_OK;
+}
+
+yk_status yk_outbox_create(const yk_roster *roster, yk_outbox **out, yk_error *err) {
+    yk_outbox *outbox = NULL;
+    YK_TRY(YK_NEW(outbox, 1, err));
+    outbox->roster = roster;
+    YK_HAND_OVER(outbox_init(outbox, err), outbox, out, yk_outbox_destroy);
+}
+
+void yk_outbox_destroy(yk_outbox *outbox) {
+    if (outbox == NULL) return;
+    for (size_t i = 0; outbox->blobs != NULL && i < outbox->roster->chunks.count; i++)
+        yk_blob_release(outbox->blobs[i]);
+    for (size_t i = 0; outbox->held_by != NULL && i < outbox->roster->server_count; i++)
+        yk_bitset_free(&outbox->held_by[i]);
+    yk_bitset_free(&outbox->put);
+    yk_bitset_free(&outbox->full);
+    yk_free(outbox->held_by);
+    yk_free(outbox->blobs);
+    yk_free(outbox->lacking);
+    yk_free(outbox->unused);
+    yk_free(outbox);
+}
+
+static bool is_seeding(const yk_outbox *outbox) { return outbox->assignment.kind == YK_TASK_SEED; }
+
+yk_status yk_outbox_begin(yk_outbox *outbox, const yk_assignment *assignment, double weight,
+                          yk_error *err) {
+    outbox->assignment = *assignment;
+    outbox->weight = weight;
+    yk_bitset_clear(&outbox->put);
+    for (size_t i = 0; i < outbox->roster->chunks.count; i++) {
+        const yk_chunk *chunk = &outbox->roster->chunks.at[i];
+        const bool travels = !chunk->frozen || is_seeding(outbox);
+        outbox->lacking[i] = travels ? chunk->segments.count : 0;
+        if (travels) {
+            YK_TRY(yk_blob_renew(&outbox->blobs[i], chunk->size_bytes, err));
+        } else {
+            yk_blob_release(outbox->blobs[i]);
+            outbox->blobs[i] = NULL;
+        }
+    }
+    return YK_OK;
+}
+
+void yk_outbox_withdraw(yk_outbox *outbox) { yk_bitset_clear(&outbox->full); }
+
+static size_t index_of(const yk_outbox *outbox, const yk_segment *segment) {
+    return (size_t)(segment - outbox->roster->chunks.segments);
+}
+
+/* With zeros if `values` is NULL, since a server sums the whole of a chunk. */
+static bool fill(yk_outbox *outbox, const yk_segment *segment, const char *values) {
+    char *place = (char *)outbox->blobs[segment->chunk]->bytes + segment->chunk_offset;
+    if (values != NULL) memcpy(place, values + segment->tensor_offset, segment->size_bytes);
+    else memset(place, 0, segment->size_bytes);
+    if (--outbox->lacking[segment->chunk] > 0) return false;
+    yk_bitset_add(&outbox->full, segment->chunk);
+    return true;
+}
+
+yk_status yk_outbox_put(yk_outbox *outbox, size_t tensor, const void *values, bool *filled,
+                        yk_error *err) {
+    static const char remedy[] = "see yk_client_push in yoke.h";
+    const yk_chunks *chunks = &outbox->roster->chunks;
+    const yk_tensor *about = &outbox->roster->catalog->tensors[tensor];
+    const bool is_read = about->role != YK_COUNTER || is_seeding(outbox);
+    if (about->role == YK_ALIAS || (about->role == YK_FROZEN && !is_seeding(outbox)))
+        return yk_fail(err, YK_BAD_INPUT, remedy, "%s is frozen or an alias", about->name);
+    YK_EACH_SEGMENT(segment, chunks, chunks->segments_of[tensor]) {
+        if (yk_bitset_has(&outbox->put, index_of(outbox, segment)) || (is_read && values == NULL))
+            return yk_fail(err, YK_BAD_INPUT, remedy, "%s was pushed twice, or as NULL",
+                           about->name);
+        yk_bitset_add(&outbox->put, index_of(outbox, segment));
+        *filled |= fill(outbox, segment, is_read ? values : NULL);
+    }
+    return YK_OK;
+}
+
+yk_status yk_outbox_seal(yk_outbox *outbox, yk_error *err) {
+    const yk_chunks *chunks = &outbox->roster->chunks;
+    YK_EACH_SEGMENT(segment, chunks, ((yk_range){0, chunks->segment_count})) {
+        if (outbox->lacking[segment->chunk] == 0 ||
+            yk_bitset_has(&outbox->put, index_of(outbox, segment)))
+            continue;
+        if (is_seeding(outbox))
+            return yk_fail(err, YK_BAD_INPUT, "push every tensor in YK_TASK_SEED",
+                           "%s has no initial values",
+                           outbox->roster->catalog->tensors[segment->tensor].name);
+        fill(outbox, segment, NULL);
+    }
+    return YK_OK;
+}
+
+yk_blob *yk_outbox_take(yk_outbox *outbox, size_t server, Yk__Push *push) {
+    const size_t chunk = yk_bitset_take(&outbox->full, &outbox->held_by[server]);
+    if (chunk == YK_NO_BIT) return NULL;
+    yk__push__init(push);
+    push->chunk = (uint32_t)chunk;
+    push->step = outbox->assignment.step;
+    push->first_slice = outbox->assignment.share.first;
+    push->slice_count = outbox->assignment.share.count;
+    push->weight = outbox->weight;
+    push->unused = outbox->unused;
+    const yk_range segments = outbox->roster->chunks.at[chunk].segments;
+    for (uint32_t i = 0; i < segments.count; i++)
+        if (!yk_bitset_has(&outbox->put, segments.first + i)) push->unused[push->n_unused++] = i;
+    return outbox->blobs[chunk];
+}

@@ -1,0 +1,27 @@
+/* What one task pushes: tensors are packed into chunks, and a chunk can go once it is full. No I/O.
+ */
+#pragma once
+
+#include "base/blob.h"
+#include "job/work.h"
+#include "proto/roster.h"
+
+typedef struct yk_outbox yk_outbox;
+
+yk_status yk_outbox_create(const yk_roster *roster, yk_outbox **out, yk_error *err);
+void yk_outbox_destroy(yk_outbox *outbox); /* Accepts NULL. */
+
+/* Starts on an assignment's chunks. Those of the one before must have gone, or been withdrawn. */
+yk_status yk_outbox_begin(yk_outbox *outbox, const yk_assignment *assignment, double weight,
+                          yk_error *err);
+void yk_outbox_withdraw(yk_outbox *outbox); /* Nothing more of it will be sent. */
+
+/* Sets `*filled` if a chunk can now go. */
+yk_status yk_outbox_put(yk_outbox *outbox, size_t tensor, const void *values, bool *filled,
+                        yk_error *err);
+
+/* Lets every chunk go, with the tensors that were not put marked as unused. */
+yk_status yk_outbox_seal(yk_outbox *outbox, yk_error *err);
+
+/* The frontmost full chunk for a server, or NULL. `push` is good until the next call. */
+yk_blob *yk_outbox_take(yk_outbox *outbox, size_t server, Yk__Push *push);

@@ -1,0 +1,56 @@
+/* A worker's part in the protocol, as a state machine with no I/O, clock or thread. The network
+ * drives one side of it and the trainer the other; client.c puts a lock between them.
+ *
+ * A task may start on weights that are built but not yet committed. Nothing leaves it until they
+ * are, so if they never are, no one has seen its work. */
+#pragma once
+
+#include "job/timeline.h"
+#include "proto/wire.h"
+#include "worker/client/inventory.h"
+#include "worker/client/outbox.h"
+
+typedef struct {
+    yk_assignment assignment;
+    yk_task task;
+} yk_errand;
+
+typedef struct {
+    yk_timeline timeline;
+    yk_inventory *inventory;
+    yk_outbox *outbox;
+    yk_moment moment;
+
+    yk_errand errands[YK_ROUNDS_ANNOUNCED + 1]; /* In order; the last place is for YK_TASK_FINAL. */
+    size_t errand_count;
+    bool in_hand; /* The trainer has taken the first, and it has not been withdrawn. */
+    bool pushing; /* The outbox has begun on it. */
+    double weight;
+
+    yk_report report;
+    bool has_report;
+} yk_session;
+
+/* `roster` must outlive it. Free a zeroed session whether or not this succeeds. */
+yk_status yk_session_init(yk_session *session, const yk_job *job, const yk_roster *roster,
+                          yk_error *err);
+void yk_session_free(yk_session *session);
+
+/* From the network. Each catches up with the sender's moment first, and ignores what is stale. */
+void yk_session_advance(yk_session *session, yk_moment moment);
+yk_status yk_session_assign(yk_session *session, yk_moment moment, const yk_assignment *assignment,
+                            yk_error *err);
+void yk_session_store(yk_session *session, yk_moment moment, uint64_t version, size_t chunk,
+                      const void *bytes);
+
+/* To the network, with yk_outbox_take. Each is true once. */
+bool yk_session_take_pull(yk_session *session, uint64_t *version, bool *with_frozen);
+bool yk_session_take_report(yk_session *session, yk_report *report);
+
+/* For the trainer. The rest need a task in hand, and the last two need yk_session_may_send. */
+const yk_task *yk_session_begin(yk_session *session); /* NULL while there is none. */
+const char *yk_session_weights(const yk_session *session, size_t chunk); /* NULL until it comes. */
+bool yk_session_may_send(const yk_session *session);
+yk_status yk_session_push(yk_session *session, size_t tensor, const void *values, bool *filled,
+                          yk_error *err);
+yk_status yk_session_finish(yk_session *session, const yk_totals *totals, yk_error *err);
