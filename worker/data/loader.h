@@ -1,0 +1,27 @@
+/* Reads samples ahead of the trainer, on a thread, into a ring whose size does not grow with the
+ * batch. It works through the task in hand and straight on into the next. */
+#pragma once
+
+#include "job/task.h"
+#include "worker/data/split.h"
+
+typedef struct yk_loader yk_loader;
+
+typedef struct {
+    float *samples;
+    int32_t *labels;
+    uint64_t *keys; /* For each sample's random draws in this step. May be NULL. */
+} yk_rows;
+
+/* The job and the splits must outlive it. Either split may be empty. */
+yk_status yk_loader_create(const yk_job *job, const yk_split *train, const yk_split *valid,
+                           yk_loader **out, yk_error *err);
+void yk_loader_destroy(yk_loader *loader); /* Accepts NULL. */
+
+size_t yk_loader_bytes(const yk_loader *loader);
+
+/* Starts a task, keeping what was read ahead if it was for this one. `next` may be NULL. */
+void yk_loader_begin(yk_loader *loader, const yk_task *task, const yk_task *next);
+
+/* The task's next samples. Fails if the disk holds them up for `cluster.step_timeout`. */
+yk_status yk_loader_take(yk_loader *loader, size_t count, yk_rows into, yk_error *err);

@@ -1,0 +1,56 @@
+/* Runs programs on a backend. It owns all the device's memory, reserved once: the weights, the sums
+ * of a task's contributions, one arena that every program shares, and two sets of ports, so that
+ * one pass's samples can be uploaded while the pass before computes.
+ *
+ * A task is one or more passes, and then a finish:
+ *
+ *     stage ─ fill the ports ─ run      the first pass fetches weights as it reaches them
+ *     stage ─ fill the ports ─ run      the last delivers contributions as they are complete
+ *     finish
+ *
+ * After any failure, the exchange's included, call yk_executor_abandon before the next task. */
+#pragma once
+
+#include "worker/graph/program.h"
+
+/* Where weights come from and contributions go, in host memory. */
+typedef struct {
+    void *context;
+    yk_status (*fetch)(void *context, size_t parameter, void *into, yk_error *err);
+    yk_status (*deliver)(void *context, size_t parameter, const void *values, yk_error *err);
+} yk_exchange;
+
+typedef struct {
+    const yk_program *program;
+    bool is_first, is_last;
+} yk_pass;
+
+typedef struct {
+    double loss, right;
+} yk_scores;
+
+/* The room that a set of programs needs. They must all have the same parameters. */
+typedef struct {
+    size_t arena_bytes, parameter_bytes, port_bytes[YK_PORT_COUNT];
+} yk_room;
+
+void yk_room_include(yk_room *room, const yk_program *program);
+size_t yk_room_bytes(const yk_room *room, yk_place place);
+
+typedef struct yk_executor yk_executor;
+
+/* `graph` is that of any of the programs. */
+yk_status yk_executor_create(yk_backend *backend, const yk_graph *graph, const yk_room *room,
+                             yk_executor **out, yk_error *err);
+void yk_executor_destroy(yk_executor *executor); /* Accepts NULL. */
+
+/* Gives host memory for the next pass's input ports. The loss gradient is already all ones. */
+yk_status yk_executor_stage(yk_executor *executor, void *ports[YK_FIRST_OUTPUT_PORT],
+                            yk_error *err);
+yk_status yk_executor_run(yk_executor *executor, yk_pass pass, const yk_exchange *exchange,
+                          yk_error *err);
+
+/* Waits for the device, delivers what is left, and sums the task's output ports. */
+yk_status yk_executor_finish(yk_executor *executor, const yk_exchange *exchange, yk_scores *scores,
+                             yk_error *err);
+yk_status yk_executor_abandon(yk_executor *executor, yk_error *err);

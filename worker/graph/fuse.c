@@ -1,0 +1,34 @@
+/* Fusion: a node absorbs the only reader of its output, so that the value between is never stored.
+ */
+#include <string.h>
+
+#include "worker/graph/registry.h"
+
+/* The one node that reads `value`, or NULL if more do or it leaves the graph. */
+static yk_node *only_reader(yk_graph *graph, yk_value value) {
+    for (int port = 0; port < YK_PORT_COUNT; port++)
+        if (graph->ports[port] == value) return NULL;
+    yk_node *reader = NULL;
+    for (yk_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        for (int i = 0; i < node->input_count; i++) {
+            if (node->inputs[i] != value) continue;
+            if (reader != NULL) return NULL;
+            reader = node;
+        }
+    }
+    return reader;
+}
+
+void yk_graph_fuse(yk_graph *graph) {
+    for (size_t i = 0; i < graph->node_count; i++) {
+        yk_node *node = &graph->nodes[i];
+        const yk_op_def *def = yk_op_defs[node->op];
+        while (def->absorb != NULL) {
+            yk_node *next = only_reader(graph, node->outputs[0]);
+            if (next == NULL || !def->absorb(node, next)) break;
+            node->outputs[0] = next->outputs[0];
+            const yk_node *end = graph->nodes + graph->node_count--;
+            memmove(next, next + 1, (size_t)(end - next - 1) * sizeof *next);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+/* One pass of a model, as nodes that turn values into values, in an order in which they can run.
+ *
+ *     build (models/) ─ fuse ─ differentiate ─ compile to a program ─ execute
+ *
+ * Building never stops for an error. The first one is kept in `status`, and every later call yields
+ * YK_NO_VALUE, so that a model reads as its layers and is checked once at the end. */
+#pragma once
+
+#include "base/error.h"
+#include "kernels/op.h"
+
+typedef int32_t yk_value;
+enum { YK_NO_VALUE = -1 };
+
+/* What goes into a pass and comes out of it, besides the model's tensors. One row a sample. */
+typedef enum {
+    YK_PORT_SAMPLES,       /* F32 */
+    YK_PORT_LABELS,        /* I32 */
+    YK_PORT_KEYS,          /* U64, for random draws. */
+    YK_PORT_LOSS_GRADIENT, /* F32: where the backward pass starts, and so the loss scale. */
+    YK_PORT_LOSS,          /* Out, F32. */
+    YK_PORT_RIGHT,         /* Out, F32: 1 where the prediction is right. */
+    YK_PORT_COUNT,
+    YK_FIRST_OUTPUT_PORT = YK_PORT_LOSS,
+} yk_port;
+
+typedef struct {
+    yk_op op;
+    yk_attributes attributes;
+    int input_count, output_count;
+    yk_value inputs[YK_MAX_INPUTS], outputs[YK_MAX_OUTPUTS];
+} yk_node;
+
+/* Initial values are uniform within `spread` of `centre`. */
+typedef struct {
+    float centre, spread;
+} yk_initial;
+
+/* One of the model's named tensors. */
+typedef struct {
+    char name[96];
+    yk_tensor tensor; /* But for its name, since parameters move as the list grows. */
+    yk_initial initial;
+    bool is_head; /* Its first dimension is the number of classes. */
+    yk_value value;
+    yk_value contribution; /* What a training pass adds to its push; see yk_role. */
+} yk_parameter;
+
+typedef struct {
+    yk_type *types; /* By value. */
+    yk_node *nodes;
+    yk_parameter *parameters;
+    size_t value_count, node_count, parameter_count;
+    size_t value_capacity, node_capacity, parameter_capacity;
+    yk_value ports[YK_PORT_COUNT]; /* YK_NO_VALUE where the pass has no use for one. */
+    bool couples_samples;
+    yk_status status;
+    yk_error error;
+    yk_parameter stand_in;
+} yk_graph;
+
+yk_status yk_graph_create(yk_graph **out, yk_error *err);
+void yk_graph_destroy(yk_graph *graph); /* Accepts NULL. */
+
+/* Keeps the first failure. Yields YK_NO_VALUE. */
+yk_value yk_graph_fail(yk_graph *graph, const char *remedy, const char *format, ...) YK_PRINTF(3);
+yk_status yk_graph_check(const yk_graph *graph, yk_error *err);
+
+yk_type yk_graph_type(const yk_graph *graph, yk_value value); /* Zeroed for YK_NO_VALUE. */
+
+/* The value of an input port, which is made on first use. */
+yk_value yk_graph_input(yk_graph *graph, yk_port port, yk_type type);
+
+/* The result is good until the next parameter is added. It is a stand-in after a failure. */
+yk_parameter *yk_graph_parameter(yk_graph *graph, const yk_tensor *tensor, yk_initial initial);
+
+/* Adds a node and yields its first output. The others follow it: first + 1, first + 2. */
+yk_value yk_graph_add(yk_graph *graph, yk_op op, yk_attributes attributes, const yk_value *inputs,
+                      int input_count);
+#define YK_NODE(graph, op, attributes, ...)                                                        \
+    yk_graph_add(graph, op, attributes, (const yk_value[]){__VA_ARGS__},                           \
+                 sizeof((const yk_value[]){__VA_ARGS__}) / sizeof(yk_value))
+#define YK_WITH(...) ((yk_attributes){__VA_ARGS__})
+#define YK_PLAIN YK_WITH(.scale = 0)
+
+static inline yk_value yk_output_after(yk_value first, int index) {
+    return first != YK_NO_VALUE ? first + index : YK_NO_VALUE;
+}
+
+yk_kernel_desc yk_graph_describe(const yk_graph *graph, const yk_node *node);
+
+/* Lets nodes absorb the ones that follow them, where an operator says that it can. */
+void yk_graph_fuse(yk_graph *graph);
+
+/* Adds the backward pass of the loss port, and sets each trained parameter's contribution. */
+void yk_graph_differentiate(yk_graph *graph);

@@ -1,0 +1,52 @@
+/* Sums, reorders and matrix products. */
+#include "worker/graph/registry.h"
+
+static void add_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
+    YK_GRAD_ADD(grad, node->inputs[0], dy);
+    YK_GRAD_ADD(grad, node->inputs[1], dy);
+}
+
+const yk_op_def yk_op_add = {"add", 1, yk_shape_of_first_input, add_gradient, .in_place = true};
+
+static void reorder_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
+    const yk_value x = node->inputs[0];
+    const yk_attributes back = {.to = yk_graph_type(grad->graph, x)};
+    YK_GRAD_ADD(grad, x, YK_NODE(grad->graph, YK_OP_REORDER, back, dy));
+}
+
+const yk_op_def yk_op_reorder = {"reorder", 1, yk_shape_from_attribute,
+                                 .gradient = reorder_gradient};
+
+static void column_sum_shape(yk_kernel_desc *desc) {
+    desc->outputs[0] = (yk_type){YK_F32, .shape = YK_SHAPE(desc->inputs[0].shape.dims[1])};
+}
+
+const yk_op_def yk_op_column_sum = {"column_sum", 1, .shape = column_sum_shape};
+
+static void matmul_shape(yk_kernel_desc *desc) {
+    const bool flip_a = desc->attributes.transpose_a, flip_b = desc->attributes.transpose_b;
+    const int64_t *a = desc->inputs[0].shape.dims, *b = desc->inputs[1].shape.dims;
+    YK_ASSERT(a[!flip_a] == b[flip_b]);
+    desc->outputs[0] = (yk_type){desc->inputs[0].dtype, .shape = YK_SHAPE(a[flip_a], b[!flip_b])};
+}
+
+static yk_value product(yk_grad *grad, yk_value a, bool flip_a, yk_value b, bool flip_b) {
+    return YK_NODE(grad->graph, YK_OP_MATMUL, YK_WITH(.transpose_a = flip_a, .transpose_b = flip_b),
+                   a, b);
+}
+
+/* For C = A B: dA = dC B', and dB = A' dC. A transposed operand takes the transpose of that.
+ * Here and in every rule the weights come first, so that they can be pushed the sooner. */
+static void matmul_gradient(yk_grad *grad, const yk_node *node, yk_value dc) {
+    const bool flip_a = node->attributes.transpose_a, flip_b = node->attributes.transpose_b;
+    const yk_value a = node->inputs[0], b = node->inputs[1];
+    if (node->input_count > 2)
+        YK_GRAD_ADD(grad, node->inputs[2],
+                    YK_NODE(grad->graph, YK_OP_COLUMN_SUM, YK_WITH(.scale = 1), dc));
+    YK_GRAD_ADD(grad, b,
+                flip_b ? product(grad, dc, true, a, flip_a) : product(grad, a, !flip_a, dc, false));
+    YK_GRAD_ADD(grad, a,
+                flip_a ? product(grad, b, flip_b, dc, true) : product(grad, dc, false, b, !flip_b));
+}
+
+const yk_op_def yk_op_matmul = {"matmul", 1, matmul_shape, .gradient = matmul_gradient};

@@ -1,0 +1,45 @@
+/* Operators that slide a window over images: convolution and max pooling. */
+#include "worker/graph/registry.h"
+
+static void slide(yk_kernel_desc *desc, int64_t channels) {
+    const yk_window window = desc->attributes.window;
+    const yk_image in = yk_image_of(&desc->inputs[0]);
+    const int64_t margin = window.size - 2 * window.padding;
+    YK_ASSERT(desc->inputs[0].layout == YK_CHANNELS_LAST && in.h >= margin && in.w >= margin);
+    desc->outputs[0] = desc->inputs[0];
+    desc->outputs[0].shape = YK_SHAPE(in.n, channels, (in.h - margin) / window.stride + 1,
+                                      (in.w - margin) / window.stride + 1);
+}
+
+static void conv_shape(yk_kernel_desc *desc) { slide(desc, desc->inputs[1].shape.dims[0]); }
+
+static void conv_weight_shape(yk_kernel_desc *desc) {
+    const int64_t size = desc->attributes.window.size;
+    const yk_image out = yk_image_of(&desc->inputs[0]), in = yk_image_of(&desc->inputs[1]);
+    desc->outputs[0] = (yk_type){YK_F32, .shape = YK_SHAPE(out.c, in.c, size, size)};
+}
+
+static void conv_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
+    const yk_value x = node->inputs[0], w = node->inputs[1];
+    const yk_attributes attributes = {.window = node->attributes.window,
+                                      .to = yk_graph_type(grad->graph, x)};
+    YK_GRAD_ADD(grad, w, YK_NODE(grad->graph, YK_OP_CONV_BACKWARD_WEIGHT, attributes, dy, x));
+    YK_GRAD_ADD(grad, x, YK_NODE(grad->graph, YK_OP_CONV_BACKWARD_DATA, attributes, dy, w));
+}
+
+const yk_op_def yk_op_conv = {"conv", 1, conv_shape, .gradient = conv_gradient};
+const yk_op_def yk_op_conv_backward_data = {"conv_backward_data", 1,
+                                            .shape = yk_shape_from_attribute};
+const yk_op_def yk_op_conv_backward_weight = {"conv_backward_weight", 1,
+                                              .shape = conv_weight_shape};
+
+static void pool_shape(yk_kernel_desc *desc) { slide(desc, yk_image_of(&desc->inputs[0]).c); }
+static void pool_backward_shape(yk_kernel_desc *desc) { desc->outputs[0] = desc->inputs[1]; }
+
+static void pool_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
+    const yk_value x = node->inputs[0];
+    YK_GRAD_ADD(grad, x, YK_NODE(grad->graph, YK_OP_MAX_POOL_BACKWARD, node->attributes, dy, x));
+}
+
+const yk_op_def yk_op_max_pool = {"max_pool", 1, pool_shape, .gradient = pool_gradient};
+const yk_op_def yk_op_max_pool_backward = {"max_pool_backward", 1, .shape = pool_backward_shape};

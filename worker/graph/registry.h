@@ -1,0 +1,38 @@
+/* Operators are rows in a table. Fusion, autodiff and the planner consult it, and never switch on
+ * an operator. A new one is its id in kernels/op.h, its definition under ops/, its row in
+ * registry.c, a kernel for each backend and its conformance cases; a test names what is missing. */
+#pragma once
+
+#include "worker/graph/graph.h"
+
+/* The backward pass, while it is being built. */
+typedef struct {
+    yk_graph *graph;
+    yk_value *gradients; /* By value of the forward pass. */
+    bool *wanted;        /* Whether the value depends on anything that is trained. */
+} yk_grad;
+
+typedef struct {
+    const char *name;
+    int output_count;
+    void (*shape)(yk_kernel_desc *desc); /* Fills in the outputs' types. */
+    /* Adds ordinary nodes, so that every backend can run them. `dy` is the first output's gradient.
+     * NULL for an operator that is never differentiated. */
+    void (*gradient)(yk_grad *grad, const yk_node *node, yk_value dy);
+    /* Makes `node` do the work of `next` too, if it can. May be NULL. */
+    bool (*absorb)(yk_node *node, const yk_node *next);
+    bool in_place; /* The first output may take the first input's memory. */
+} yk_op_def;
+
+extern const yk_op_def *const yk_op_defs[YK_OP_COUNT];
+
+/* Completes a description that has its operator, attributes and inputs. */
+void yk_op_infer(yk_kernel_desc *desc);
+
+void yk_shape_of_first_input(yk_kernel_desc *desc);
+void yk_shape_from_attribute(yk_kernel_desc *desc);
+
+/* Adds `gradient` to that of `value`, and evaluates it only if that is wanted. */
+#define YK_GRAD_ADD(grad, value, gradient)                                                         \
+    ((grad)->wanted[value] ? yk_grad_add(grad, value, gradient) : (void)0)
+void yk_grad_add(yk_grad *grad, yk_value value, yk_value gradient);

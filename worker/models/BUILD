@@ -1,0 +1,12 @@
+load("//tools:module.bzl", "module")
+
+package(default_visibility = ["//tests:__subpackages__", "//worker:__pkg__"])
+
+module(
+    "model",
+    srcs = ["cnn.c", "layers.c", "mlp.c"],
+    hdrs = ["layers.h"],
+    deps = ["//job", "//worker/graph"],
+)
+
+module("weights", deps = [":model", "//base:random", "//base:safetensors"])

@@ -1,0 +1,35 @@
+#include "worker/models/model.h"
+
+#include "base/memory.h"
+
+static void (*const builders[])(yk_sequential *) = {
+    [YK_MODEL_MLP] = yk_build_mlp,
+    [YK_MODEL_CNN] = yk_build_cnn,
+};
+
+yk_status yk_model_graph(const yk_model *model, yk_pass_shape pass, yk_graph **out, yk_error *err) {
+    yk_graph *graph = NULL;
+    YK_TRY(yk_graph_create(&graph, err));
+    builders[model->config->name](
+        &(yk_sequential){graph, pass, model->config, model->sample, .classes = model->classes});
+    yk_graph_fuse(graph);
+    if (pass.trains) yk_graph_differentiate(graph);
+    YK_HAND_OVER(yk_graph_check(graph, err), graph, out, yk_graph_destroy);
+}
+
+yk_status yk_model_init(yk_model *model, const yk_model_config *config, yk_shape sample,
+                        int64_t classes, yk_error *err) {
+    *model = (yk_model){.config = config, .sample = sample, .classes = classes};
+    YK_TRY(yk_model_graph(model, (yk_pass_shape){.samples = 1, .groups = 1}, &model->outline, err));
+    YK_TRY(YK_NEW(model->tensors, model->outline->parameter_count, err));
+    for (size_t i = 0; i < model->outline->parameter_count; i++) {
+        model->tensors[i] = model->outline->parameters[i].tensor;
+        model->tensors[i].name = model->outline->parameters[i].name;
+    }
+    return YK_OK;
+}
+
+void yk_model_free(yk_model *model) {
+    yk_graph_destroy(model->outline);
+    yk_free(model->tensors);
+}

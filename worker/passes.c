@@ -1,0 +1,182 @@
+#include "worker/passes.h"
+
+#include "base/memory.h"
+
+enum {
+    MOST_RUNGS = 22,  /* Enough for the largest batch. */
+    MOST_LADDERS = 5, /* Two sizes of slice in a full batch, two in the last; and validation. */
+};
+
+typedef struct {
+    uint64_t units;
+    yk_program *program;
+} rung;
+
+typedef struct {
+    bool trains;
+    uint64_t unit_samples, most_units;
+    rung rungs[MOST_RUNGS]; /* From the largest down. Those before `top` have been dropped. */
+    size_t top, count;
+} ladder;
+
+struct yk_passes {
+    bool couples_samples, shares_host_memory;
+    ladder ladders[MOST_LADDERS];
+    size_t count;
+};
+
+static size_t find_ladder(const yk_passes *passes, bool trains, uint64_t unit_samples) {
+    size_t i = 0;
+    while (i < passes->count &&
+           (passes->ladders[i].trains != trains || passes->ladders[i].unit_samples != unit_samples))
+        i++;
+    return i;
+}
+
+static void want(yk_passes *passes, bool trains, uint64_t unit_samples, uint64_t units) {
+    if (units == 0) return;
+    const size_t i = find_ladder(passes, trains, unit_samples);
+    if (i == passes->count)
+        passes->ladders[passes->count++] = (ladder){trains, .unit_samples = unit_samples};
+    passes->ladders[i].most_units = YK_MAX(passes->ladders[i].most_units, units);
+}
+
+static void want_batch(yk_passes *passes, yk_batch batch) {
+    const uint64_t samples = batch.samples.count, larger = samples % batch.slices;
+    if (!passes->couples_samples) {
+        want(passes, true, 1, samples);
+        return;
+    }
+    want(passes, true, samples / batch.slices + 1, larger);
+    want(passes, true, samples / batch.slices, batch.slices - larger);
+}
+
+static yk_status compile_ladder(const yk_passes *passes, ladder *l, const yk_model *model,
+                                yk_backend *backend, yk_error *err) {
+    for (uint64_t units = l->most_units;; units = yk_divide_up(units, 2)) {
+        const bool has_groups = l->trains && passes->couples_samples;
+        const yk_pass_shape shape = {l->trains, (int64_t)(units * l->unit_samples),
+                                     has_groups ? (int)units : 1};
+        rung *r = &l->rungs[l->count++];
+        yk_graph *graph = NULL;
+        r->units = units;
+        YK_TRY(yk_model_graph(model, shape, &graph, err));
+        YK_TRY(yk_program_compile(graph, backend, &r->program, err));
+        if (units == 1) return YK_OK;
+    }
+}
+
+static void drop_top(ladder *l) {
+    yk_program_destroy(l->rungs[l->top].program);
+    l->rungs[l->top++].program = NULL;
+}
+
+/* Past the backend's ample size, a pass is halved as long as that saves much: what it cannot save
+ * is the weights' gradients, which smaller passes would only compute more often. */
+static void drop_wasteful(ladder *l, size_t ample_bytes) {
+    while (l->top + 1 < l->count) {
+        const size_t bytes = l->rungs[l->top].program->arena_bytes;
+        if (bytes <= ample_bytes || l->rungs[l->top + 1].program->arena_bytes > bytes / 4 * 3)
+            return;
+        drop_top(l);
+    }
+}
+
+yk_room yk_passes_room(const yk_passes *passes) {
+    yk_room room = {0};
+    for (const ladder *l = passes->ladders; l < passes->ladders + passes->count; l++)
+        for (size_t i = l->top; i < l->count; i++) yk_room_include(&room, l->rungs[i].program);
+    return room;
+}
+
+static size_t bytes_needed(const yk_passes *passes, const yk_room *room) {
+    return yk_room_bytes(room, YK_DEVICE) +
+           (passes->shares_host_memory ? yk_room_bytes(room, YK_PINNED) : 0);
+}
+
+/* Of the ladders that can still lose a rung, the one whose top rung is largest; or NULL. */
+static ladder *tallest(yk_passes *passes) {
+    ladder *found = NULL;
+    size_t most = 0;
+    for (ladder *l = passes->ladders; l < passes->ladders + passes->count; l++) {
+        yk_room room = {0};
+        yk_room_include(&room, l->rungs[l->top].program);
+        if (l->top + 1 == l->count || bytes_needed(passes, &room) <= most) continue;
+        most = bytes_needed(passes, &room);
+        found = l;
+    }
+    return found;
+}
+
+static yk_status fit(yk_passes *passes, const yk_job *job, yk_budget budget, yk_error *err) {
+    for (;;) {
+        const yk_room room = yk_passes_room(passes);
+        const size_t needed = budget.spent_bytes + bytes_needed(passes, &room);
+        if (needed <= budget.total_bytes) return YK_OK;
+        ladder *l = tallest(passes);
+        if (l != NULL) {
+            drop_top(l);
+            continue;
+        }
+        const bool slice_matters =
+            passes->couples_samples && passes->ladders[0].trains && job->slice > 2;
+        return yk_fail(err, YK_NO_MEMORY,
+                       slice_matters ? "raise --memory, lower `slice`, or use a smaller model"
+                                     : "raise --memory, or use a smaller model",
+                       "the smallest pass needs %s in all, %s of it for activations, and the "
+                       "budget is %s",
+                       yk_size_phrase(needed).text, yk_size_phrase(room.arena_bytes).text,
+                       yk_size_phrase(budget.total_bytes).text);
+    }
+}
+
+static yk_status passes_init(yk_passes *passes, const yk_workload *workload, yk_backend *backend,
+                             yk_budget budget, yk_error *err) {
+    const yk_timeline *timeline = &workload->timeline;
+    if (timeline->steps > 0) {
+        want_batch(passes, yk_timeline_batch(timeline, 1));
+        want_batch(passes, yk_timeline_batch(timeline, timeline->steps_per_epoch));
+    }
+    want(passes, false, 1, YK_MIN(workload->valid.count, (uint64_t)workload->job->batch));
+    for (ladder *l = passes->ladders; l < passes->ladders + passes->count; l++) {
+        YK_TRY(compile_ladder(passes, l, &workload->model, backend, err));
+        drop_wasteful(l, backend->ample_bytes);
+    }
+    return fit(passes, workload->job, budget, err);
+}
+
+yk_status yk_passes_prepare(const yk_workload *workload, yk_backend *backend, yk_budget budget,
+                            yk_passes **out, yk_error *err) {
+    yk_passes *passes = NULL;
+    YK_TRY(YK_NEW(passes, 1, err));
+    passes->couples_samples = workload->catalog.couples_samples;
+    passes->shares_host_memory = backend->is_host;
+    YK_HAND_OVER(passes_init(passes, workload, backend, budget, err), passes, out,
+                 yk_passes_destroy);
+}
+
+void yk_passes_destroy(yk_passes *passes) {
+    if (passes == NULL) return;
+    for (ladder *l = passes->ladders; l < passes->ladders + passes->count; l++)
+        while (l->top < l->count) drop_top(l);
+    yk_free(passes);
+}
+
+const yk_program *yk_passes_next(const yk_passes *passes, const yk_task *task, uint64_t done,
+                                 uint64_t *samples) {
+    const bool trains = task->kind == YK_TASK_TRAIN;
+    uint64_t unit = 1, end = task->count;
+    if (trains && passes->couples_samples) { /* A pass takes slices of one size only. */
+        const uint64_t least = task->count / task->slices;
+        const uint64_t end_of_larger = task->count % task->slices * (least + 1);
+        unit = least + (done < end_of_larger);
+        if (done < end_of_larger) end = end_of_larger;
+    }
+    const size_t index = find_ladder(passes, trains, unit);
+    YK_ASSERT(index < passes->count);
+    const ladder *l = &passes->ladders[index];
+    const rung *r = &l->rungs[l->top];
+    for (uint64_t left = (end - done) / unit; left % r->units != 0; r++) left %= r->units;
+    *samples = r->units * unit;
+    return r->program;
+}

@@ -1,0 +1,29 @@
+#include "worker/scorer.h"
+
+static yk_status fetch(void *weights, size_t tensor, void *into, yk_error *err) {
+    yk_weights_get(weights, tensor, into);
+    return YK_OK;
+}
+
+static yk_status score(const yk_workload *workload, yk_engine *engine, yk_score *out,
+                       yk_error *err) {
+    const yk_task task = {.kind = YK_TASK_VALIDATE, .count = workload->valid.count};
+    const yk_exchange exchange = {.context = workload->weights, .fetch = fetch};
+    yk_totals totals;
+    YK_TRY(yk_engine_run(engine, &task, NULL, &exchange, &totals, err));
+    *out = (yk_score){task.count, totals.loss / (double)task.count,
+                      totals.correct / (double)task.count};
+    return YK_OK;
+}
+
+yk_status yk_score_weights(const yk_job *job, const char *path, const yk_engine_config *config,
+                           yk_score *out, yk_error *err) {
+    yk_workload *workload = NULL;
+    yk_engine *engine = NULL;
+    yk_status status = yk_workload_open(job, path, &workload, err);
+    if (status == YK_OK) status = yk_engine_create(workload, config, &engine, err);
+    if (status == YK_OK) status = score(workload, engine, out, err);
+    yk_engine_destroy(engine);
+    yk_workload_destroy(workload);
+    return status;
+}

@@ -1,0 +1,88 @@
+#include "worker/trainer.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "base/memory.h"
+
+typedef struct {
+    yk_client *client;
+    yk_job job;
+    yk_workload *workload;
+    yk_engine *engine;
+} trainer;
+
+/* Any other key would make this worker compute something that the others do not. */
+static yk_status check_overrides(yk_overrides overrides, yk_error *err) {
+    static const char *const paths[] = {"data.train", "data.valid",
+                                        "data.format=", "model.weights="};
+    for (size_t i = 0; i < overrides.count; i++) {
+        bool is_path = false;
+        for (size_t p = 0; p < YK_COUNT(paths); p++)
+            is_path |= strncmp(overrides.at[i], paths[p], strlen(paths[p])) == 0;
+        if (!is_path)
+            return yk_fail(err, YK_BAD_INPUT, "give that setting to the lead",
+                           "a worker can only say where its files are (data.train, data.valid, "
+                           "data.format, model.weights), and not \"%.200s\"",
+                           overrides.at[i]);
+    }
+    return YK_OK;
+}
+
+static yk_status join(trainer *t, const yk_trainer_config *config, yk_error *err) {
+    YK_TRY(check_overrides(config->overrides, err));
+    YK_TRY(yk_engine_check(&config->engine, err));
+    YK_TRY(yk_client_open(&config->client, &t->client, err));
+    YK_TRY(yk_job_read_written(yk_client_job(t->client), config->overrides, &t->job, err));
+    YK_TRY(yk_workload_open(&t->job, NULL, &t->workload, err));
+    YK_TRY(yk_engine_create(t->workload, &config->engine, &t->engine, err));
+    if (!config->is_quiet) {
+        yk_workload_explain(t->workload);
+        yk_log("joined as %s: %s", yk_client_name(t->client), yk_engine_phrase(t->engine).text);
+    }
+    return yk_client_declare(t->client, &t->workload->catalog, err);
+}
+
+static yk_status seed(trainer *t, yk_error *err) {
+    const yk_catalog *catalog = &t->workload->catalog;
+    for (size_t i = 0; i < catalog->tensor_count; i++) {
+        char *values = NULL;
+        YK_TRY(YK_NEW(values, yk_tensor_bytes(&catalog->tensors[i]), err));
+        yk_weights_get(t->workload->weights, i, values);
+        const yk_status status = yk_client_push(t->client, i, values, err);
+        yk_free(values);
+        YK_TRY(status);
+    }
+    return YK_OK;
+}
+
+static yk_status fetch(void *client, size_t tensor, void *into, yk_error *err) {
+    return yk_client_await(client, tensor, into, err);
+}
+
+static yk_status deliver(void *client, size_t tensor, const void *values, yk_error *err) {
+    return yk_client_push(client, tensor, values, err);
+}
+
+static yk_status do_task(trainer *t, yk_error *err) {
+    const yk_exchange exchange = {t->client, fetch, deliver};
+    yk_task task, next;
+    yk_totals totals = {0};
+    YK_TRY(yk_client_next(t->client, &task, err));
+    if (task.kind == YK_TASK_FINAL) return YK_FINISHED;
+    const bool knows_next = yk_client_peek(t->client, &next);
+    if (task.kind == YK_TASK_SEED) YK_TRY(seed(t, err));
+    else
+        YK_TRY(yk_engine_run(t->engine, &task, knows_next ? &next : NULL, &exchange, &totals, err));
+    return yk_client_finish(t->client, &totals, err);
+}
+
+yk_status yk_trainer_run(const yk_trainer_config *config, yk_error *err) {
+    trainer t = {0};
+    yk_status status = join(&t, config, err);
+    while (status == YK_OK || status == YK_ABORTED) status = do_task(&t, err);
+    yk_client_close(t.client, status == YK_FINISHED ? NULL : err);
+    yk_engine_destroy(t.engine);
+    yk_workload_destroy(t.workload);
+    return status == YK_FINISHED ? YK_OK : status;
+}

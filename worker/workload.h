@@ -1,0 +1,25 @@
+/* Everything that a job asks of a native worker, opened and checked against each other: the data,
+ * the model and its first weights. Whatever a user can get wrong about them fails here. */
+#pragma once
+
+#include "job/timeline.h"
+#include "worker/data/split.h"
+#include "worker/models/weights.h"
+
+typedef struct {
+    const yk_job *job;
+    yk_split train, valid; /* Either may be empty. */
+    yk_model model;
+    yk_weights *weights;
+    yk_catalog catalog;
+    yk_timeline timeline; /* Zeroed when only scoring. */
+} yk_workload;
+
+/* To train, with `scored_weights` NULL; or else to score that file on the validation set. `job`
+ * must outlive the workload. */
+yk_status yk_workload_open(const yk_job *job, const char *scored_weights, yk_workload **out,
+                           yk_error *err);
+void yk_workload_destroy(yk_workload *workload); /* Accepts NULL. */
+
+/* Logs each thing that was decided for the user, which they would otherwise have to guess. */
+void yk_workload_explain(const yk_workload *workload);
