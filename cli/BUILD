@@ -1,0 +1,27 @@
+load("//tools:module.bzl", "module")
+
+package(default_visibility = ["//visibility:private"])
+
+cc_binary(
+    name = "yoke",
+    srcs = ["commands.c", "commands.h", "eval.c", "main.c", "server.c", "train.c", "worker.c"],
+    deps = [
+        ":children",
+        ":flags",
+        ":progress",
+        ":signals",
+        "//server",
+        "//server:leader",
+        "//server:output",
+        "//worker:scorer",
+        "//worker:trainer",
+    ],
+)
+
+module("children", deps = ["//base:clock", "//base:file"])
+
+module("flags", deps = ["//job"])
+
+module("progress", deps = ["//server/lead"])
+
+module("signals", deps = ["//base:error"])

@@ -1,0 +1,72 @@
+#include "cli/children.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+
+_Noreturn static void become(const char *const *words, pid_t parent, int kept_fd, bool shielded) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) _exit(1); /* It died before that took hold. */
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    if (shielded) {
+        sigaddset(&blocked, SIGINT);
+        sigaddset(&blocked, SIGHUP);
+    }
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+    fcntl(kept_fd, F_SETFD, 0);
+    /* By its own path if it is still there, so that `ps` and `pgrep` call it yoke. */
+    char path[YK_MAX_PATH] = "";
+    if (readlink("/proc/self/exe", path, sizeof path - 1) > 0) execv(path, (char *const *)words);
+    execv("/proc/self/exe", (char *const *)words);
+    perror("yoke: cannot start a copy of itself");
+    _exit(1);
+}
+
+yk_status yk_child_start(yk_child *child, const char *const *words, int kept_fd, bool shielded,
+                         yk_error *err) {
+    const pid_t parent = getpid(), pid = fork();
+    if (pid == 0) become(words, parent, kept_fd, shielded);
+    if (pid < 0)
+        return yk_fail_errno(err, YK_SYSTEM, "start fewer, or raise `ulimit -u`",
+                             "cannot start a process");
+    child->pid = pid;
+    return YK_OK;
+}
+
+bool yk_child_is_running(yk_child *child) {
+    if (child->pid != 0 && waitpid(child->pid, &child->wait_status, WNOHANG) != 0) child->pid = 0;
+    return child->pid != 0;
+}
+
+void yk_child_signal(const yk_child *child, int number) {
+    if (child->pid != 0) kill(child->pid, number);
+}
+
+int yk_child_fatal_signal(const yk_child *child) {
+    return WIFSIGNALED(child->wait_status) ? WTERMSIG(child->wait_status) : 0;
+}
+
+int yk_child_exit_status(const yk_child *child) {
+    const int fatal = yk_child_fatal_signal(child);
+    return fatal != 0 ? 128 + fatal : WEXITSTATUS(child->wait_status);
+}
+
+static void wait_until(yk_child *children, size_t count, int64_t deadline_ms) {
+    for (size_t i = 0; i < count; i++)
+        while (yk_child_is_running(&children[i]) && yk_now_ms() < deadline_ms) poll(NULL, 0, 2);
+}
+
+void yk_children_reap(yk_child *children, size_t count, int64_t deadline_ms) {
+    enum { DYING_MS = 10000 }; /* Only a process stuck in the kernel takes longer. */
+    wait_until(children, count, deadline_ms);
+    for (size_t i = 0; i < count; i++) yk_child_signal(&children[i], SIGKILL);
+    wait_until(children, count, yk_now_ms() + DYING_MS);
+}

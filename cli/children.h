@@ -1,0 +1,27 @@
+/* Copies of this program as child processes, none of which can outlive us. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+typedef struct {
+    pid_t pid; /* 0 before it starts, and once it has been reaped. */
+    int wait_status;
+} yk_child;
+
+/* `words` starts with the program's name and ends with NULL. The child inherits `kept_fd`. If
+ * `shielded`, it does not hear the terminal's Ctrl-C, so that it leaves when the lead says so. */
+yk_status yk_child_start(yk_child *child, const char *const *words, int kept_fd, bool shielded,
+                         yk_error *err);
+
+/* Reaps it if it has ended. */
+bool yk_child_is_running(yk_child *child);
+void yk_child_signal(const yk_child *child, int number);
+
+int yk_child_exit_status(const yk_child *child);  /* As a shell gives it. */
+int yk_child_fatal_signal(const yk_child *child); /* 0 if it exited by itself. */
+
+/* Gives them until the deadline to end, then kills and reaps those that are left. */
+void yk_children_reap(yk_child *children, size_t count, int64_t deadline_ms);

@@ -1,0 +1,35 @@
+#include "cli/commands.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/signals.h"
+
+yk_status yk_job_of(const yk_arguments *arguments, yk_job *job, yk_error *err) {
+    if (arguments->job_path == NULL)
+        return yk_fail(err, YK_BAD_INPUT,
+                       "name one, such as examples/fashion-mnist.yaml; see --help",
+                       "no job file was given");
+    return yk_job_load(arguments->job_path, arguments->overrides, job, err);
+}
+
+yk_engine_config yk_engine_config_of(const yk_arguments *arguments) {
+    return (yk_engine_config){
+        .device = arguments->text[YK_FLAG_DEVICE],
+        .threads = (int)arguments->number[YK_FLAG_THREADS],
+        .memory_bytes = (size_t)arguments->number[YK_FLAG_MEMORY],
+        .interrupt = yk_on_signal,
+    };
+}
+
+bool yk_is_insecure(const yk_arguments *arguments) {
+    const char *variable = getenv("YOKE_INSECURE");
+    return arguments->text[YK_FLAG_INSECURE] != NULL ||
+           (variable != NULL && strcmp(variable, "1") == 0);
+}
+
+yk_status yk_member_result(const yk_arguments *arguments, yk_status status, int *exit_status) {
+    if (status != YK_JOB_FAILED || arguments->text[YK_FLAG_PARENT] == NULL) return status;
+    *exit_status = 1;
+    return YK_OK;
+}

@@ -1,0 +1,27 @@
+/* The commands of the yoke program, and what they share. */
+#pragma once
+
+#include "cli/flags.h"
+#include "worker/engine.h"
+
+typedef struct {
+    const char *name, *summary;
+    const char *usage, *about, *examples; /* For --help. */
+    unsigned flags;
+    /* A failure that has been reported already is YK_OK, with `*exit_status` set. */
+    yk_status (*run)(const yk_arguments *arguments, int *exit_status, yk_error *err);
+} yk_command_def;
+
+extern const yk_command_def yk_train_command, yk_server_command, yk_worker_command, yk_eval_command;
+
+#define YK_ENGINE_FLAGS (YK_FLAG(DEVICE) | YK_FLAG(MEMORY) | YK_FLAG(THREADS))
+#define YK_JOIN_FLAGS                                                                              \
+    (YK_FLAG(JOIN) | YK_FLAG(NAME) | YK_FLAG(WAIT) | YK_FLAG(INSECURE) | YK_FLAG(PARENT))
+
+yk_status yk_job_of(const yk_arguments *arguments, yk_job *job, yk_error *err);
+yk_engine_config yk_engine_config_of(const yk_arguments *arguments);
+bool yk_is_insecure(const yk_arguments *arguments); /* By the flag, or by YOKE_INSECURE=1. */
+
+/* The result of a process that joined a job. Under `train`, the lead reports why any member failed,
+ * on the same terminal, so the member does not say it again. */
+yk_status yk_member_result(const yk_arguments *arguments, yk_status status, int *exit_status);

@@ -1,0 +1,46 @@
+#include <inttypes.h>
+#include <math.h>
+
+#include "cli/commands.h"
+#include "cli/signals.h"
+#include "worker/scorer.h"
+
+static void print_score(const yk_score *score, bool as_json) {
+    if (!as_json) {
+        printf("loss %.4f, accuracy %.2f%% on %s\n", score->loss, 100 * score->accuracy,
+               yk_count_phrase(score->samples, "sample").text);
+        return;
+    }
+    if (isfinite(score->loss)) printf("{\"loss\": %.15g", score->loss);
+    else printf("{\"loss\": null");
+    printf(", \"accuracy\": %.15g, \"samples\": %" PRIu64 "}\n", score->accuracy, score->samples);
+}
+
+static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {
+    const yk_engine_config config = yk_engine_config_of(arguments);
+    yk_job job;
+    YK_TRY(yk_engine_check(&config, err));
+    YK_TRY(yk_job_of(arguments, &job, err));
+    if (arguments->text[YK_FLAG_WEIGHTS] == NULL)
+        return yk_fail(err, YK_BAD_INPUT, "add --weights OUTPUT/model.safetensors",
+                       "there are no weights to score");
+    char path[YK_MAX_PATH];
+    yk_score score;
+    YK_TRY(yk_path_resolve(NULL, arguments->text[YK_FLAG_WEIGHTS], path, err));
+    yk_signals_catch();
+    YK_TRY(yk_score_weights(&job, path, &config, &score, err));
+    print_score(&score, arguments->text[YK_FLAG_JSON] != NULL);
+    return YK_OK;
+}
+
+const yk_command_def yk_eval_command = {
+    .name = "eval",
+    .summary = "score saved weights on a job's validation set",
+    .usage = "yoke eval JOB --weights FILE [KEY=VALUE...] [FLAG...]",
+    .about = "Prints the loss and accuracy of the weights on data.valid. It needs no servers.",
+    .examples =
+        "  yoke eval job.yaml --weights runs/job/model.safetensors\n"
+        "  yoke eval job.yaml --weights model.safetensors data.valid.x=x.npy data.valid.y=y.npy\n",
+    .flags = YK_FLAG(WEIGHTS) | YK_FLAG(JSON) | YK_ENGINE_FLAGS,
+    .run = run,
+};

@@ -1,0 +1,131 @@
+#include "cli/flags.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+
+static const struct {
+    const char *name, *value; /* A switch has no value. */
+    const char *help;         /* NULL hides it. */
+    bool (*parse)(const char *, int64_t *);
+    int64_t least, most;
+    const char *wanted;
+} flags[YK_FLAG_COUNT] = {
+    // clang-format off
+    [YK_FLAG_WORKERS] = {"--workers", "N", "worker processes (default: cluster.min_workers)",
+                         yk_parse_integer, 1, YK_MAX_WORKERS, "a whole number from 1 to 1024"},
+    [YK_FLAG_SERVERS] = {"--servers", "N", "server processes (default: cluster.servers)",
+                         yk_parse_integer, 1, YK_MAX_SERVERS, "a whole number from 1 to 256"},
+    [YK_FLAG_LISTEN] = {"--listen", "HOST:PORT", .help = "where to listen; port 0 picks a free one"},
+    [YK_FLAG_JOIN] = {"--join", "HOST:PORT", .help = "the lead's address, as in OUTPUT/address"},
+    [YK_FLAG_NAME] = {"--name", "NAME", .help = "this process, in logs and metrics (default: the host)"},
+    [YK_FLAG_WAIT] = {"--wait", "TIME", "how long to wait for the lead to start (default: 10m)",
+                      yk_parse_duration, 1, INT32_MAX, "a duration such as 30s or 5m"},
+    [YK_FLAG_INSECURE] = {"--insecure", .help = "allow addresses beyond loopback, unencrypted"},
+    [YK_FLAG_WEIGHTS] = {"--weights", "FILE", .help = "a safetensors file"},
+    [YK_FLAG_DEVICE] = {"--device", "DEVICE", .help = "cpu (the default), or reference: slow, for checks"},
+    [YK_FLAG_MEMORY] = {"--memory", "SIZE", "a worker's budget, such as 2GiB (default: what is free)",
+                        yk_parse_size, 1 << 20, INT64_MAX, "a size with its unit, such as 2GiB"},
+    [YK_FLAG_THREADS] = {"--threads", "N", "a worker's threads (default: its share of the cores)",
+                         yk_parse_integer, 1, 1024, "a whole number from 1 to 1024"},
+    [YK_FLAG_OVERWRITE] = {"--overwrite", .help = "replace an earlier run in the output folder"},
+    [YK_FLAG_JSON] = {"--json", .help = "print one line of JSON"},
+    [YK_FLAG_HELP] = {"--help", .help = "print this"},
+    [YK_FLAG_PARENT] = {"--parent", "FD", NULL, yk_parse_integer, 3, INT32_MAX, "a descriptor"},
+    // clang-format on
+};
+
+const char *yk_flag_name(yk_flag flag) { return flags[flag].name; }
+
+void yk_flags_print(unsigned allowed, FILE *out) {
+    for (int flag = 0; flag < YK_FLAG_COUNT; flag++) {
+        if (!(allowed >> flag & 1) || flags[flag].help == NULL) continue;
+        yk_phrase form = {""};
+        YK_APPEND(form.text, "%s %s", flags[flag].name,
+                  flags[flag].value != NULL ? flags[flag].value : "");
+        fprintf(out, "  %-20s %s\n", form.text, flags[flag].help);
+    }
+}
+
+static yk_status find_flag(const char *name, const char *command, unsigned allowed, yk_flag *out,
+                           yk_error *err) {
+    const char *nearest = NULL;
+    size_t least = 3; /* Anything further off is no slip. */
+    for (*out = 0; *out < YK_FLAG_COUNT; ++*out) {
+        if (!(allowed >> *out & 1)) continue;
+        if (strcmp(name, flags[*out].name) == 0) return YK_OK;
+        const size_t distance = yk_edit_distance(name, flags[*out].name);
+        if (distance < least && flags[*out].help != NULL) nearest = flags[*out].name;
+        least = YK_MIN(least, distance);
+    }
+    yk_error_set(err, "", "`yoke %s` has no flag %s", command, name);
+    if (nearest != NULL) yk_error_advise(err, "did you mean %s?", nearest);
+    else
+        yk_error_advise(err, "see `yoke %s --help`; a job's settings are given as KEY=VALUE",
+                        command);
+    return YK_BAD_INPUT;
+}
+
+static yk_status set_flag(yk_flag flag, const char *value, yk_arguments *out, yk_error *err) {
+    out->text[flag] = value;
+    int64_t *number = &out->number[flag];
+    if (flags[flag].parse == NULL || (flags[flag].parse(value, number) &&
+                                      *number >= flags[flag].least && *number <= flags[flag].most))
+        return YK_OK;
+    yk_error_set(err, "", "%s cannot be \"%.100s\"", flags[flag].name, value);
+    yk_error_advise(err, "give it %s", flags[flag].wanted);
+    return YK_BAD_INPUT;
+}
+
+/* Reads "--flag", "--flag=VALUE" or "--flag VALUE", leaving `*words` on the last word used. */
+static yk_status take_flag(char *const **words, const char *command, unsigned allowed,
+                           yk_arguments *out, yk_error *err) {
+    const char *word = strcmp(**words, "-h") == 0 ? "--help" : **words, *equals = strchr(word, '=');
+    yk_phrase name = {""};
+    YK_APPEND(name.text, "%.*s", (int)strcspn(word, "="), word);
+    yk_flag flag;
+    YK_TRY(find_flag(name.text, command, allowed, &flag, err));
+    if (flags[flag].value == NULL) {
+        if (equals == NULL) return set_flag(flag, "", out, err);
+        return yk_fail(err, YK_BAD_INPUT, "give it alone, or leave it out", "%s takes no value",
+                       name.text);
+    }
+    const char *next = (*words)[1];
+    const char *value = equals != NULL                                ? equals + 1
+                        : next != NULL && strncmp(next, "--", 2) != 0 ? *++*words
+                                                                      : "";
+    if (value[0] != '\0') return set_flag(flag, value, out, err);
+    yk_error_set(err, "", "%s lacks its value", name.text);
+    yk_error_advise(err, "write %s %s", name.text, flags[flag].value);
+    return YK_BAD_INPUT;
+}
+
+/* A job file's path may hold "=" too, as sweeps name their folders: runs/lr=0.1/job.yaml. */
+static bool is_override(const char *word, const yk_arguments *so_far) {
+    if (strchr(word, '=') == NULL) return false;
+    return so_far->job_path != NULL || access(word, F_OK) != 0;
+}
+
+yk_status yk_arguments_parse(char *const *words, const char *command, unsigned allowed,
+                             yk_arguments *out, yk_error *err) {
+    *out = (yk_arguments){.overrides.at = out->override_list};
+    for (; *words != NULL; words++) {
+        if ((*words)[0] == '-') {
+            YK_TRY(take_flag(&words, command, allowed, out, err));
+        } else if (is_override(*words, out)) {
+            if (out->overrides.count == YK_MAX_OVERRIDES)
+                return yk_fail(err, YK_BAD_INPUT, "put them in the job file",
+                               "there are more than %d settings", YK_MAX_OVERRIDES);
+            out->override_list[out->overrides.count++] = *words;
+        } else if (out->job_path == NULL) {
+            out->job_path = *words;
+        } else {
+            return yk_fail(err, YK_BAD_INPUT,
+                           "give one job file, and settings as KEY=VALUE with no spaces",
+                           "did not expect \"%.200s\"", *words);
+        }
+    }
+    return YK_OK;
+}

@@ -1,0 +1,44 @@
+/* The command line. One table of flags gives both the parser and the help. */
+#pragma once
+
+#include <stdio.h>
+
+#include "job/job.h"
+
+typedef enum {
+    YK_FLAG_WORKERS,
+    YK_FLAG_SERVERS,
+    YK_FLAG_LISTEN,
+    YK_FLAG_JOIN,
+    YK_FLAG_NAME,
+    YK_FLAG_WAIT,
+    YK_FLAG_INSECURE,
+    YK_FLAG_WEIGHTS,
+    YK_FLAG_DEVICE,
+    YK_FLAG_MEMORY,
+    YK_FLAG_THREADS,
+    YK_FLAG_OVERWRITE,
+    YK_FLAG_JSON,
+    YK_FLAG_HELP,
+    YK_FLAG_PARENT, /* How `train` tells its children apart from those that a person starts. */
+    YK_FLAG_COUNT,
+} yk_flag;
+
+#define YK_FLAG(name) (1U << YK_FLAG_##name)
+
+enum { YK_MAX_OVERRIDES = 256 };
+
+typedef struct {
+    const char *job_path; /* NULL if none was given. */
+    const char *override_list[YK_MAX_OVERRIDES];
+    yk_overrides overrides;
+    const char *text[YK_FLAG_COUNT]; /* As typed; "" for a switch; NULL if absent. */
+    int64_t number[YK_FLAG_COUNT];   /* A count, bytes or milliseconds; 0 if absent. */
+} yk_arguments;
+
+/* `words` ends with NULL. `allowed` is a set of YK_FLAG(...). */
+yk_status yk_arguments_parse(char *const *words, const char *command, unsigned allowed,
+                             yk_arguments *out, yk_error *err);
+
+const char *yk_flag_name(yk_flag flag); /* "--workers" */
+void yk_flags_print(unsigned allowed, FILE *out);

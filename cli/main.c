@@ -1,0 +1,83 @@
+/* The yoke program: finds the command, runs it, and turns its status into an exit status. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/signals.h"
+
+#define VERSION "0.1.0"
+
+static const yk_command_def *const commands[] = {&yk_train_command, &yk_server_command,
+                                                 &yk_worker_command, &yk_eval_command};
+
+static void print_overview(FILE *out) {
+    fputs("Yoke trains one model on many processes, and gives the same answer on any number.\n\n"
+          "Usage: yoke COMMAND [ARGUMENT...]\n\nCommands:\n",
+          out);
+    for (size_t i = 0; i < YK_COUNT(commands); i++)
+        fprintf(out, "  %-8s %s\n", commands[i]->name, commands[i]->summary);
+    fputs("\nExamples:\n"
+          "  yoke train examples/fashion-mnist.yaml --workers 2\n"
+          "  yoke train --help\n\n"
+          "Exit status: 0 finished; 2 bad flags, job file or data; 1 any other failure;\n"
+          "128 + n after signal n.\n",
+          out);
+}
+
+static void print_help(const yk_command_def *command) {
+    printf("Usage: %s\n\n%s\n\nFlags:\n", command->usage, command->about);
+    yk_flags_print(command->flags | YK_FLAG(HELP), stdout);
+    printf("\nExamples:\n%s", command->examples);
+}
+
+static yk_status find_command(const char *name, const yk_command_def **out, yk_error *err) {
+    for (size_t i = 0; i < YK_COUNT(commands); i++) {
+        *out = commands[i];
+        if (strcmp(name, commands[i]->name) == 0) return YK_OK;
+    }
+    yk_error_set(err, "see `yoke --help`", "there is no command \"%.100s\"", name);
+    for (size_t i = 0; i < YK_COUNT(commands); i++)
+        if (yk_edit_distance(name, commands[i]->name) <= 2)
+            yk_error_advise(err, "did you mean `yoke %s`?", commands[i]->name);
+    return YK_BAD_INPUT;
+}
+
+static yk_status run(char *const *words, int *exit_status, yk_error *err) {
+    const bool asks_help = strcmp(words[0], "help") == 0 || strcmp(words[0], "--help") == 0 ||
+                           strcmp(words[0], "-h") == 0;
+    if (strcmp(words[0], "--version") == 0) {
+        puts("yoke " VERSION);
+        return YK_OK;
+    }
+    if (asks_help && *++words == NULL) {
+        print_overview(stdout);
+        return YK_OK;
+    }
+    const yk_command_def *command = NULL;
+    yk_arguments arguments;
+    YK_TRY(find_command(words[0], &command, err));
+    YK_TRY(yk_arguments_parse(words + 1, command->name, command->flags | YK_FLAG(HELP), &arguments,
+                              err));
+    if (!asks_help && arguments.text[YK_FLAG_HELP] == NULL)
+        return command->run(&arguments, exit_status, err);
+    print_help(command);
+    return YK_OK;
+}
+
+int main(int count, char **words) {
+    if (count < 2) {
+        print_overview(stderr);
+        return 2;
+    }
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    yk_error err;
+    int exit_status = 0;
+    const yk_status status = run(words + 1, &exit_status, &err);
+    if (status == YK_OK) return exit_status;
+    if (yk_signal_caught() != 0) return 128 + yk_signal_caught();
+    yk_log_error(&err);
+    return status == YK_BAD_INPUT ? 2 : 1;
+}

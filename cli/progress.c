@@ -1,0 +1,100 @@
+#include "cli/progress.h"
+
+#include <inttypes.h>
+#include <sys/ioctl.h>
+
+#include "base/catalog.h"
+#include "base/log.h"
+#include "base/text.h"
+
+enum { BAR_EVERY_MS = 100, LINE_EVERY_MS = 5000, BAR_CELLS = 20 };
+
+static void print_division(yk_progress *progress, size_t workers) {
+    const yk_timeline *timeline = &progress->timeline;
+    const yk_batch batch = yk_timeline_batch(timeline, 1);
+    const uint64_t samples = batch.samples.count, least = samples / batch.slices;
+    fprintf(progress->out, "batch %" PRIu64 " = %s of ", samples,
+            yk_count_phrase(batch.slices, "slice").text);
+    if (samples % batch.slices != 0) fprintf(progress->out, "%" PRIu64 " or ", least + 1);
+    fprintf(progress->out, "%" PRIu64 " over %s\n", least, yk_count_phrase(workers, "worker").text);
+
+    if (batch.slices >= workers) return;
+    const uint64_t slice = samples / workers;
+    yk_phrase remedy = {""};
+    if (slice > timeline->couples_samples) YK_APPEND(remedy.text, "slice=%" PRIu64, slice);
+    else YK_APPEND(remedy.text, "a larger `batch`");
+    yk_log("warning: %s will have no slice to compute; %s would give each a share",
+           yk_count_phrase(workers - batch.slices, "worker").text, remedy.text);
+}
+
+void yk_progress_start(yk_progress *progress, const yk_start *start, int64_t now_ms) {
+    const yk_timeline *timeline = start->timeline;
+    progress->timeline = *timeline;
+    progress->start_ms = progress->shown_ms = now_ms;
+    print_division(progress, start->worker_count);
+    fprintf(progress->out, "%s on %s; %s in %s of %s\n",
+            yk_count_phrase(yk_catalog_trained_elements(start->catalog), "weight").text,
+            yk_count_phrase(start->server_count, "server").text,
+            yk_count_phrase(timeline->steps, "step").text,
+            yk_count_phrase(timeline->epochs, "epoch").text,
+            yk_count_phrase(timeline->train_samples, "sample").text);
+}
+
+void yk_progress_end(yk_progress *progress) {
+    if (progress->bar_is_showing) fputs("\r\033[K", progress->out);
+    progress->bar_is_showing = false;
+    fflush(progress->out);
+}
+
+static int terminal_columns(FILE *out) {
+    struct winsize size = {0};
+    return ioctl(fileno(out), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+static void show_step(yk_progress *progress, const yk_record *record, int64_t now_ms) {
+    const yk_timeline *timeline = &progress->timeline;
+    const double done = (double)record->step / (double)timeline->steps;
+    const double seconds = (double)YK_MAX(now_ms - progress->start_ms, 1) / 1000;
+    const int64_t left_s = (int64_t)YK_MIN(seconds * (1 - done) / done + 0.999, 1e9);
+    const int filled = (int)(done * BAR_CELLS);
+    yk_phrase line = {""};
+    YK_APPEND(line.text, "epoch %" PRIu64 "/%" PRIu64, record->epoch, timeline->epochs);
+    if (progress->is_terminal)
+        YK_APPEND(line.text, " [%-*.*s] %2d%%", BAR_CELLS, filled, "####################",
+                  (int)(100 * done));
+    else YK_APPEND(line.text, "  step %" PRIu64 "/%" PRIu64, record->step, timeline->steps);
+    YK_APPEND(line.text, "  loss %.4f  %s samples/s  %s left", progress->loss,
+              yk_number_phrase((uint64_t)((double)progress->samples / seconds)).text,
+              left_s > 0 ? yk_duration_phrase(1000 * left_s).text : "0s");
+
+    /* A bar that wrapped could not be drawn over. */
+    if (progress->is_terminal)
+        fprintf(progress->out, "\r%.*s\033[K", terminal_columns(progress->out) - 1, line.text);
+    else fprintf(progress->out, "%s\n", line.text);
+    fflush(progress->out);
+    progress->bar_is_showing = progress->is_terminal;
+    progress->shown_ms = now_ms;
+}
+
+static void record_step(yk_progress *progress, const yk_record *record, int64_t now_ms) {
+    const yk_timeline *timeline = &progress->timeline;
+    progress->loss += (record->loss - progress->loss) / (double)YK_MIN(++progress->steps, 30);
+    progress->samples += record->samples;
+    const int64_t since_ms = now_ms - progress->shown_ms;
+    const bool ends_epoch = record->step % timeline->steps_per_epoch == 0;
+    const bool is_due = progress->is_terminal
+                            ? since_ms >= BAR_EVERY_MS || !progress->bar_is_showing
+                            : since_ms >= LINE_EVERY_MS || (ends_epoch && since_ms >= BAR_EVERY_MS);
+    if (is_due || record->step == timeline->steps) show_step(progress, record, now_ms);
+}
+
+void yk_progress_record(yk_progress *progress, const yk_record *record, int64_t now_ms) {
+    if (record->kind == YK_TASK_VALIDATE) {
+        yk_progress_end(progress);
+        fprintf(progress->out,
+                "epoch %" PRIu64 "/%" PRIu64 "  validation loss %.4f  accuracy %.2f%%\n",
+                record->epoch, progress->timeline.epochs, record->loss, 100 * record->accuracy);
+    } else if (!record->skipped) {
+        record_step(progress, record, now_ms);
+    }
+}

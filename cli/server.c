@@ -1,0 +1,107 @@
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/progress.h"
+#include "cli/signals.h"
+#include "server/leader.h"
+#include "server/server.h"
+
+typedef struct {
+    yk_progress progress;
+    int parent_fd; /* `train` reads our address here, then sees it close when training starts. */
+} audience;
+
+static void listening(void *context, const char *address) {
+    const audience *a = context;
+    if (a->parent_fd != 0) dprintf(a->parent_fd, "%s\n", address);
+    else printf("listening; start workers with: yoke worker --join %s\n", address);
+}
+
+static void started(void *context, const yk_start *start) {
+    audience *a = context;
+    if (a->parent_fd != 0) close(a->parent_fd);
+    yk_progress_start(&a->progress, start, yk_now_ms());
+}
+
+static void recorded(void *context, const yk_record *record) {
+    yk_progress_record(&((audience *)context)->progress, record, yk_now_ms());
+}
+
+static void saved(void *context, const char *path) {
+    yk_progress *progress = &((audience *)context)->progress;
+    yk_progress_end(progress);
+    printf("trained in %s; wrote %s\n", yk_duration_phrase(yk_now_ms() - progress->start_ms).text,
+           path);
+}
+
+static bool is_smart_terminal(void) {
+    const char *kind = getenv("TERM");
+    return isatty(STDOUT_FILENO) && (kind == NULL || strcmp(kind, "dumb") != 0);
+}
+
+static yk_status lead(const yk_arguments *arguments, yk_error *err) {
+    const char *listen = arguments->text[YK_FLAG_LISTEN];
+    yk_job job;
+    audience a = {{.out = stdout, .is_terminal = is_smart_terminal()},
+                  (int)arguments->number[YK_FLAG_PARENT]};
+    yk_leader_config config = {
+        .job = &job,
+        .overwrite = arguments->text[YK_FLAG_OVERWRITE] != NULL,
+        .interrupt = yk_on_signal,
+        .observer = {&a, listening, started, recorded, saved},
+    };
+    YK_TRY(yk_job_of(arguments, &job, err));
+    YK_TRY(yk_address_resolve(listen != NULL ? listen : "127.0.0.1:0", yk_is_insecure(arguments),
+                              &config.listen, err));
+    yk_job_warn_of_idle_keys(&job);
+    const yk_status status = yk_leader_run(&config, err);
+    yk_progress_end(&a.progress);
+    if (status == YK_INTERRUPTED) yk_log("interrupted");
+    return status;
+}
+
+static yk_status join(const yk_arguments *arguments, yk_error *err) {
+    if (arguments->job_path != NULL || arguments->overrides.count > 0)
+        return yk_fail(err, YK_BAD_INPUT, "give those to the lead, which sends the job",
+                       "a server that joins takes no job file and no settings");
+    yk_address listen;
+    yk_server_config config = {
+        .listen = arguments->text[YK_FLAG_LISTEN] != NULL ? &listen : NULL,
+        .name = arguments->text[YK_FLAG_NAME],
+        .patience_ms = arguments->number[YK_FLAG_WAIT],
+        .interrupt = yk_on_signal,
+    };
+    const bool insecure = yk_is_insecure(arguments);
+    YK_TRY(yk_address_resolve(arguments->text[YK_FLAG_JOIN], insecure, &config.lead, err));
+    if (config.listen != NULL)
+        YK_TRY(yk_address_resolve(arguments->text[YK_FLAG_LISTEN], insecure, &listen, err));
+    if (config.name != NULL) yk_log_set_name(config.name);
+    return yk_server_run(&config, err);
+}
+
+static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {
+    yk_signals_catch();
+    if (arguments->text[YK_FLAG_JOIN] == NULL) return lead(arguments, err);
+    return yk_member_result(arguments, join(arguments, err), exit_status);
+}
+
+const yk_command_def yk_server_command = {
+    .name = "server",
+    .summary = "lead a job, or hold a shard of its weights",
+    .usage = "yoke server JOB [KEY=VALUE...] [--listen HOST:PORT] [FLAG...]\n"
+             "       yoke server --join HOST:PORT [FLAG...]",
+    .about =
+        "With a job file, this is the lead: it deals the work and writes the output. It listens "
+        "on\n"
+        "a free loopback port unless told otherwise, and writes its address to OUTPUT/address.\n"
+        "Training starts once cluster.servers servers, itself included, and cluster.min_workers\n"
+        "workers have joined. Processes may start in any order.",
+    .examples = "  yoke server job.yaml cluster.servers=2 --listen 0.0.0.0:7700 --insecure\n"
+                "  yoke server --join node1:7700 --insecure\n",
+    .flags = YK_FLAG(LISTEN) | YK_FLAG(OVERWRITE) | YK_JOIN_FLAGS,
+    .run = run,
+};

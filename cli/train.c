@@ -1,0 +1,197 @@
+/* A whole cluster on this host: the same processes that a person would start by hand, watched
+ * until the lead ends. The input is checked here first, so that a mistake is reported once. */
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "cli/children.h"
+#include "cli/commands.h"
+#include "cli/signals.h"
+#include "server/output.h"
+
+enum { LEAD = 0, POLL_MS = 20, PARTING_MS = 3000 };
+
+typedef struct {
+    const yk_arguments *arguments;
+    size_t servers, workers;
+    yk_child children[YK_MAX_SERVERS + YK_MAX_WORKERS]; /* The lead, other servers, then workers. */
+    int pipe[2]; /* From the lead: its address, and then the end of the file when training starts.
+                  */
+    char address[128];
+    bool has_started;
+} cluster;
+
+typedef struct {
+    const char *at[YK_MAX_OVERRIDES + 32];
+    size_t count;
+    yk_phrase made[4]; /* Words that had to be formatted. */
+    size_t made_count;
+} command_line;
+
+static void add(command_line *line, const char *word) { line->at[line->count++] = word; }
+
+static const char *numbered(command_line *line, const char *prefix, uint64_t number) {
+    yk_phrase *word = &line->made[line->made_count++];
+    YK_APPEND(word->text, "%s%llu", prefix, (unsigned long long)number);
+    return word->text;
+}
+
+static void add_flag(command_line *line, yk_flag flag, const char *value) {
+    if (value == NULL) return;
+    add(line, yk_flag_name(flag));
+    if (value[0] != '\0') add(line, value);
+}
+
+static yk_status start_lead(cluster *c, yk_error *err) {
+    const yk_arguments *arguments = c->arguments;
+    command_line line = {{"yoke", "server", arguments->job_path}, .count = 3};
+    for (size_t i = 0; i < arguments->overrides.count; i++) add(&line, arguments->overrides.at[i]);
+    add(&line, numbered(&line, "cluster.servers=", c->servers));
+    add(&line, numbered(&line, "cluster.min_workers=", c->workers));
+    add_flag(&line, YK_FLAG_OVERWRITE, arguments->text[YK_FLAG_OVERWRITE]);
+    add_flag(&line, YK_FLAG_PARENT, numbered(&line, "", (uint64_t)c->pipe[1]));
+    return yk_child_start(&c->children[LEAD], line.at, c->pipe[1], false, err);
+}
+
+static yk_status start_member(cluster *c, size_t index, yk_error *err) {
+    const char *const *given = c->arguments->text;
+    const bool is_worker = index >= c->servers;
+    command_line line = {{"yoke", is_worker ? "worker" : "server"}, .count = 2};
+    add_flag(&line, YK_FLAG_JOIN, c->address);
+    add_flag(&line, YK_FLAG_NAME,
+             is_worker ? numbered(&line, "worker-", index - c->servers + 1)
+                       : numbered(&line, "server-", index + 1));
+    add_flag(&line, YK_FLAG_PARENT, numbered(&line, "", (uint64_t)c->pipe[1]));
+    if (is_worker) {
+        const size_t cores = (size_t)yk_core_count();
+        const char *threads = numbered(&line, "", YK_MAX(cores / c->workers, 1));
+        add_flag(&line, YK_FLAG_THREADS,
+                 given[YK_FLAG_THREADS] != NULL ? given[YK_FLAG_THREADS] : threads);
+        add_flag(&line, YK_FLAG_DEVICE, given[YK_FLAG_DEVICE]);
+        add_flag(&line, YK_FLAG_MEMORY, given[YK_FLAG_MEMORY]);
+    }
+    return yk_child_start(&c->children[index], line.at, -1, true, err);
+}
+
+/* Waits a moment for the lead to say something. Sets `has_started` when it has no more to say. */
+static void listen_to_lead(cluster *c) {
+    struct pollfd waiting = {.fd = c->has_started ? -1 : c->pipe[0], .events = POLLIN};
+    if (poll(&waiting, 1, POLL_MS) <= 0) return;
+    const size_t used = strlen(c->address);
+    c->has_started = read(c->pipe[0], c->address + used, sizeof c->address - used - 1) <= 0;
+}
+
+static yk_status start_all(cluster *c, int64_t deadline_ms, yk_error *err) {
+    YK_TRY(start_lead(c, err));
+    close(c->pipe[1]);
+    while (strchr(c->address, '\n') == NULL) {
+        if (c->has_started || yk_signal_caught() != 0) return YK_OK; /* The lead will say why. */
+        if (yk_now_ms() > deadline_ms)
+            return yk_fail(err, YK_TIMEOUT, "check the disk that holds the output folder",
+                           "the lead did not start to listen within `cluster.join_timeout`");
+        listen_to_lead(c);
+    }
+    *strchr(c->address, '\n') = '\0';
+    for (size_t i = LEAD + 1; i < c->servers + c->workers; i++) YK_TRY(start_member(c, i, err));
+    return YK_OK;
+}
+
+/* A member whose failure the job cannot get over here, where no one will start another; or NULL. */
+static const yk_child *fatal_loss(cluster *c) {
+    const yk_child *failed = NULL;
+    size_t workers_left = 0;
+    for (size_t i = LEAD + 1; i < c->servers + c->workers; i++) {
+        const bool is_well =
+            yk_child_is_running(&c->children[i]) || yk_child_exit_status(&c->children[i]) == 0;
+        if (!is_well && failed == NULL) failed = &c->children[i];
+        workers_left += is_well && i >= c->servers;
+    }
+    return !c->has_started || workers_left == 0 ? failed : NULL;
+}
+
+/* The lead keeps the deadlines, so this needs none. */
+static yk_status supervise(cluster *c, int *exit_status, yk_error *err) {
+    yk_child *lead = &c->children[LEAD];
+    const yk_child *lost = NULL;
+    while (yk_child_is_running(lead) && yk_signal_caught() == 0 && lost == NULL) {
+        listen_to_lead(c);
+        lost = fatal_loss(c);
+    }
+    /* When it was the lead that ended the job, it follows its members out in a moment. */
+    const int64_t lost_ms = yk_now_ms();
+    while (lost != NULL && yk_child_is_running(lead) && yk_now_ms() < lost_ms + 1000)
+        poll(NULL, 0, POLL_MS);
+    const bool lead_has_spoken = !yk_child_is_running(lead) && yk_child_fatal_signal(lead) == 0;
+    if (yk_signal_caught() != 0) return yk_fail(err, YK_INTERRUPTED, "", "interrupted");
+
+    const yk_child *culprit = yk_child_is_running(lead) ? lost : lead;
+    *exit_status = yk_child_exit_status(culprit);
+    if (lead_has_spoken || yk_child_fatal_signal(culprit) == 0) return YK_OK;
+    return yk_fail(err, YK_JOB_FAILED,
+                   "if the host ran out of memory, start fewer workers or set --memory",
+                   "%s was ended by signal %d (%s), and the job cannot go on",
+                   culprit == lead ? "the lead" : "a process", yk_child_fatal_signal(culprit),
+                   strsignal(yk_child_fatal_signal(culprit)));
+}
+
+static void stop_all(cluster *c) {
+    yk_child *lead = &c->children[LEAD];
+    yk_child_signal(lead, SIGTERM);
+    yk_children_reap(lead, 1, yk_now_ms() + PARTING_MS);
+    /* A lead that was killed has told no one. */
+    const bool were_told = yk_child_fatal_signal(lead) == 0;
+    yk_children_reap(c->children, c->servers + c->workers, yk_now_ms() + (were_told ? 1000 : 0));
+}
+
+static yk_status check_input(const yk_arguments *arguments, const yk_job *job, yk_error *err) {
+    const yk_engine_config engine = yk_engine_config_of(arguments);
+    yk_workload *workload = NULL;
+    YK_TRY(yk_engine_check(&engine, err));
+    YK_TRY(yk_output_check(job->output, arguments->text[YK_FLAG_OVERWRITE] != NULL, err));
+    YK_TRY(yk_workload_open(job, NULL, &workload, err));
+    yk_workload_explain(workload);
+    yk_workload_destroy(workload);
+    return YK_OK;
+}
+
+static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {
+    yk_job job;
+    yk_signals_catch();
+    YK_TRY(yk_job_of(arguments, &job, err));
+    YK_TRY(check_input(arguments, &job, err));
+    YK_TRY(yk_check_interrupt(yk_on_signal, err));
+
+    const int64_t servers = arguments->number[YK_FLAG_SERVERS],
+                  workers = arguments->number[YK_FLAG_WORKERS];
+    cluster c = {
+        .arguments = arguments,
+        .servers = (size_t)(servers > 0 ? servers : job.cluster.servers),
+        .workers = (size_t)(workers > 0 ? workers : job.cluster.min_workers),
+    };
+    if (pipe2(c.pipe, O_CLOEXEC) != 0)
+        return yk_fail_errno(err, YK_SYSTEM, "raise `ulimit -n`", "cannot open a pipe");
+    yk_status status = start_all(&c, yk_now_ms() + job.cluster.join_timeout_ms, err);
+    if (status == YK_OK) status = supervise(&c, exit_status, err);
+    stop_all(&c);
+    close(c.pipe[0]);
+    return status;
+}
+
+const yk_command_def yk_train_command = {
+    .name = "train",
+    .summary = "train with servers and workers on this host",
+    .usage = "yoke train JOB [KEY=VALUE...] [FLAG...]",
+    .about =
+        "Starts the servers and workers as separate processes, and trains to the end of the job.\n"
+        "`batch` is the whole batch, however many workers share it, so --workers changes the\n"
+        "speed and not the result. KEY=VALUE overrides the job file.",
+    .examples = "  yoke train examples/fashion-mnist.yaml --workers 2\n"
+                "  yoke train job.yaml optimizer.lr=0.01 epochs=10 output=runs/longer\n",
+    .flags = YK_FLAG(WORKERS) | YK_FLAG(SERVERS) | YK_FLAG(OVERWRITE) | YK_ENGINE_FLAGS,
+    .run = run,
+};

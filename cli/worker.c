@@ -1,0 +1,37 @@
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/signals.h"
+#include "worker/trainer.h"
+
+static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {
+    if (arguments->text[YK_FLAG_JOIN] == NULL || arguments->job_path != NULL)
+        return yk_fail(err, YK_BAD_INPUT,
+                       "run `yoke worker --join HOST:PORT`; the lead sends the job",
+                       "a worker takes the lead's address, and no job file");
+    const yk_trainer_config config = {
+        .client = {.address = arguments->text[YK_FLAG_JOIN],
+                   .name = arguments->text[YK_FLAG_NAME],
+                   .insecure = yk_is_insecure(arguments),
+                   .patience_ms = arguments->number[YK_FLAG_WAIT],
+                   .interrupt = yk_on_signal},
+        .engine = yk_engine_config_of(arguments),
+        .overrides = arguments->overrides,
+        .is_quiet = arguments->text[YK_FLAG_PARENT] != NULL,
+    };
+    if (config.client.name != NULL) yk_log_set_name(config.client.name);
+    yk_signals_catch();
+    return yk_member_result(arguments, yk_trainer_run(&config, err), exit_status);
+}
+
+const yk_command_def yk_worker_command = {
+    .name = "worker",
+    .summary = "compute gradients for a job that a lead is running",
+    .usage = "yoke worker --join HOST:PORT [data.KEY=VALUE...] [FLAG...]",
+    .about =
+        "Joins a job at any time, and takes a share of each batch from then on. It reads the\n"
+        "data itself, from the paths in the job unless data.train and data.valid say otherwise.",
+    .examples = "  yoke worker --join \"$(cat runs/job/address)\"\n"
+                "  yoke worker --join node1:7700 --insecure data.train.x=/scratch/x.npy\n",
+    .flags = YK_JOIN_FLAGS | YK_ENGINE_FLAGS,
+    .run = run,
+};

@@ -1,0 +1,25 @@
+# A small CNN on Fashion-MNIST, from Debian's dataset-fashion-mnist package.
+#   yoke train examples/fashion-mnist.yaml --workers 2
+model:
+  name: cnn
+  channels: [16, 32]
+  hidden: [128]
+  classes: 10
+
+data:
+  format: idx
+  train:
+    x: /usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz
+    y: /usr/share/datasets/fashion-mnist/train-labels-idx1-ubyte.gz
+  valid:
+    x: /usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz
+    y: /usr/share/datasets/fashion-mnist/t10k-labels-idx1-ubyte.gz
+  mean: 0.286
+  std: 0.353
+
+batch: 128  # samples per update, over all the workers together
+slice: 32   # the unit that workers share out, and that BatchNorm takes its statistics over
+epochs: 3
+
+optimizer: {name: adamw, lr: 0.004}
+schedule: {name: one_cycle}
