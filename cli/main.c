@@ -1,5 +1,5 @@
 /* The yoke program: finds the command, runs it, and turns its status into an exit status. */
-#include <stdlib.h>
+#include <malloc.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
@@ -67,11 +67,19 @@ static yk_status run(char *const *words, int *exit_status, yk_error *err) {
     return YK_OK;
 }
 
+/* ZeroMQ allocates every frame that it receives. By default the C library would give that memory
+ * back to the system each step, and take a page fault for each page of it in the next. */
+static void keep_freed_memory(void) {
+    mallopt(M_MMAP_THRESHOLD, 8 << 20);
+    mallopt(M_TRIM_THRESHOLD, 32 << 20);
+}
+
 int main(int count, char **words) {
     if (count < 2) {
         print_overview(stderr);
         return 2;
     }
+    keep_freed_memory();
     setvbuf(stdout, NULL, _IOLBF, 0);
     yk_error err;
     int exit_status = 0;

@@ -28,8 +28,8 @@ static inline yk_span yk_span_part(yk_span span, size_t offset, size_t size_byte
     return (yk_span){span.at + offset, size_bytes, span.place};
 }
 
-/* Device addresses. They do not overlap, except that an operator that the graph marks "in place"
- * may have its first output on its first input. */
+/* Device addresses. They do not overlap, except that the first output may lie on an input that the
+ * operator is defined to overwrite. */
 typedef struct {
     const void *inputs[YK_MAX_INPUTS];
     void *outputs[YK_MAX_OUTPUTS];

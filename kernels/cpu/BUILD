@@ -18,7 +18,7 @@ module(
 
 library_per_isa(
     "simd",
-    srcs = ["batch_norm.c", "loss.c", "pointwise.c", "pool.c", "vector.h"],
+    srcs = ["batch_norm.c", "loss.c", "pointwise.c", "pool.c", "thin_conv.c", "vector.h"],
     copts = ["-ffp-contract=fast", "-fno-trapping-math", "-fopenmp"],
     deps = [":ops", "//base:arithmetic", "//kernels:dropout"],
 )

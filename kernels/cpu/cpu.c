@@ -10,10 +10,12 @@
 #include "kernels/pages.h"
 
 extern const yk_cpu_family yk_cpu_conv, yk_cpu_matmul, YK_EACH_ISA(yk_cpu_batch_norm),
-    YK_EACH_ISA(yk_cpu_pointwise), YK_EACH_ISA(yk_cpu_pool), YK_EACH_ISA(yk_cpu_loss);
+    YK_EACH_ISA(yk_cpu_pointwise), YK_EACH_ISA(yk_cpu_pool), YK_EACH_ISA(yk_cpu_loss),
+    YK_EACH_ISA(yk_cpu_thin_conv);
 
 /* The first operator that suits is taken, so special cases come before general ones. */
 static const yk_cpu_family *const families[][YK_ISA_COUNT] = {
+    {YK_EACH_ISA(&yk_cpu_thin_conv)},
     {&yk_cpu_conv, &yk_cpu_conv, &yk_cpu_conv},
     {&yk_cpu_matmul, &yk_cpu_matmul, &yk_cpu_matmul},
     {YK_EACH_ISA(&yk_cpu_batch_norm)},
@@ -124,7 +126,7 @@ yk_status yk_cpu_create(yk_isa isa, int threads, yk_backend **out, yk_error *err
     YK_TRY(YK_NEW(self, 1, err));
     *self = (cpu){.isa = isa, .threads = threads};
     self->backend = (yk_backend){
-        .call = &vtable, .is_host = true, .ample_bytes = (size_t)threads * 32 * YK_MIB};
+        .call = &vtable, .is_host = true, .ample_bytes = (size_t)threads * 16 * YK_MIB};
     YK_APPEND(self->backend.description.text, "cpu (%s, %s)", yk_isa_name(isa),
               yk_count_phrase((uint64_t)threads, "thread").text);
     YK_HAND_OVER(yk_onednn_create(&self->onednn, err), &self->backend, out, destroy);

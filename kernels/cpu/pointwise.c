@@ -1,5 +1,6 @@
 /* Operators that do little more than move memory. The compiler vectorises them. */
 #include <string.h>
+#include <xmmintrin.h>
 
 #include "base/arithmetic.h"
 #include "kernels/cpu/ops.h"
@@ -67,14 +68,30 @@ static yk_status column_sum(const yk_cpu_kernel *kernel, const yk_operands *oper
     return YK_OK;
 }
 
-/* In tiles, so that both sides use the whole of each cache line that they touch. */
+static void transpose_4x4(const float *from, int64_t from_row, float *to, int64_t to_row) {
+    __m128 a = _mm_loadu_ps(from), b = _mm_loadu_ps(from + from_row);
+    __m128 c = _mm_loadu_ps(from + 2 * from_row), d = _mm_loadu_ps(from + 3 * from_row);
+    _MM_TRANSPOSE4_PS(a, b, c, d);
+    _mm_storeu_ps(to, a);
+    _mm_storeu_ps(to + to_row, b);
+    _mm_storeu_ps(to + 2 * to_row, c);
+    _mm_storeu_ps(to + 3 * to_row, d);
+}
+
+/* A last tile that would be short is moved back to overlap the one before it. */
 static void transpose(const float *restrict from, float *restrict to, int64_t rows,
                       int64_t columns) {
-    enum { TILE = 64 };
-    for (int64_t top = 0; top < rows; top += TILE)
-        for (int64_t j = 0; j < columns; j++)
-            for (int64_t i = top; i < YK_MIN(top + TILE, rows); i++)
-                to[j * rows + i] = from[i * columns + j];
+    if (rows < 4 || columns < 4) {
+        for (int64_t i = 0; i < rows; i++)
+            for (int64_t j = 0; j < columns; j++) to[j * rows + i] = from[i * columns + j];
+        return;
+    }
+    for (int64_t top = 0; top < rows; top += 4) {
+        for (int64_t left = 0; left < columns; left += 4) {
+            const int64_t i = YK_MIN(top, rows - 4), j = YK_MIN(left, columns - 4);
+            transpose_4x4(from + i * columns + j, columns, to + j * rows + i, rows);
+        }
+    }
 }
 
 /* Between the two layouts, each sample is a matrix of channels by pixels, transposed. */

@@ -195,8 +195,8 @@ static void differentiate(const population *p, const float *dy, float *dx, doubl
 
 void yk_formula_batch_norm_backward(const yk_kernel_desc *desc, const yk_operands *operands) {
     const float *dy = operands->inputs[0];
-    float *dx = operands->outputs[0], *dgammas = operands->outputs[1],
-          *dbetas = operands->outputs[2];
+    float *dx = operands->workspace; /* The output may lie on x. */
+    float *dgammas = operands->outputs[1], *dbetas = operands->outputs[2];
     YK_FOR(c, yk_image_of(&desc->inputs[1]).c) {
         double dgamma = 0, dbeta = 0;
         YK_FOR(group, desc->attributes.norm.groups) {
@@ -207,4 +207,5 @@ void yk_formula_batch_norm_backward(const yk_kernel_desc *desc, const yk_operand
         dgammas[c] = (float)dgamma;
         dbetas[c] = (float)dbeta;
     }
+    memcpy(operands->outputs[0], dx, yk_type_bytes(&desc->outputs[0]));
 }

@@ -21,7 +21,7 @@ typedef struct {
     void (*gradient)(yk_grad *grad, const yk_node *node, yk_value dy);
     /* Makes `node` do the work of `next` too, if it can. May be NULL. */
     bool (*absorb)(yk_node *node, const yk_node *next);
-    bool in_place; /* The first output may take the first input's memory. */
+    unsigned overwrites; /* The bit of an input whose memory the first output may take, or 0. */
 } yk_op_def;
 
 extern const yk_op_def *const yk_op_defs[YK_OP_COUNT];

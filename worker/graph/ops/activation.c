@@ -7,9 +7,10 @@ static void relu_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
                 YK_NODE(grad->graph, YK_OP_RELU_BACKWARD, YK_PLAIN, dy, node->outputs[0]));
 }
 
-const yk_op_def yk_op_relu = {"relu", 1, yk_shape_of_first_input, relu_gradient, .in_place = true};
+const yk_op_def yk_op_relu = {"relu", 1, yk_shape_of_first_input, relu_gradient,
+                              .overwrites = 1 << 0};
 const yk_op_def yk_op_relu_backward = {"relu_backward", 1, yk_shape_of_first_input,
-                                       .in_place = true};
+                                       .overwrites = 1 << 0};
 
 /* The mask is drawn again from the same keys, and never stored. */
 static void dropout_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
@@ -18,4 +19,4 @@ static void dropout_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
 }
 
 const yk_op_def yk_op_dropout = {"dropout", 1, yk_shape_of_first_input, dropout_gradient,
-                                 .in_place = true};
+                                 .overwrites = 1 << 0};

@@ -6,7 +6,7 @@ static void add_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
     YK_GRAD_ADD(grad, node->inputs[1], dy);
 }
 
-const yk_op_def yk_op_add = {"add", 1, yk_shape_of_first_input, add_gradient, .in_place = true};
+const yk_op_def yk_op_add = {"add", 1, yk_shape_of_first_input, add_gradient, .overwrites = 1 << 0};
 
 static void reorder_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
     const yk_value x = node->inputs[0];

@@ -39,4 +39,5 @@ static bool absorb(yk_node *node, const yk_node *next) {
 
 const yk_op_def yk_op_batch_norm = {"batch_norm", 3, forward_shape, gradient, .absorb = absorb};
 const yk_op_def yk_op_batch_norm_fixed = {"batch_norm_fixed", 1, fixed_shape, .absorb = absorb};
-const yk_op_def yk_op_batch_norm_backward = {"batch_norm_backward", 3, .shape = backward_shape};
+const yk_op_def yk_op_batch_norm_backward = {"batch_norm_backward", 3, backward_shape,
+                                             .overwrites = 1 << 1};
