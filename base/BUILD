@@ -17,13 +17,15 @@ module("catalog", deps = [":dtype", ":memory"])
 
 module("clock")
 
+module("console", linkopts = ["-pthread"], deps = [":arithmetic", ":error"])
+
 module("dtype", copts = ["-O3"], deps = [":shape"])
 
 module("error", hdrs = ["status.h"])
 
 module("file", deps = [":text"])
 
-module("log", deps = [":error"])
+module("log", deps = [":console"])
 
 module("machine", deps = [":arithmetic"])
 

@@ -16,7 +16,7 @@ typedef struct {
     void *bytes; /* On a cache line's boundary. */
 } yk_blob;
 
-/* Leaves `*blob` (which may be NULL) unshared and of this size. Its contents are unspecified. */
+/* Leaves `*blob` (which may be NULL) unshared and of this size. Fresh bytes are zero. */
 yk_status yk_blob_renew(yk_blob **blob, size_t size_bytes, yk_error *err);
 
 yk_blob *yk_blob_retain(yk_blob *blob);

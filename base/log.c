@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/console.h"
+
 static char process_name[80] = "yoke";
 
 void yk_log_set_name(const char *name) { snprintf(process_name, sizeof process_name, "%s", name); }
@@ -23,12 +25,12 @@ void yk_log(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "%s%s: %s\n", line_start(), process_name, made_printable(line));
+    yk_console_print(YK_STDERR, "%s%s: %s\n", line_start(), process_name, made_printable(line));
 }
 
 void yk_log_error(const yk_error *err) {
     yk_error shown = *err;
-    fprintf(stderr, "%s%s: error: %s%s%s\n", line_start(), process_name,
-            made_printable(shown.cause), shown.remedy[0] != '\0' ? "\n  remedy: " : "",
-            made_printable(shown.remedy));
+    yk_console_print(YK_STDERR, "%s%s: error: %s%s%s\n", line_start(), process_name,
+                     made_printable(shown.cause), shown.remedy[0] != '\0' ? "\n  remedy: " : "",
+                     made_printable(shown.remedy));
 }

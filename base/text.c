@@ -115,9 +115,10 @@ bool yk_parse_integer(const char *text, int64_t *out) {
 
 bool yk_parse_size(const char *text, int64_t *bytes) {
     static const unit units[] = {
-        {"", 1},       {"B", 1},        {"K", 0x1p10},   {"KiB", 0x1p10}, {"kB", 1e3},
-        {"M", 0x1p20}, {"MiB", 0x1p20}, {"MB", 1e6},     {"G", 0x1p30},   {"GiB", 0x1p30},
-        {"GB", 1e9},   {"T", 0x1p40},   {"TiB", 0x1p40}, {"TB", 1e12},
+        {"", 1},        {"B", 1},        {"K", 0x1p10},   {"KiB", 0x1p10}, {"kB", 1e3},
+        {"M", 0x1p20},  {"MiB", 0x1p20}, {"MB", 1e6},     {"G", 0x1p30},   {"GiB", 0x1p30},
+        {"GB", 1e9},    {"T", 0x1p40},   {"TiB", 0x1p40}, {"TB", 1e12},    {"Ki", 0x1p10},
+        {"Mi", 0x1p20}, {"Gi", 0x1p30},  {"Ti", 0x1p40},
     };
     return parse_rounded(text, units, YK_COUNT(units), bytes);
 }

@@ -28,8 +28,13 @@ bool yk_is_insecure(const yk_arguments *arguments) {
            (variable != NULL && strcmp(variable, "1") == 0);
 }
 
+bool yk_is_supervised(const yk_arguments *arguments) {
+    return arguments->text[YK_FLAG_SUPERVISED] != NULL;
+}
+
 yk_status yk_member_result(const yk_arguments *arguments, yk_status status, int *exit_status) {
-    if (status != YK_JOB_FAILED || arguments->text[YK_FLAG_PARENT] == NULL) return status;
-    *exit_status = 1;
+    /* What the system refuses may be the very socket through which the lead would have heard. */
+    if (status == YK_OK || status == YK_SYSTEM || !yk_is_supervised(arguments)) return status;
+    *exit_status = status == YK_TIMEOUT ? YK_EXIT_UNANSWERED : 1;
     return YK_OK;
 }

@@ -16,11 +16,14 @@ extern const yk_command_def yk_train_command, yk_server_command, yk_worker_comma
 
 #define YK_ENGINE_FLAGS (YK_FLAG(DEVICE) | YK_FLAG(MEMORY) | YK_FLAG(THREADS))
 #define YK_JOIN_FLAGS                                                                              \
-    (YK_FLAG(JOIN) | YK_FLAG(NAME) | YK_FLAG(WAIT) | YK_FLAG(INSECURE) | YK_FLAG(PARENT))
+    (YK_FLAG(JOIN) | YK_FLAG(NAME) | YK_FLAG(WAIT) | YK_FLAG(INSECURE) | YK_FLAG(SUPERVISED))
 
 yk_status yk_job_of(const yk_arguments *arguments, yk_job *job, yk_error *err);
 yk_engine_config yk_engine_config_of(const yk_arguments *arguments);
-bool yk_is_insecure(const yk_arguments *arguments); /* By the flag, or by YOKE_INSECURE=1. */
+bool yk_is_insecure(const yk_arguments *arguments);   /* By the flag, or by YOKE_INSECURE=1. */
+bool yk_is_supervised(const yk_arguments *arguments); /* Started by `train`. */
+
+enum { YK_EXIT_UNANSWERED = 3 }; /* From a supervised member whose wait for a peer ran out. */
 
 /* The result of a process that joined a job. Under `train`, the lead reports why any member failed,
  * on the same terminal, so the member does not say it again. */

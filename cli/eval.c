@@ -1,5 +1,4 @@
 #include <inttypes.h>
-#include <math.h>
 
 #include "cli/commands.h"
 #include "cli/signals.h"
@@ -11,9 +10,8 @@ static void print_score(const yk_score *score, bool as_json) {
                yk_count_phrase(score->samples, "sample").text);
         return;
     }
-    if (isfinite(score->loss)) printf("{\"loss\": %.15g", score->loss);
-    else printf("{\"loss\": null");
-    printf(", \"accuracy\": %.15g, \"samples\": %" PRIu64 "}\n", score->accuracy, score->samples);
+    printf("{\"loss\": %.15g, \"accuracy\": %.15g, \"samples\": %" PRIu64 "}\n", score->loss,
+           score->accuracy, score->samples);
 }
 
 static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {

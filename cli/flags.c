@@ -33,7 +33,8 @@ static const struct {
     [YK_FLAG_OVERWRITE] = {"--overwrite", .help = "replace an earlier run in the output folder"},
     [YK_FLAG_JSON] = {"--json", .help = "print one line of JSON"},
     [YK_FLAG_HELP] = {"--help", .help = "print this"},
-    [YK_FLAG_PARENT] = {"--parent", "FD", NULL, yk_parse_integer, 3, INT32_MAX, "a descriptor"},
+    [YK_FLAG_SUPERVISED] = {.name = "--supervised"},
+    [YK_FLAG_ADDRESS_FD] = {"--address-fd", "FD", NULL, yk_parse_integer, 3, INT32_MAX, "a descriptor"},
     // clang-format on
 };
 
@@ -63,8 +64,9 @@ static yk_status find_flag(const char *name, const char *command, unsigned allow
     yk_error_set(err, "", "`yoke %s` has no flag %s", command, name);
     if (nearest != NULL) yk_error_advise(err, "did you mean %s?", nearest);
     else
-        yk_error_advise(err, "see `yoke %s --help`; a job's settings are given as KEY=VALUE",
-                        command);
+        yk_error_advise(
+            err, "see `yoke %s --help`, or if it is one of the job's settings, write %s=VALUE",
+            command, name + strspn(name, "-"));
     return YK_BAD_INPUT;
 }
 

@@ -20,7 +20,8 @@ typedef enum {
     YK_FLAG_OVERWRITE,
     YK_FLAG_JSON,
     YK_FLAG_HELP,
-    YK_FLAG_PARENT, /* How `train` tells its children apart from those that a person starts. */
+    YK_FLAG_SUPERVISED, /* These two are between `train` and its children. */
+    YK_FLAG_ADDRESS_FD,
     YK_FLAG_COUNT,
 } yk_flag;
 

@@ -1,8 +1,11 @@
 /* The yoke program: finds the command, runs it, and turns its status into an exit status. */
+#include <fcntl.h>
 #include <malloc.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/arithmetic.h"
+#include "base/console.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -45,7 +48,17 @@ static yk_status find_command(const char *name, const yk_command_def **out, yk_e
     return YK_BAD_INPUT;
 }
 
-static yk_status run(char *const *words, int *exit_status, yk_error *err) {
+/* Reports a failure, and returns the exit status for it. */
+static int report(yk_status status, const yk_error *err, bool is_supervised) {
+    if (yk_signal_caught() == 0) {
+        yk_log_error(err);
+        return status == YK_BAD_INPUT ? 2 : 1;
+    }
+    if (!is_supervised) yk_log("interrupted");
+    return 128 + yk_signal_caught();
+}
+
+static yk_status run(char *const *words, yk_arguments *arguments, int *exit_status, yk_error *err) {
     const bool asks_help = strcmp(words[0], "help") == 0 || strcmp(words[0], "--help") == 0 ||
                            strcmp(words[0], "-h") == 0;
     if (strcmp(words[0], "--version") == 0) {
@@ -57,14 +70,20 @@ static yk_status run(char *const *words, int *exit_status, yk_error *err) {
         return YK_OK;
     }
     const yk_command_def *command = NULL;
-    yk_arguments arguments;
     YK_TRY(find_command(words[0], &command, err));
-    YK_TRY(yk_arguments_parse(words + 1, command->name, command->flags | YK_FLAG(HELP), &arguments,
+    YK_TRY(yk_arguments_parse(words + 1, command->name, command->flags | YK_FLAG(HELP), arguments,
                               err));
-    if (!asks_help && arguments.text[YK_FLAG_HELP] == NULL)
-        return command->run(&arguments, exit_status, err);
+    if (!asks_help && arguments->text[YK_FLAG_HELP] == NULL)
+        return command->run(arguments, exit_status, err);
     print_help(command);
     return YK_OK;
+}
+
+/* Or the first file or socket that we open would take a closed one's number, and our messages. */
+static void open_standard_streams(void) {
+    int fd = 0;
+    while (fd >= 0 && fd <= STDERR_FILENO) fd = open("/dev/null", O_RDWR);
+    if (fd >= 0) close(fd);
 }
 
 /* ZeroMQ allocates every frame that it receives. By default the C library would give that memory
@@ -79,13 +98,13 @@ int main(int count, char **words) {
         print_overview(stderr);
         return 2;
     }
+    open_standard_streams();
     keep_freed_memory();
-    setvbuf(stdout, NULL, _IOLBF, 0);
+    yk_arguments arguments = {0};
     yk_error err;
     int exit_status = 0;
-    const yk_status status = run(words + 1, &exit_status, &err);
-    if (status == YK_OK) return exit_status;
-    if (yk_signal_caught() != 0) return 128 + yk_signal_caught();
-    yk_log_error(&err);
-    return status == YK_BAD_INPUT ? 2 : 1;
+    const yk_status status = run(words + 1, &arguments, &exit_status, &err);
+    if (status != YK_OK) exit_status = report(status, &err, yk_is_supervised(&arguments));
+    yk_console_flush();
+    return exit_status;
 }

@@ -2,8 +2,10 @@
 
 #include <inttypes.h>
 #include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "base/catalog.h"
+#include "base/console.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -13,10 +15,11 @@ static void print_division(yk_progress *progress, size_t workers) {
     const yk_timeline *timeline = &progress->timeline;
     const yk_batch batch = yk_timeline_batch(timeline, 1);
     const uint64_t samples = batch.samples.count, least = samples / batch.slices;
-    fprintf(progress->out, "batch %" PRIu64 " = %s of ", samples,
-            yk_count_phrase(batch.slices, "slice").text);
-    if (samples % batch.slices != 0) fprintf(progress->out, "%" PRIu64 " or ", least + 1);
-    fprintf(progress->out, "%" PRIu64 " over %s\n", least, yk_count_phrase(workers, "worker").text);
+    yk_console_print(YK_STDOUT, "batch %" PRIu64 " = %s of ", samples,
+                     yk_count_phrase(batch.slices, "slice").text);
+    if (samples % batch.slices != 0) yk_console_print(YK_STDOUT, "%" PRIu64 " or ", least + 1);
+    yk_console_print(YK_STDOUT, "%" PRIu64 " over %s\n", least,
+                     yk_count_phrase(workers, "worker").text);
 
     if (batch.slices >= workers) return;
     const uint64_t slice = samples / workers;
@@ -32,23 +35,22 @@ void yk_progress_start(yk_progress *progress, const yk_start *start, int64_t now
     progress->timeline = *timeline;
     progress->start_ms = progress->shown_ms = now_ms;
     print_division(progress, start->worker_count);
-    fprintf(progress->out, "%s on %s; %s in %s of %s\n",
-            yk_count_phrase(yk_catalog_trained_elements(start->catalog), "weight").text,
-            yk_count_phrase(start->server_count, "server").text,
-            yk_count_phrase(timeline->steps, "step").text,
-            yk_count_phrase(timeline->epochs, "epoch").text,
-            yk_count_phrase(timeline->train_samples, "sample").text);
+    yk_console_print(YK_STDOUT, "%s on %s; %s in %s of %s\n",
+                     yk_count_phrase(yk_catalog_trained_elements(start->catalog), "weight").text,
+                     yk_count_phrase(start->server_count, "server").text,
+                     yk_count_phrase(timeline->steps, "step").text,
+                     yk_count_phrase(timeline->epochs, "epoch").text,
+                     yk_count_phrase(timeline->train_samples, "sample").text);
 }
 
 void yk_progress_end(yk_progress *progress) {
-    if (progress->bar_is_showing) fputs("\r\033[K", progress->out);
+    if (progress->bar_is_showing) yk_console_print(YK_STDOUT, "\r\033[K");
     progress->bar_is_showing = false;
-    fflush(progress->out);
 }
 
-static int terminal_columns(FILE *out) {
+static int terminal_columns(void) {
     struct winsize size = {0};
-    return ioctl(fileno(out), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+    return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
 static void show_step(yk_progress *progress, const yk_record *record, int64_t now_ms) {
@@ -69,31 +71,32 @@ static void show_step(yk_progress *progress, const yk_record *record, int64_t no
 
     /* A bar that wrapped could not be drawn over. */
     if (progress->is_terminal)
-        fprintf(progress->out, "\r%.*s\033[K", terminal_columns(progress->out) - 1, line.text);
-    else fprintf(progress->out, "%s\n", line.text);
-    fflush(progress->out);
+        yk_console_print(YK_STDOUT, "\r%.*s\033[K", terminal_columns() - 1, line.text);
+    else yk_console_print(YK_STDOUT, "%s\n", line.text);
     progress->bar_is_showing = progress->is_terminal;
     progress->shown_ms = now_ms;
 }
 
 static void record_step(yk_progress *progress, const yk_record *record, int64_t now_ms) {
     const yk_timeline *timeline = &progress->timeline;
-    progress->loss += (record->loss - progress->loss) / (double)YK_MIN(++progress->steps, 30);
+    progress->steps++;
+    progress->loss += (record->loss - progress->loss) / (double)YK_MIN(progress->steps, 30);
     progress->samples += record->samples;
     const int64_t since_ms = now_ms - progress->shown_ms;
     const bool ends_epoch = record->step % timeline->steps_per_epoch == 0;
     const bool is_due = progress->is_terminal
                             ? since_ms >= BAR_EVERY_MS || !progress->bar_is_showing
                             : since_ms >= LINE_EVERY_MS || (ends_epoch && since_ms >= BAR_EVERY_MS);
-    if (is_due || record->step == timeline->steps) show_step(progress, record, now_ms);
+    if ((is_due && yk_console_is_clear(YK_STDOUT)) || record->step == timeline->steps)
+        show_step(progress, record, now_ms);
 }
 
 void yk_progress_record(yk_progress *progress, const yk_record *record, int64_t now_ms) {
     if (record->kind == YK_TASK_VALIDATE) {
         yk_progress_end(progress);
-        fprintf(progress->out,
-                "epoch %" PRIu64 "/%" PRIu64 "  validation loss %.4f  accuracy %.2f%%\n",
-                record->epoch, progress->timeline.epochs, record->loss, 100 * record->accuracy);
+        yk_console_print(
+            YK_STDOUT, "epoch %" PRIu64 "/%" PRIu64 "  validation loss %.4f  accuracy %.2f%%\n",
+            record->epoch, progress->timeline.epochs, record->loss, 100 * record->accuracy);
     } else if (!record->skipped) {
         record_step(progress, record, now_ms);
     }

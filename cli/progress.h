@@ -2,12 +2,9 @@
  * anywhere else. */
 #pragma once
 
-#include <stdio.h>
-
 #include "server/lead/lead.h"
 
 typedef struct {
-    FILE *out;
     bool is_terminal, bar_is_showing;
     yk_timeline timeline;
     int64_t start_ms, shown_ms;

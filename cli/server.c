@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/console.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/progress.h"
@@ -18,7 +19,9 @@ typedef struct {
 static void listening(void *context, const char *address) {
     const audience *a = context;
     if (a->parent_fd != 0) dprintf(a->parent_fd, "%s\n", address);
-    else printf("listening; start workers with: yoke worker --join %s\n", address);
+    else
+        yk_console_print(YK_STDOUT, "listening; start workers with: yoke worker --join %s\n",
+                         address);
 }
 
 static void started(void *context, const yk_start *start) {
@@ -34,8 +37,8 @@ static void recorded(void *context, const yk_record *record) {
 static void saved(void *context, const char *path) {
     yk_progress *progress = &((audience *)context)->progress;
     yk_progress_end(progress);
-    printf("trained in %s; wrote %s\n", yk_duration_phrase(yk_now_ms() - progress->start_ms).text,
-           path);
+    yk_console_print(YK_STDOUT, "trained in %s; wrote %s\n",
+                     yk_duration_phrase(yk_now_ms() - progress->start_ms).text, path);
 }
 
 static bool is_smart_terminal(void) {
@@ -46,11 +49,11 @@ static bool is_smart_terminal(void) {
 static yk_status lead(const yk_arguments *arguments, yk_error *err) {
     const char *listen = arguments->text[YK_FLAG_LISTEN];
     yk_job job;
-    audience a = {{.out = stdout, .is_terminal = is_smart_terminal()},
-                  (int)arguments->number[YK_FLAG_PARENT]};
+    audience a = {{.is_terminal = is_smart_terminal()}, (int)arguments->number[YK_FLAG_ADDRESS_FD]};
     yk_leader_config config = {
         .job = &job,
         .overwrite = arguments->text[YK_FLAG_OVERWRITE] != NULL,
+        .is_supervised = yk_is_supervised(arguments),
         .interrupt = yk_on_signal,
         .observer = {&a, listening, started, recorded, saved},
     };
@@ -60,7 +63,6 @@ static yk_status lead(const yk_arguments *arguments, yk_error *err) {
     yk_job_warn_of_idle_keys(&job);
     const yk_status status = yk_leader_run(&config, err);
     yk_progress_end(&a.progress);
-    if (status == YK_INTERRUPTED) yk_log("interrupted");
     return status;
 }
 
@@ -102,6 +104,6 @@ const yk_command_def yk_server_command = {
         "workers have joined. Processes may start in any order.",
     .examples = "  yoke server job.yaml cluster.servers=2 --listen 0.0.0.0:7700 --insecure\n"
                 "  yoke server --join node1:7700 --insecure\n",
-    .flags = YK_FLAG(LISTEN) | YK_FLAG(OVERWRITE) | YK_JOIN_FLAGS,
+    .flags = YK_FLAG(LISTEN) | YK_FLAG(OVERWRITE) | YK_FLAG(ADDRESS_FD) | YK_JOIN_FLAGS,
     .run = run,
 };

@@ -1,5 +1,6 @@
 /* A whole cluster on this host: the same processes that a person would start by hand, watched
- * until the lead ends. The input is checked here first, so that a mistake is reported once. */
+ * until the lead ends. The input is checked here first, so that a mistake is reported once. After
+ * that the lead speaks for the job, and this process only for what the lead cannot know. */
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -35,9 +36,9 @@ typedef struct {
 
 static void add(command_line *line, const char *word) { line->at[line->count++] = word; }
 
-static const char *numbered(command_line *line, const char *prefix, uint64_t number) {
+static const char *numbered(command_line *line, const char *prefix, size_t number) {
     yk_phrase *word = &line->made[line->made_count++];
-    YK_APPEND(word->text, "%s%llu", prefix, (unsigned long long)number);
+    YK_APPEND(word->text, "%s%zu", prefix, number);
     return word->text;
 }
 
@@ -47,6 +48,14 @@ static void add_flag(command_line *line, yk_flag flag, const char *value) {
     if (value[0] != '\0') add(line, value);
 }
 
+static yk_phrase name_of(const cluster *c, size_t index) {
+    yk_phrase name = {""};
+    if (index == LEAD) YK_APPEND(name.text, "the lead");
+    else if (index < c->servers) YK_APPEND(name.text, "server-%zu", index + 1);
+    else YK_APPEND(name.text, "worker-%zu", index - c->servers + 1);
+    return name;
+}
+
 static yk_status start_lead(cluster *c, yk_error *err) {
     const yk_arguments *arguments = c->arguments;
     command_line line = {{"yoke", "server", arguments->job_path}, .count = 3};
@@ -54,19 +63,19 @@ static yk_status start_lead(cluster *c, yk_error *err) {
     add(&line, numbered(&line, "cluster.servers=", c->servers));
     add(&line, numbered(&line, "cluster.min_workers=", c->workers));
     add_flag(&line, YK_FLAG_OVERWRITE, arguments->text[YK_FLAG_OVERWRITE]);
-    add_flag(&line, YK_FLAG_PARENT, numbered(&line, "", (uint64_t)c->pipe[1]));
+    add_flag(&line, YK_FLAG_SUPERVISED, "");
+    add_flag(&line, YK_FLAG_ADDRESS_FD, numbered(&line, "", (size_t)c->pipe[1]));
     return yk_child_start(&c->children[LEAD], line.at, c->pipe[1], false, err);
 }
 
 static yk_status start_member(cluster *c, size_t index, yk_error *err) {
     const char *const *given = c->arguments->text;
     const bool is_worker = index >= c->servers;
+    const yk_phrase name = name_of(c, index);
     command_line line = {{"yoke", is_worker ? "worker" : "server"}, .count = 2};
     add_flag(&line, YK_FLAG_JOIN, c->address);
-    add_flag(&line, YK_FLAG_NAME,
-             is_worker ? numbered(&line, "worker-", index - c->servers + 1)
-                       : numbered(&line, "server-", index + 1));
-    add_flag(&line, YK_FLAG_PARENT, numbered(&line, "", (uint64_t)c->pipe[1]));
+    add_flag(&line, YK_FLAG_NAME, name.text);
+    add_flag(&line, YK_FLAG_SUPERVISED, "");
     if (is_worker) {
         const size_t cores = (size_t)yk_core_count();
         const char *threads = numbered(&line, "", YK_MAX(cores / c->workers, 1));
@@ -87,10 +96,12 @@ static void listen_to_lead(cluster *c) {
 }
 
 static yk_status start_all(cluster *c, int64_t deadline_ms, yk_error *err) {
-    YK_TRY(start_lead(c, err));
+    const yk_status status = start_lead(c, err);
     close(c->pipe[1]);
+    YK_TRY(status);
     while (strchr(c->address, '\n') == NULL) {
-        if (c->has_started || yk_signal_caught() != 0) return YK_OK; /* The lead will say why. */
+        if (c->has_started) return YK_OK; /* The lead has failed, and says why. */
+        YK_TRY(yk_check_interrupt(yk_on_signal, err));
         if (yk_now_ms() > deadline_ms)
             return yk_fail(err, YK_TIMEOUT, "check the disk that holds the output folder",
                            "the lead did not start to listen within `cluster.join_timeout`");
@@ -101,49 +112,48 @@ static yk_status start_all(cluster *c, int64_t deadline_ms, yk_error *err) {
     return YK_OK;
 }
 
-/* A member whose failure the job cannot get over here, where no one will start another; or NULL. */
-static const yk_child *fatal_loss(cluster *c) {
-    const yk_child *failed = NULL;
-    size_t workers_left = 0;
+/* Reaps the members that have ended. Fails for one whose end the lead might never notice. */
+static yk_status check_members(cluster *c, yk_error *err) {
+    yk_status status = YK_OK;
     for (size_t i = LEAD + 1; i < c->servers + c->workers; i++) {
-        const bool is_well =
-            yk_child_is_running(&c->children[i]) || yk_child_exit_status(&c->children[i]) == 0;
-        if (!is_well && failed == NULL) failed = &c->children[i];
-        workers_left += is_well && i >= c->servers;
+        yk_child *member = &c->children[i];
+        if (member->pid == 0 || yk_child_is_running(member)) continue;
+        if (yk_child_fatal_signal(member) != 0)
+            yk_log("%s was ended by a signal: %s", name_of(c, i).text,
+                   strsignal(yk_child_fatal_signal(member)));
+        if (yk_child_exit_status(member) == YK_EXIT_UNANSWERED)
+            status = yk_fail(err, YK_TIMEOUT,
+                             "check the output folder's disk, or raise `cluster.timeout`",
+                             "the lead stopped answering %s", name_of(c, i).text);
+        else if (yk_child_exit_status(member) != 0 && !c->has_started)
+            status = yk_fail(err, YK_JOB_FAILED, "start fewer processes",
+                             "%s ended before it had joined", name_of(c, i).text);
     }
-    return !c->has_started || workers_left == 0 ? failed : NULL;
+    return status;
 }
 
-/* The lead keeps the deadlines, so this needs none. */
+/* The lead keeps the job's deadlines, and the members keep one on the lead. */
 static yk_status supervise(cluster *c, int *exit_status, yk_error *err) {
     yk_child *lead = &c->children[LEAD];
-    const yk_child *lost = NULL;
-    while (yk_child_is_running(lead) && yk_signal_caught() == 0 && lost == NULL) {
-        listen_to_lead(c);
-        lost = fatal_loss(c);
+    yk_status trouble = YK_OK;
+    for (int64_t deadline_ms = INT64_MAX; yk_child_is_running(lead); listen_to_lead(c)) {
+        YK_TRY(yk_check_interrupt(yk_on_signal, err));
+        if (yk_now_ms() > deadline_ms) return trouble;
+        if (trouble != YK_OK) continue;
+        trouble = check_members(c, err);
+        if (trouble != YK_OK) deadline_ms = yk_now_ms() + PARTING_MS;
     }
-    /* When it was the lead that ended the job, it follows its members out in a moment. */
-    const int64_t lost_ms = yk_now_ms();
-    while (lost != NULL && yk_child_is_running(lead) && yk_now_ms() < lost_ms + 1000)
-        poll(NULL, 0, POLL_MS);
-    const bool lead_has_spoken = !yk_child_is_running(lead) && yk_child_fatal_signal(lead) == 0;
-    if (yk_signal_caught() != 0) return yk_fail(err, YK_INTERRUPTED, "", "interrupted");
-
-    const yk_child *culprit = yk_child_is_running(lead) ? lost : lead;
-    *exit_status = yk_child_exit_status(culprit);
-    if (lead_has_spoken || yk_child_fatal_signal(culprit) == 0) return YK_OK;
-    return yk_fail(err, YK_JOB_FAILED,
-                   "if the host ran out of memory, start fewer workers or set --memory",
-                   "%s was ended by signal %d (%s), and the job cannot go on",
-                   culprit == lead ? "the lead" : "a process", yk_child_fatal_signal(culprit),
-                   strsignal(yk_child_fatal_signal(culprit)));
+    *exit_status = yk_child_exit_status(lead);
+    if (*exit_status <= 128) return YK_OK;
+    YK_TRY(yk_check_interrupt(yk_on_signal, err));
+    return yk_fail(err, YK_JOB_FAILED, "if the host ran out of memory, start fewer workers",
+                   "the lead was ended by a signal: %s", strsignal(*exit_status - 128));
 }
 
 static void stop_all(cluster *c) {
     yk_child *lead = &c->children[LEAD];
     yk_child_signal(lead, SIGTERM);
     yk_children_reap(lead, 1, yk_now_ms() + PARTING_MS);
-    /* A lead that was killed has told no one. */
     const bool were_told = yk_child_fatal_signal(lead) == 0;
     yk_children_reap(c->children, c->servers + c->workers, yk_now_ms() + (were_told ? 1000 : 0));
 }
@@ -152,17 +162,18 @@ static yk_status check_input(const yk_arguments *arguments, const yk_job *job, y
     const yk_engine_config engine = yk_engine_config_of(arguments);
     yk_workload *workload = NULL;
     YK_TRY(yk_engine_check(&engine, err));
-    YK_TRY(yk_output_check(job->output, arguments->text[YK_FLAG_OVERWRITE] != NULL, err));
     YK_TRY(yk_workload_open(job, NULL, &workload, err));
-    yk_workload_explain(workload);
+    const yk_status status =
+        yk_output_check(job->output, arguments->text[YK_FLAG_OVERWRITE] != NULL, err);
+    if (status == YK_OK) yk_workload_explain(workload);
     yk_workload_destroy(workload);
-    return YK_OK;
+    return status;
 }
 
 static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {
     yk_job job;
-    yk_signals_catch();
     YK_TRY(yk_job_of(arguments, &job, err));
+    yk_signals_catch();
     YK_TRY(check_input(arguments, &job, err));
     YK_TRY(yk_check_interrupt(yk_on_signal, err));
 

@@ -16,7 +16,7 @@ static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *
                    .interrupt = yk_on_signal},
         .engine = yk_engine_config_of(arguments),
         .overrides = arguments->overrides,
-        .is_quiet = arguments->text[YK_FLAG_PARENT] != NULL,
+        .is_quiet = yk_is_supervised(arguments),
     };
     if (config.client.name != NULL) yk_log_set_name(config.client.name);
     yk_signals_catch();

@@ -17,7 +17,8 @@ typedef struct {
 } reader;
 
 static const char syntax_remedy[] =
-    "write `key: value`, indent with spaces, and quote a value that holds any of : # { } [ ] ,";
+    "write `key: value` with a space after the colon, line up the keys of a section, and quote a "
+    "value that holds any of : # { } [ ] ,";
 
 static yk_status fail_syntax(reader *r, const yaml_parser_t *parser, const char *text,
                              yk_error *err) {
@@ -29,6 +30,8 @@ static yk_status fail_syntax(reader *r, const yaml_parser_t *parser, const char 
     }
     /* A bracket or quote left open is noticed late; the context says where it began. */
     r->line = (int)parser->problem_mark.line + 1;
+    if (*parser->buffer.pointer == '\t')
+        return yk_fail(err, YK_BAD_INPUT, "indent with spaces", "YAML does not allow a tab here");
     if (parser->context == NULL) return yk_fail(err, YK_BAD_INPUT, syntax_remedy, "%s", problem);
     return yk_fail(err, YK_BAD_INPUT, syntax_remedy, "%s, %s that starts on line %zu", problem,
                    parser->context, parser->context_mark.line + 1);
@@ -37,20 +40,23 @@ static yk_status fail_syntax(reader *r, const yaml_parser_t *parser, const char 
 /* Reads the events once, so that the loader never meets deep nesting or a second document. */
 static yk_status check_structure(reader *r, yaml_parser_t *parser, const char *text,
                                  yk_error *err) {
-    int depth = 0, maps = 0;
+    int depth = 0, documents = 0;
     for (yaml_event_type_t type = YAML_NO_EVENT; type != YAML_STREAM_END_EVENT;) {
         yaml_event_t event;
         if (!yaml_parser_parse(parser, &event)) return fail_syntax(r, parser, text, err);
         type = event.type;
         r->line = (int)event.start_mark.line + 1;
+        const bool has_content = type == YAML_MAPPING_START_EVENT ||
+                                 type == YAML_SEQUENCE_START_EVENT ||
+                                 (type == YAML_SCALAR_EVENT && event.data.scalar.length > 0);
         yaml_event_delete(&event);
-        maps += depth == 0 && type == YAML_MAPPING_START_EVENT;
+        documents += depth == 0 && has_content;
         depth += type == YAML_MAPPING_START_EVENT || type == YAML_SEQUENCE_START_EVENT;
         depth -= type == YAML_MAPPING_END_EVENT || type == YAML_SEQUENCE_END_EVENT;
         if (depth > YK_JOB_MAX_NESTING)
             return yk_fail(err, YK_BAD_INPUT, "no key is nested that deep; check the brackets",
                            "nested more than %d deep", YK_JOB_MAX_NESTING);
-        if (maps > 1)
+        if (documents > 1)
             return yk_fail(err, YK_BAD_INPUT, "remove the `---` above this line",
                            "a second YAML document starts here");
     }
@@ -75,9 +81,8 @@ static yk_status with_parser(reader *r, parser_use *use, const char *text, size_
 
 static int *origin_of(reader *r, const yk_key *key) { return &r->job->origins[key - yk_keys]; }
 
-static bool means_nothing(const char *word) {
-    return word[0] == '\0' || strcmp(word, "~") == 0 || strcasecmp(word, "null") == 0 ||
-           strcasecmp(word, "none") == 0;
+static bool is_null(const char *word) {
+    return word[0] == '\0' || strcmp(word, "~") == 0 || strcasecmp(word, "null") == 0;
 }
 
 /* A key, or a whole section, with no value goes back to its default. */
@@ -117,9 +122,21 @@ static yk_status apply_value(reader *r, const char *name, const yk_value_text *t
     return yk_value_read(key, text, r->folder, r->job, err);
 }
 
+/* "none" is never a default that is something: it is zero, an empty list, or nothing at all. */
+static yk_status apply_none(reader *r, const char *name, const char *word, yk_error *err) {
+    const yk_key *key = yk_key_find(name);
+    yk_value_text text = {.words = {word}, .count = 1};
+    if (key == NULL || (key->fallback == NULL && key->kind != YK_KEY_REAL))
+        return apply_nothing(r, name, err);
+    if (key->kind == YK_KEY_INTEGERS) text = (yk_value_text){.is_list = true};
+    else if (key->fallback == NULL || strcmp(key->fallback, "0") == 0) text.words[0] = "0";
+    return apply_value(r, name, &text, err);
+}
+
 static yk_status apply_word(reader *r, const char *name, const char *word, bool quoted,
                             yk_error *err) {
-    if (!quoted && means_nothing(word)) return apply_nothing(r, name, err);
+    if (!quoted && is_null(word)) return apply_nothing(r, name, err);
+    if (!quoted && strcasecmp(word, "none") == 0) return apply_none(r, name, word, err);
     return apply_value(r, name, &(yk_value_text){.words = {word}, .count = 1}, err);
 }
 
@@ -221,9 +238,10 @@ yk_status yk_document_override(const char *override, yk_job *job, yk_error *err)
     const char *value = override + length + 1;
     const yk_key *key = yk_key_find(name);
     const bool is_path = key != NULL && key->kind == YK_KEY_PATH;
+    /* An empty value is taken at its word and refused: it is most often an unset shell variable. */
     reader r = {.job = job};
     const yk_status status = !is_path && (value[0] == '[' || value[0] == '{')
                                  ? apply_text(&r, name, value, strlen(value), err)
-                                 : apply_word(&r, name, value, false, err);
+                                 : apply_word(&r, name, value, value[0] == '\0', err);
     return yk_error_wrap(err, status, "in the argument %.200s", override);
 }

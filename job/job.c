@@ -35,9 +35,9 @@ static yk_status check(const yk_job *job, const char *path, yk_error *err) {
         {!is_set(job, "data.format"), "data.format", "is missing", "set it to npy or idx"},
         {native == (data->format == YK_FORMAT_EXTERNAL), "data.format", "and `model.name` disagree",
          "make both of them `external`, or neither"},
-        {native && data->train.x[0] == '\0', "data.train.x", "is missing",
-         "add `train: {x: SAMPLES, y: LABELS}` under `data`"},
-        {native && data->train.y[0] == '\0', "data.train.y", "is missing", "name the labels' file"},
+        {(data->train.x[0] == '\0') != (data->train.y[0] == '\0'),
+         data->train.x[0] == '\0' ? "data.train.x" : "data.train.y", "is missing",
+         "give `data.train` both x, the samples, and y, their labels"},
         {(data->valid.x[0] == '\0') != (data->valid.y[0] == '\0'),
          data->valid.x[0] == '\0' ? "data.valid.x" : "data.valid.y", "is missing",
          "give `data.valid` both x and y, or leave it out"},
@@ -52,6 +52,8 @@ static yk_status check(const yk_job *job, const char *path, yk_error *err) {
          "optimizer.nesterov", "needs momentum", "set `optimizer.momentum`, to 0.9 for example"},
         {job->schedule.min_lr > optimizer->lr, "schedule.min_lr", "is above `optimizer.lr`",
          "lower it"},
+        {job->reproducible, "reproducible", "cannot be true in this release",
+         "remove it: results already agree to within rounding on any cluster"},
     };
     for (const rule *r = rules; r < rules + YK_COUNT(rules); r++) {
         if (!r->broken) continue;
@@ -74,6 +76,9 @@ static yk_status settle(yk_job *job, const char *path, yk_error *err) {
 
     if (!is_set(job, "optimizer.weight_decay") && job->optimizer.name == YK_ADAMW)
         job->optimizer.weight_decay = 0.01;
+    /* Flatten takes an array's elements as they were saved, whatever its axes mean. */
+    if (job->model.name == YK_MODEL_MLP && job->data.layout == YK_AXES_AUTO)
+        job->data.layout = YK_AXES_NCHW;
     if (is_set(job, "output")) return YK_OK;
 
     const char *slash = strrchr(path, '/'), *name = slash != NULL ? slash + 1 : path;
@@ -148,4 +153,11 @@ void yk_job_warn_of_idle_keys(const yk_job *job) {
     for (const yk_key *key = yk_keys; key < yk_keys + yk_key_count; key++)
         if (is_set(job, key->name) && !yk_key_applies(key, job))
             yk_log("warning: `%s` has no effect with this `%s`", key->name, key->parent);
+    if (job->schedule.name != YK_ONE_CYCLE) return;
+    const double momentum = job->optimizer.momentum;
+    if (job->schedule.cycle_momentum && momentum > 0 && (momentum < 0.85 || momentum > 0.95))
+        yk_log("warning: one_cycle moves momentum between 0.85 and 0.95; set "
+               "`schedule.cycle_momentum: false` to keep yours");
+    if (job->schedule.warmup > 0 && is_set(job, "schedule.pct_start"))
+        yk_log("warning: `schedule.warmup` takes the place of `schedule.pct_start`");
 }

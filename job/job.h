@@ -91,7 +91,7 @@ typedef struct {
     struct {
         int mode, codec; /* 0: exact, and none. */
     } sync;
-    int reproducible; /* 0: false. */
+    bool reproducible;
     yk_cluster_config cluster;
     char output[YK_MAX_PATH];
     int origins[YK_JOB_MAX_KEYS]; /* Where each key was set; private to job/. */

@@ -36,8 +36,8 @@ const yk_key yk_keys[] = {
     {KEY(data.valid.y, PATH), NATIVE},
     {KEY(data.shuffle, FLAG), "true"},
     {KEY(data.layout, CHOICE), "auto", ONE_OF("auto", "nchw", "nhwc"), NATIVE},
-    {KEY(data.mean, REALS), "0", FROM(-1e30, 1e30), NATIVE},
-    {KEY(data.std, REALS), "1", FROM(1e-30, 1e30), NATIVE},
+    {KEY(data.mean, REALS), "0", FROM(-1e12, 1e12), NATIVE},
+    {KEY(data.std, REALS), "1", FROM(1e-12, 1e12), NATIVE},
 
     {KEY(batch, INTEGER), "128", FROM(1, 1 << 20)},
     {KEY(slice, INTEGER), "16", FROM(1, 1 << 20)},
@@ -69,13 +69,13 @@ const yk_key yk_keys[] = {
     {KEY(precision, CHOICE), "fp32", ONE_OF("fp32")},
     {KEY(sync.mode, CHOICE), "exact", ONE_OF("exact")},
     {KEY(sync.codec, CHOICE), "none", ONE_OF("none")},
-    {KEY(reproducible, CHOICE), "false", ONE_OF("false")},
+    {KEY(reproducible, FLAG), "false"},
 
     {KEY(cluster.servers, INTEGER), "1", FROM(1, YK_MAX_SERVERS)},
     {KEY(cluster.min_workers, INTEGER), "1", FROM(1, YK_MAX_WORKERS)},
-    {FIELD("cluster.timeout", cluster.timeout_ms, DURATION), "10s", FROM(100, WEEK_MS)},
-    {FIELD("cluster.join_timeout", cluster.join_timeout_ms, DURATION), "10m", FROM(100, WEEK_MS)},
-    {FIELD("cluster.step_timeout", cluster.step_timeout_ms, DURATION), "30m", FROM(100, WEEK_MS)},
+    {FIELD("cluster.timeout", cluster.timeout_ms, DURATION), "10s", FROM(1000, WEEK_MS)},
+    {FIELD("cluster.join_timeout", cluster.join_timeout_ms, DURATION), "10m", FROM(1000, WEEK_MS)},
+    {FIELD("cluster.step_timeout", cluster.step_timeout_ms, DURATION), "30m", FROM(1000, WEEK_MS)},
     {FIELD("cluster.chunk", cluster.chunk_bytes, SIZE), "256KiB", FROM(256, 4 << 20)},
 
     {KEY(output, PATH)},
@@ -139,21 +139,48 @@ static size_t distance(const char *typed, const char *known) {
     return YK_MIN(misspelt, misplaced);
 }
 
-yk_status yk_key_fail_unknown(const char *name, yk_error *err) {
-    const char *typed = translated(name);
+static yk_phrase nearest_to(const char *typed, size_t *slips) {
     yk_phrase nearest = {""};
-    size_t least = SIZE_MAX;
+    *slips = SIZE_MAX;
     for (size_t i = 0; i < yk_key_count; i++) {
         yk_phrase known; /* The key, then each section that holds it. */
         YK_COPY_TEXT(known.text, yk_keys[i].name);
         for (char *end = strchr(known.text, '\0'); end != NULL; end = strrchr(known.text, '.')) {
             *end = '\0';
-            const size_t slips = distance(typed, known.text);
-            if (slips < least) nearest = known;
-            least = YK_MIN(least, slips);
+            const size_t apart = distance(typed, known.text);
+            if (apart < *slips) nearest = known;
+            *slips = YK_MIN(*slips, apart);
         }
     }
+    return nearest;
+}
+
+/* Keys that a job may reasonably have, and for which the nearest key would be no help. */
+static const char *advice_for(const char *name) {
+    static const char *const advice[][2] = {
+        {"checkpoint", "remove it: this release saves only the final model"},
+        {"early_stop", "remove it: this release always trains to the end"},
+        {"stages", "run each stage as a job, with `model.weights` from the one before"},
+        {"device", "give it on the command line, as --device"},
+    };
+    const char *word = last_word(name);
+    if (word[0] != '\0' && word[strspn(word, "0123456789")] == '\0')
+        return "write numbers with a decimal point, and no commas";
+    for (size_t i = 0; i < YK_COUNT(advice); i++) {
+        const size_t length = strlen(advice[i][0]);
+        if (strcspn(name, ".") == length && strncmp(name, advice[i][0], length) == 0)
+            return advice[i][1];
+    }
+    return NULL;
+}
+
+yk_status yk_key_fail_unknown(const char *name, yk_error *err) {
+    size_t slips = 0;
+    const yk_phrase nearest = nearest_to(translated(name), &slips);
     yk_error_set(err, "", "unknown key `%s`", name);
-    yk_error_advise(err, "did you mean `%s`? docs/job-file.md lists every key", nearest.text);
+    if (advice_for(name) != NULL) yk_error_advise(err, "%s", advice_for(name));
+    else if (slips <= 4 + strlen(last_word(name)) / 3)
+        yk_error_advise(err, "did you mean `%s`?", nearest.text);
+    else yk_error_advise(err, "the nearest is `%s`; docs/job-file.md lists them all", nearest.text);
     return YK_BAD_INPUT;
 }

@@ -30,8 +30,8 @@ static yk_phrase wanted(const yk_key *key) {
         [YK_KEY_FLAG] = "true or false",
         [YK_KEY_CHOICE] = "one of:",
         [YK_KEY_PATH] = "a path",
-        [YK_KEY_INTEGERS] = "a list of whole numbers in [ ]",
-        [YK_KEY_REALS] = "a list of numbers in [ ]",
+        [YK_KEY_INTEGERS] = "a list of up to 16 whole numbers in [ ]",
+        [YK_KEY_REALS] = "a list of up to 16 numbers in [ ]",
     };
     yk_phrase phrase;
     YK_COPY_TEXT(phrase.text, kinds[key->kind]);
@@ -78,15 +78,16 @@ static bool read_choice(const yk_key *key, const char *word, int *out) {
 
 /* Adds to a list. One word may hold several numbers, as `model.hidden=256,128` does. */
 static bool read_numbers(const yk_key *key, const char *word, yk_numbers *list) {
+    static const char between[] = ", ()";
     char copy[512], *rest = NULL;
-    if (!YK_COPY_TEXT(copy, word) || word[strspn(word, ", ")] == '\0') return false;
-    for (char *item = strtok_r(copy, ", ", &rest); item != NULL;
-         item = strtok_r(NULL, ", ", &rest)) {
+    if (!YK_COPY_TEXT(copy, word) || word[strspn(word, between)] == '\0') return false;
+    for (char *item = strtok_r(copy, between, &rest); item != NULL;
+         item = strtok_r(NULL, between, &rest)) {
         double value = 0;
         if (list->count == YK_JOB_MAX_LIST || !yk_parse_real(item, &value)) return false;
         if (!in_range(key, value) || (key->kind == YK_KEY_INTEGERS && value != floor(value)))
             return false;
-        if (item != copy && item[-1] == '\0' && item[0] == '0' && item[1] >= '0' && item[1] <= '9')
+        if (list->count > 0 && item[0] == '0' && item[1] >= '0' && item[1] <= '9')
             return false; /* 1,024 or 0,05 is one figure in someone's spelling, and not two. */
         list->at[list->count++] = value;
     }

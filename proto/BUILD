@@ -22,7 +22,7 @@ cc_library(
 
 module("address", deps = [":wire"])
 
-module("chunks", deps = ["//base:dtype", "//base:memory"])
+module("chunks", test_deps = ["//base:random"], deps = ["//base:dtype", "//base:memory"])
 
 module("credit", deps = ["//base:arithmetic"])
 

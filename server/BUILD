@@ -22,6 +22,7 @@ module("server", visibility = _USERS, deps = [":feeds", "//proto:uplink"])
 
 module(
     "shard",
+    test_deps = ["//tests/support:fixtures"],
     visibility = ["//tests:__subpackages__"],
     deps = [":optimizer", "//base:bitset", "//job:timeline", "//proto:roster"],
 )

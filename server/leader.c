@@ -129,7 +129,8 @@ static yk_status leader_init(leader *self, yk_error *err) {
     const yk_phrase public = public_address(&address);
     YK_TRY(yk_output_open(job->output, self->config->overwrite, self->job_text, public.text,
                           &self->output, err));
-    YK_TRY(yk_lead_create(job, yk_now_ms(), act, self, &self->lead, err));
+    const yk_lead_config lead = {job, act, self, self->config->is_supervised};
+    YK_TRY(yk_lead_create(&lead, yk_now_ms(), &self->lead, err));
     YK_TRY(start_resident(self, &address, err));
     OBSERVE(self, listening, public.text);
     return YK_OK;
@@ -174,7 +175,7 @@ yk_status yk_leader_run(const yk_leader_config *config, yk_error *err) {
     yk_network_destroy(self.network);
     yk_roster_destroy(self.roster);
     yk_lead_destroy(self.lead);
-    yk_output_close(self.output);
+    yk_output_close(self.output, self.outcome == YK_OK);
     yk_bell_close(&self.saver_done);
     yk_free(self.job_text);
     return self.outcome;

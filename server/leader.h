@@ -18,6 +18,7 @@ typedef struct {
     const yk_job *job;
     yk_address listen;
     bool overwrite;
+    bool is_supervised; /* See yk_lead_config. */
     yk_interrupt interrupt;
     yk_observer observer;
 } yk_leader_config;

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <jansson.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -19,11 +20,14 @@ typedef struct {
 } file_path;
 
 struct yk_output {
-    file_path metrics, model, address;
+    file_path job, metrics, model, previous_model, address;
+    const char *job_text;
     int folder_fd, metrics_fd; /* -1 while closed. */
     bool wrote_address;
     char line[MAX_LINE_BYTES];
 };
+
+static const char elsewhere[] = "choose another folder with output=FOLDER";
 
 static file_path path_in(const char *folder, const char *name) {
     file_path path = {""};
@@ -36,28 +40,57 @@ static bool holds_something(file_path path) {
     return stat(path.text, &about) == 0 && about.st_size > 0;
 }
 
-/* A job.yaml that we wrote holds nothing that a run could not write again. A user's own does. */
-static bool is_users_own(file_path path) {
-    const size_t length = strlen(YK_JOB_HEADING);
-    yk_bytes file;
-    yk_error ignored;
-    if (yk_file_map(path.text, &file, &ignored) != YK_OK) return false;
-    const bool is_ours = file.size >= length && memcmp(file.data, YK_JOB_HEADING, length) == 0;
-    yk_file_unmap(&file);
-    return !is_ours;
+static bool holds_results(const char *folder) {
+    return holds_something(path_in(folder, "metrics.jsonl")) ||
+           holds_something(path_in(folder, "model.safetensors"));
 }
 
-yk_status yk_output_check(const char *folder, bool overwrite, yk_error *err) {
-    if (is_users_own(path_in(folder, "job.yaml")))
-        return yk_fail(err, YK_BAD_INPUT, "choose another folder with output=FOLDER",
+typedef enum { OURS, EDITED, USERS_OWN } authorship;
+
+/* A job.yaml is ours if it is exactly what we would write for the settings in it. */
+static authorship author_of(file_path path) {
+    const size_t heading = strlen(YK_JOB_HEADING);
+    yk_bytes file;
+    yk_error ignored;
+    yk_job job;
+    char *written = NULL;
+    if (yk_file_map(path.text, &file, &ignored) != YK_OK) return OURS;
+    authorship author = file.size >= heading && memcmp(file.data, YK_JOB_HEADING, heading) == 0
+                            ? EDITED
+                            : USERS_OWN;
+    if (yk_job_load(path.text, (yk_overrides){0}, &job, &ignored) == YK_OK &&
+        yk_job_write(&job, &written, &ignored) == YK_OK && strlen(written) == file.size &&
+        memcmp(written, file.data, file.size) == 0)
+        author = OURS;
+    yk_free(written);
+    yk_file_unmap(&file);
+    return author;
+}
+
+/* Leaves `fd`, which is the folder's, locked. */
+static yk_status check_folder(int fd, const char *folder, bool overwrite, yk_error *err) {
+    /* Some network file systems cannot lock a folder. That is no reason not to train. */
+    if (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        return yk_fail(err, YK_BAD_INPUT, elsewhere, "a running job is writing to %s", folder);
+    const authorship author = author_of(path_in(folder, "job.yaml"));
+    if (author == USERS_OWN)
+        return yk_fail(err, YK_BAD_INPUT, elsewhere,
                        "the output folder %s has a job.yaml of yours, which a run would replace",
                        folder);
-    if (overwrite || (!holds_something(path_in(folder, "metrics.jsonl")) &&
-                      !holds_something(path_in(folder, "model.safetensors"))))
-        return YK_OK;
+    if (overwrite || (author == OURS && !holds_results(folder))) return YK_OK;
     return yk_fail(err, YK_BAD_INPUT,
                    "choose another folder with output=FOLDER, or replace that run with --overwrite",
                    "the output folder %s holds an earlier run", folder);
+}
+
+yk_status yk_output_check(const char *folder, bool overwrite, yk_error *err) {
+    const int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 && errno == ENOENT) return YK_OK;
+    if (fd < 0)
+        return yk_fail_errno(err, YK_BAD_INPUT, elsewhere, "cannot use %s for output", folder);
+    const yk_status status = check_folder(fd, folder, overwrite, err);
+    close(fd);
+    return status;
 }
 
 static yk_status write_text(file_path path, const char *text, const char *ending, yk_error *err) {
@@ -66,39 +99,51 @@ static yk_status write_text(file_path path, const char *text, const char *ending
     return yk_file_replace(path.text, pieces, 2, err);
 }
 
-static yk_status claim(yk_output *output, const char *folder, bool overwrite, yk_error *err) {
-    static const char remedy[] = "choose another folder with output=FOLDER";
+static yk_status claim(yk_output *output, const char *folder, bool overwrite, const char *address,
+                       yk_error *err) {
     YK_TRY(yk_folder_make(folder, err));
     output->folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (output->folder_fd < 0 || access(folder, W_OK) != 0)
-        return yk_fail_errno(err, YK_BAD_INPUT, remedy, "cannot use %s for output", folder);
-    /* Some network file systems cannot lock a folder. That is no reason not to train. */
-    if (flock(output->folder_fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        return yk_fail(err, YK_BAD_INPUT, remedy, "a running job is writing to %s", folder);
-    return yk_output_check(folder, overwrite, err);
+        return yk_fail_errno(err, YK_BAD_INPUT, elsewhere, "cannot use %s for output", folder);
+    YK_TRY(check_folder(output->folder_fd, folder, overwrite, err));
+    if (!holds_results(folder)) YK_TRY(write_text(output->job, output->job_text, "", err));
+    output->wrote_address = true;
+    return write_text(output->address, address, "\n", err);
 }
+
+static void abandon(yk_output *output) { yk_output_close(output, false); }
 
 yk_status yk_output_open(const char *folder, bool overwrite, const char *job_text,
                          const char *address, yk_output **out, yk_error *err) {
     yk_output *output = NULL;
     YK_TRY(YK_NEW(output, 1, err));
     output->folder_fd = output->metrics_fd = -1;
+    output->job_text = job_text;
+    output->job = path_in(folder, "job.yaml");
     output->metrics = path_in(folder, "metrics.jsonl");
     output->model = path_in(folder, "model.safetensors");
+    output->previous_model = path_in(folder, "model.previous.safetensors");
     output->address = path_in(folder, "address");
-    yk_status status = claim(output, folder, overwrite, err);
-    if (status == YK_OK) status = write_text(path_in(folder, "job.yaml"), job_text, "", err);
-    if (status == YK_OK) status = write_text(output->address, address, "\n", err);
-    output->wrote_address = status == YK_OK;
-    YK_HAND_OVER(status, output, out, yk_output_close);
+    YK_HAND_OVER(claim(output, folder, overwrite, address, err), output, out, abandon);
 }
 
-void yk_output_close(yk_output *output) {
+void yk_output_close(yk_output *output, bool has_finished) {
     if (output == NULL) return;
+    if (has_finished) unlink(output->previous_model.text);
     if (output->wrote_address) unlink(output->address.text);
     if (output->metrics_fd >= 0) close(output->metrics_fd);
     if (output->folder_fd >= 0) close(output->folder_fd);
     yk_free(output);
+}
+
+/* From here on, the folder describes this run alone. */
+static yk_status take_over(yk_output *output, yk_error *err) {
+    if (rename(output->model.text, output->previous_model.text) != 0 && errno != ENOENT)
+        return yk_fail_errno(err, YK_SYSTEM, elsewhere, "cannot set %s aside", output->model.text);
+    output->metrics_fd = open(output->metrics.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (output->metrics_fd < 0)
+        return yk_fail_errno(err, YK_SYSTEM, elsewhere, "cannot create %s", output->metrics.text);
+    return write_text(output->job, output->job_text, "", err);
 }
 
 const char *yk_output_model_path(const yk_output *output) { return output->model.text; }
@@ -107,29 +152,33 @@ static json_t *figure(double value) { return isfinite(value) ? json_real(value) 
 
 static json_t *line_of(const yk_record *record, double unix_seconds) {
     const bool is_step = record->kind == YK_TASK_TRAIN;
-    json_t *workers = json_object();
+    json_t *line = json_object(), *workers = json_object();
+    json_object_set_new(line, "event",
+                        json_string(record->skipped ? "skip"
+                                    : is_step       ? "step"
+                                                    : "valid"));
+    json_object_set_new(line, "step", json_integer((json_int_t)record->step));
+    json_object_set_new(line, "epoch", json_integer((json_int_t)record->epoch));
+    json_object_set_new(line, "loss", figure(record->loss));
+    if (is_step) {
+        json_object_set_new(line, "lr", figure(record->lr));
+        json_object_set_new(line, "grad_norm", figure(record->gradient_norm));
+    } else {
+        json_object_set_new(line, "accuracy", figure(record->accuracy));
+    }
+    json_object_set_new(line, "samples", json_integer((json_int_t)record->samples));
+    json_object_set_new(line, "time", figure(unix_seconds));
     for (size_t i = 0; i < record->worker_count; i++)
         json_object_set_new(workers, record->workers[i].name,
                             json_pack("{s:I}", "samples", (json_int_t)record->workers[i].samples));
-    /* "o*" leaves out a key whose value is NULL. */
-    return json_pack("{s:s, s:I, s:I, s:o, s:o*, s:o*, s:o*, s:I, s:f, s:o}", "event",
-                     record->skipped ? "skip"
-                     : is_step       ? "step"
-                                     : "valid",
-                     "step", (json_int_t)record->step, "epoch", (json_int_t)record->epoch, "loss",
-                     figure(record->loss), "accuracy", is_step ? NULL : figure(record->accuracy),
-                     "lr", is_step ? figure(record->lr) : NULL, "grad_norm",
-                     is_step ? figure(record->gradient_norm) : NULL, "samples",
-                     (json_int_t)record->samples, "time", unix_seconds, "workers", workers);
+    json_object_set_new(line, "workers", workers);
+    return line;
 }
 
 yk_status yk_output_record(yk_output *output, const yk_record *record, double unix_seconds,
                            yk_error *err) {
     const char *path = output->metrics.text;
-    if (output->metrics_fd < 0)
-        output->metrics_fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (output->metrics_fd < 0)
-        return yk_fail_errno(err, YK_SYSTEM, "check the folder", "cannot create %s", path);
+    if (output->metrics_fd < 0) YK_TRY(take_over(output, err));
     json_t *line = line_of(record, unix_seconds);
     const size_t size = json_dumpb(line, output->line, MAX_LINE_BYTES - 1, JSON_REAL_PRECISION(15));
     json_decref(line);

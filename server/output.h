@@ -5,15 +5,19 @@
 
 typedef struct yk_output yk_output;
 
-/* Fails if the folder holds an earlier run's results and `overwrite` is not set. Changes nothing.
- */
+/* Fails if a job is running in the folder, or if it holds an earlier run and `overwrite` is not
+ * set. Changes nothing. */
 yk_status yk_output_check(const char *folder, bool overwrite, yk_error *err);
 
-/* Checks, creates and locks the folder, and writes job.yaml and address. An earlier run's metrics
- * stay until this run has a line to write, and its model until this run has a new one. */
+/* Checks, creates and locks the folder, and writes address. An earlier run stays whole until this
+ * one has a step to record; its model is then set aside as model.previous.safetensors. `job_text`
+ * must outlive the output. */
 yk_status yk_output_open(const char *folder, bool overwrite, const char *job_text,
                          const char *address, yk_output **out, yk_error *err);
-void yk_output_close(yk_output *output); /* Removes address. Accepts NULL. */
+
+/* Removes address and, if this run has finished well, the model that was set aside. Accepts NULL.
+ */
+void yk_output_close(yk_output *output, bool has_finished);
 
 /* Adds a line to metrics.jsonl, unbuffered. */
 yk_status yk_output_record(yk_output *output, const yk_record *record, double unix_seconds,

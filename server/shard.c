@@ -79,11 +79,8 @@ static yk_status piece_init(yk_shard *shard, piece *p, const yk_chunk *chunk, yk
     if (chunk->frozen) return YK_OK;
     YK_TRY(yk_blob_renew(&p->weights[0], chunk->size_bytes, err));
     YK_TRY(yk_blob_renew(&p->sum, chunk->size_bytes, err));
-    for (int i = 0; i < 2 * yk_optimizer_moment_count(shard->job); i++) {
-        yk_blob **moment = &p->moments[i % 2][i / 2];
-        YK_TRY(yk_blob_renew(moment, chunk->size_bytes, err));
-        memset((*moment)->bytes, 0, chunk->size_bytes);
-    }
+    for (int i = 0; i < 2 * yk_optimizer_moment_count(shard->job); i++)
+        YK_TRY(yk_blob_renew(&p->moments[i % 2][i / 2], chunk->size_bytes, err));
     return YK_OK;
 }
 

@@ -2,7 +2,7 @@ load("//tools:module.bzl", "module")
 
 package(default_visibility = ["//cli:__pkg__", "//tests:__subpackages__"])
 
-module("engine", deps = [":passes", "//kernels/select", "//worker/data:loader"])
+module("engine", test_deps = ["//tests/support:fixtures"], deps = [":passes", "//kernels/select", "//worker/data:loader"])
 
 module("passes", deps = [":workload", "//worker/graph:executor"])
 

@@ -26,7 +26,8 @@ static yk_status find_budget(const yk_engine *engine, const yk_workload *workloa
                              size_t memory_bytes, yk_budget *out, yk_error *err) {
     size_t free_bytes = 0;
     YK_TRY(engine->backend->call->free_bytes(engine->backend, &free_bytes, err));
-    *out = (yk_budget){.total_bytes = memory_bytes > 0 ? memory_bytes : free_bytes};
+    *out = (yk_budget){.total_bytes = memory_bytes > 0 ? memory_bytes : free_bytes,
+                       .is_users = memory_bytes > 0};
     if (!engine->backend->is_host) return YK_OK;
 
     const size_t held_bytes = yk_memory_held_bytes();

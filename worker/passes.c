@@ -108,25 +108,32 @@ static ladder *tallest(yk_passes *passes) {
     return found;
 }
 
+static yk_status fail_to_fit(const yk_passes *passes, const yk_job *job, yk_budget budget,
+                             const yk_room *room, yk_error *err) {
+    const size_t needed = budget.spent_bytes + bytes_needed(passes, room);
+    const uint64_t enough_mib = yk_divide_up(needed, YK_MIB) + 1;
+    yk_error_set(err, "use a smaller model", "the smallest pass needs %s MiB in all, and %s is %s",
+                 yk_number_phrase(enough_mib).text,
+                 budget.is_users ? "--memory" : "the free memory",
+                 yk_size_phrase(budget.total_bytes).text);
+    const bool is_mostly_activations = room->arena_bytes > 2 * room->parameter_bytes &&
+                                       room->arena_bytes > needed - budget.total_bytes;
+    if (passes->couples_samples && passes->ladders[0].trains && job->slice > 2 &&
+        is_mostly_activations)
+        YK_APPEND(err->remedy, ", or lower `slice`: activations take %s",
+                  yk_size_phrase(room->arena_bytes).text);
+    if (budget.is_users)
+        YK_APPEND(err->remedy, ", or give --memory %lluMiB", (unsigned long long)enough_mib);
+    return budget.is_users ? YK_BAD_INPUT : YK_NO_MEMORY;
+}
+
 static yk_status fit(yk_passes *passes, const yk_job *job, yk_budget budget, yk_error *err) {
     for (;;) {
         const yk_room room = yk_passes_room(passes);
-        const size_t needed = budget.spent_bytes + bytes_needed(passes, &room);
-        if (needed <= budget.total_bytes) return YK_OK;
+        if (budget.spent_bytes + bytes_needed(passes, &room) <= budget.total_bytes) return YK_OK;
         ladder *l = tallest(passes);
-        if (l != NULL) {
-            drop_top(l);
-            continue;
-        }
-        const bool slice_matters =
-            passes->couples_samples && passes->ladders[0].trains && job->slice > 2;
-        return yk_fail(err, YK_NO_MEMORY,
-                       slice_matters ? "raise --memory, lower `slice`, or use a smaller model"
-                                     : "raise --memory, or use a smaller model",
-                       "the smallest pass needs %s in all, %s of it for activations, and the "
-                       "budget is %s",
-                       yk_size_phrase(needed).text, yk_size_phrase(room.arena_bytes).text,
-                       yk_size_phrase(budget.total_bytes).text);
+        if (l == NULL) return fail_to_fit(passes, job, budget, &room, err);
+        drop_top(l);
     }
 }
 

@@ -14,6 +14,7 @@ typedef struct yk_passes yk_passes;
 typedef struct {
     size_t total_bytes; /* As the user gave it or the device has it, for messages. */
     size_t spent_bytes; /* The part of it that is not the executor's to use. */
+    bool is_users;      /* It came from --memory. */
 } yk_budget;
 
 yk_status yk_passes_prepare(const yk_workload *workload, yk_backend *backend, yk_budget budget,

@@ -81,7 +81,7 @@ yk_status yk_trainer_run(const yk_trainer_config *config, yk_error *err) {
     trainer t = {0};
     yk_status status = join(&t, config, err);
     while (status == YK_OK || status == YK_ABORTED) status = do_task(&t, err);
-    yk_client_close(t.client, status == YK_FINISHED ? NULL : err);
+    yk_client_close(t.client, status, err);
     yk_engine_destroy(t.engine);
     yk_workload_destroy(t.workload);
     return status == YK_FINISHED ? YK_OK : status;

@@ -32,7 +32,7 @@ static yk_status forward(const yk_cpu_kernel *kernel, const yk_operands *operand
         const float *logits = (const float *)operands->inputs[0] + n * classes;
         const softmax s = softmax_of(logits, classes);
         loss[n] = logf(s.sum) - (logits[labels[n]] - s.largest);
-        right[n] = s.best == labels[n] ? 1 : 0;
+        right[n] = s.best == labels[n] && !isnan(loss[n]) ? 1 : 0;
     }
     return YK_OK;
 }

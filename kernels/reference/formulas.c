@@ -98,7 +98,7 @@ static void cross_entropy(const yk_kernel_desc *desc, const yk_operands *operand
     YK_FOR(n, samples) {
         const float *logits = (const float *)operands->inputs[0] + n * classes;
         loss[n] = (float)(log_sum_exp(logits, classes) - logits[labels[n]]);
-        right[n] = first_largest(logits, classes) == labels[n] ? 1 : 0;
+        right[n] = first_largest(logits, classes) == labels[n] && !isnan(loss[n]) ? 1 : 0;
     }
 }
 

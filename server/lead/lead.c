@@ -9,15 +9,14 @@
 
 enum { QUIET_WAIT_MS = 3000 }; /* A longer wait for processes to join is worth a note. */
 
-yk_status yk_lead_create(const yk_job *job, int64_t now_ms, yk_lead_actor *actor, void *context,
-                         yk_lead **out, yk_error *err) {
+yk_status yk_lead_create(const yk_lead_config *config, int64_t now_ms, yk_lead **out,
+                         yk_error *err) {
     yk_lead *lead = NULL;
     YK_TRY(YK_NEW(lead, 1, err));
-    lead->job = job;
-    lead->actor = actor;
-    lead->context = context;
+    lead->config = *config;
+    lead->job = config->job;
     lead->now_ms = now_ms;
-    yk_lead_wait(lead, job->cluster.join_timeout_ms);
+    yk_lead_wait(lead, lead->job->cluster.join_timeout_ms);
     *out = lead;
     return YK_OK;
 }
@@ -32,7 +31,7 @@ void yk_lead_destroy(yk_lead *lead) {
 
 void yk_lead_act(yk_lead *lead, yk_lead_action action) {
     action.moment = lead->moment;
-    lead->actor(lead->context, &action);
+    lead->config.actor(lead->config.context, &action);
 }
 
 void yk_lead_tell(yk_lead *lead, member *to, yk_lead_action action) {
@@ -99,10 +98,13 @@ static void check_deadlines(yk_lead *lead) {
         lead->said_waiting = true;
     }
     if (!yk_pulse_has_stopped(&lead->patience, lead->now_ms)) return;
+    if (lead->saved) { /* The model is safe: a worker that will not leave is no reason to fail. */
+        yk_rounds_conclude(lead);
+        return;
+    }
     yk_error why;
     explain_stall(lead, &why);
-    /* Once the model is safe, a worker that will not leave is no reason to fail. */
-    yk_lead_end(lead, lead->saved ? YK_OK : YK_TIMEOUT, &why);
+    yk_lead_end(lead, YK_TIMEOUT, &why);
 }
 
 static void turn_away_stranger(yk_lead *lead, uint64_t peer) {
@@ -134,7 +136,7 @@ static void move_on(yk_lead *lead) {
     if (lead->phase == GATHERING) yk_members_start_if_enough(lead);
     if (lead->phase == RUNNING) yk_rounds_advance(lead);
     if (lead->phase == FINISHING && lead->saved && yk_members_count(lead, WORKER) == 0)
-        yk_lead_end(lead, YK_OK, NULL);
+        yk_rounds_conclude(lead);
     if (lead->phase == ENDED) return;
     EACH_MEMBER(m, lead) {
         const bool is_behind =

@@ -119,9 +119,17 @@ typedef void yk_lead_actor(void *context, const yk_lead_action *action);
 
 typedef struct yk_lead yk_lead;
 
-/* `job` must outlive the lead. */
-yk_status yk_lead_create(const yk_job *job, int64_t now_ms, yk_lead_actor *actor, void *context,
-                         yk_lead **out, yk_error *err);
+typedef struct {
+    const yk_job *job; /* Must outlive the lead. */
+    yk_lead_actor *actor;
+    void *context;
+    /* One command started every member and will start no more. So a loss that would otherwise mean
+     * waiting for someone to join ends the job instead, with that member's reason. */
+    bool is_supervised;
+} yk_lead_config;
+
+yk_status yk_lead_create(const yk_lead_config *config, int64_t now_ms, yk_lead **out,
+                         yk_error *err);
 void yk_lead_destroy(yk_lead *lead); /* Accepts NULL. */
 
 /* Late, repeated and stray events are harmless. Whatever fails comes out as an action. */

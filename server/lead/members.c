@@ -138,18 +138,31 @@ void yk_members_start_if_enough(yk_lead *lead) {
     }
 }
 
+/* Whether the job can go on, or hope to, without a member that has just been removed. */
+static bool can_spare(const yk_lead *lead, const member *was) {
+    if (lead->phase == GATHERING) return !was->is_resident && !lead->config.is_supervised;
+    if (was->role == SERVER) return false;
+    return !lead->config.is_supervised || yk_members_count(lead, WORKER) > 0;
+}
+
+static void end_for_loss(yk_lead *lead, const member *was, yk_reason why) {
+    const char *remedy = why.error->remedy[0] != '\0' ? why.error->remedy : "start the job again";
+    yk_error err;
+    if (why.status == YK_BAD_INPUT)
+        yk_error_set(&err, remedy, "%s: %s", was->name, why.error->cause);
+    else
+        yk_error_set(&err, remedy, "cannot go on without %s %s: %s",
+                     was->role == SERVER ? "server" : "worker", was->name, why.error->cause);
+    yk_lead_end(lead, why.status == YK_BAD_INPUT ? YK_BAD_INPUT : YK_JOB_FAILED, &err);
+}
+
 void yk_members_drop(yk_lead *lead, member *gone, yk_reason why) {
     const member was = *gone;
     const bool held_work = was.role == WORKER && yk_rounds_involve(lead, gone);
     remove_member(lead, gone);
     if (lead->phase == FINISHING && (was.role != SERVER || lead->saved)) return;
-
-    if (was.role == SERVER && (lead->phase != GATHERING || was.is_resident)) {
-        yk_error err;
-        yk_error_set(&err, why.error->remedy[0] != '\0' ? why.error->remedy : "start the job again",
-                     "lost server %s, and its shard of the weights: %s", was.name,
-                     why.error->cause);
-        yk_lead_end(lead, YK_JOB_FAILED, &err);
+    if (!can_spare(lead, &was)) {
+        end_for_loss(lead, &was, why);
         return;
     }
     yk_lead_note(lead, "%s %s left: %s", was.role == SERVER ? "server" : "worker", was.name,

@@ -171,6 +171,9 @@ static void commit(yk_lead *lead) {
     pop_front(lead);
 }
 
+static const char diverged_remedy[] =
+    "lower `optimizer.lr`, set `optimizer.clip_norm`, or normalise the data";
+
 /* The rounds announced after this one counted on weights that will now never exist. */
 static void skip(yk_lead *lead) {
     const uint64_t step = lead->front.step;
@@ -179,10 +182,18 @@ static void skip(yk_lead *lead) {
     yk_lead_note(lead, "skipped step %" PRIu64 ": its loss or gradient is not finite", step);
     if (++lead->skips < YK_MOST_SKIPS && lead->skips < (int64_t)lead->timeline.steps) return;
     yk_error why;
-    yk_error_set(&why, "lower `optimizer.lr`, set `optimizer.clip_norm`, or normalise the data",
+    yk_error_set(&why, diverged_remedy,
                  "training has diverged: no step from %" PRIu64 " to %" PRIu64 " was finite",
                  step + 1 - (uint64_t)lead->skips, step);
     yk_lead_end(lead, YK_JOB_FAILED, &why);
+}
+
+/* Too late for a run of skips to show it. The model is kept, in case the fault was the data's. */
+void yk_rounds_conclude(yk_lead *lead) {
+    yk_error why;
+    yk_error_set(&why, diverged_remedy, "training has diverged: the last %s not finite",
+                 lead->scored_nan ? "validation loss is" : "steps were");
+    yk_lead_end(lead, lead->scored_nan || lead->skips > 1 ? YK_JOB_FAILED : YK_OK, &why);
 }
 
 static bool settle_step(yk_lead *lead) {
@@ -210,7 +221,9 @@ static bool settle_front(yk_lead *lead) {
         if (shards_progress(lead).stage != YK_SHARD_BUILT) return false;
         commit(lead);
     } else {
-        yk_lead_act(lead, (yk_lead_action){YK_ACTION_RECORD, .record = tally(lead)});
+        const yk_record record = tally(lead);
+        lead->scored_nan = !isfinite(record.loss);
+        yk_lead_act(lead, (yk_lead_action){YK_ACTION_RECORD, .record = record});
         pop_front(lead);
     }
     return true;

@@ -30,9 +30,8 @@ typedef struct {
 } job_round;
 
 struct yk_lead {
+    yk_lead_config config;
     const yk_job *job;
-    yk_lead_actor *actor;
-    void *context;
     enum { GATHERING, RUNNING, FINISHING, ENDED } phase;
     int64_t now_ms;
     yk_pulse patience; /* For whatever the job is waiting for just now. */
@@ -51,7 +50,8 @@ struct yk_lead {
     job_round front;  /* The first round that has not settled. */
     size_t announced; /* Rounds dealt in this attempt, from `front` on. */
     bool clip_sent, saved;
-    int skips;
+    int skips;       /* In a row. */
+    bool scored_nan; /* The last validation did. */
     yk_worker_share recorded[YK_MAX_WORKERS];
 };
 
@@ -80,4 +80,5 @@ void yk_rounds_progress(yk_lead *lead, member *server, const yk_lead_event *even
 bool yk_rounds_involve(const yk_lead *lead, const member *worker);
 bool yk_rounds_await(const yk_lead *lead, const member *m); /* Whether `front` waits for it. */
 void yk_rounds_abort(yk_lead *lead);
-void yk_rounds_advance(yk_lead *lead); /* Settles what can settle, and announces more. */
+void yk_rounds_conclude(yk_lead *lead); /* Ends a job whose model has been saved. */
+void yk_rounds_advance(yk_lead *lead);  /* Settles what can settle, and announces more. */

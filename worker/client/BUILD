@@ -15,7 +15,7 @@ module("outbox", deps = ["//base:bitset", "//job:work", "//proto:roster"])
 
 module("relay", deps = [":session", "//proto:lanes", "//proto:uplink"])
 
-module("session", deps = [":inventory", ":outbox", "//job:timeline"])
+module("session", visibility = ["//tests/simulator:__pkg__"], deps = [":inventory", ":outbox", "//job:timeline"])
 
 cc_binary(
     name = "libyoke.so",

@@ -22,7 +22,7 @@ static yk_status client_init(yk_client *client, const yk_client_config *config, 
     YK_TRY(yk_address_resolve(config->address != NULL ? config->address : "", config->insecure,
                               &uplink.lead, err));
     const yk_status status = yk_relay_open(&client->relay, &uplink, config->name, err);
-    if (status != YK_OK) yk_relay_close(&client->relay, err);
+    if (status != YK_OK) yk_relay_close(&client->relay, status, err);
     return status;
 }
 
@@ -32,9 +32,9 @@ yk_status yk_client_open(const yk_client_config *config, yk_client **out, yk_err
     YK_HAND_OVER(client_init(client, config, err), client, out, yk_free);
 }
 
-void yk_client_close(yk_client *client, const yk_error *why) {
+void yk_client_close(yk_client *client, yk_status status, const yk_error *why) {
     if (client == NULL) return;
-    yk_relay_close(&client->relay, why);
+    yk_relay_close(&client->relay, status, why);
     yk_free(client);
 }
 

@@ -30,9 +30,9 @@ typedef struct {
 /* Blocks until the lead answers. */
 yk_status yk_client_open(const yk_client_config *config, yk_client **out, yk_error *err);
 
-/* Leaves the job; others redo any task in hand. `why` may be NULL, or a failure for the lead's
- * log. Accepts a NULL client. */
-void yk_client_close(yk_client *client, const yk_error *why);
+/* Leaves the job; others redo any task in hand. Pass the failure that makes you leave, for the lead
+ * to report, or YK_OK and NULL. Accepts a NULL client. */
+void yk_client_close(yk_client *client, yk_status status, const yk_error *why);
 
 /* The job file with every setting resolved, and our name in the job. They last until close. */
 const char *yk_client_job(const yk_client *client);

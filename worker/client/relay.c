@@ -83,7 +83,12 @@ static yk_status take_turn(yk_relay *relay, bool *received, yk_error *err) {
     send_report(relay);
     const int64_t now_ms = yk_now_ms();
     YK_TRY(yk_uplink_tend(&relay->uplink, relay->session.moment, now_ms, err));
-    return relay->lanes != NULL ? yk_lanes_tend(relay->lanes, now_ms, err) : YK_OK;
+    const yk_status status =
+        relay->lanes != NULL ? yk_lanes_tend(relay->lanes, now_ms, err) : YK_OK;
+    /* The lead's own shard is the first that we miss when its process dies. */
+    if (status == YK_OK || now_ms - relay->uplink.pulse.heard_ms < 1000) return status;
+    return yk_fail(err, YK_TIMEOUT, "see the lead's log", "the lead at %s has gone",
+                   yk_address_phrase(&relay->uplink.config.lead).text);
 }
 
 static void *run(void *argument) {
@@ -122,11 +127,12 @@ yk_status yk_relay_open(yk_relay *relay, const yk_uplink_config *config, const c
     return yk_thread_start(&relay->thread, "relay", run, relay, err);
 }
 
-void yk_relay_close(yk_relay *relay, const yk_error *why) {
+void yk_relay_close(yk_relay *relay, yk_status status, const yk_error *why) {
+    const bool has_failed = status != YK_OK && status != YK_FINISHED && why != NULL;
     yk_monitor_enter(&relay->monitor);
     if (relay->status == YK_OK) {
-        relay->status = why != NULL ? YK_JOB_FAILED : YK_FINISHED;
-        relay->error = why != NULL ? *why : (yk_error){.cause = "it said goodbye"};
+        relay->status = has_failed ? status : YK_FINISHED;
+        relay->error = has_failed ? *why : (yk_error){.cause = "it said goodbye"};
     }
     yk_monitor_leave(&relay->monitor);
     if (relay->thread.running) yk_bell_ring(&relay->bell);

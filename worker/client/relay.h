@@ -30,4 +30,4 @@ typedef struct {
 /* Joins the job and starts the thread. Close a zeroed relay whether or not this succeeds. */
 yk_status yk_relay_open(yk_relay *relay, const yk_uplink_config *config, const char *name,
                         yk_error *err);
-void yk_relay_close(yk_relay *relay, const yk_error *why);
+void yk_relay_close(yk_relay *relay, yk_status status, const yk_error *why);

@@ -8,6 +8,7 @@ module("gzip", deps = ["//base:file", "//base:memory", "//third_party:zlib"])
 
 module(
     "loader",
+    test_deps = ["//tests/support:fixtures"],
     test_tags = ["threaded"],
     deps = [":split", "//base:clock", "//base:thread", "//job:order"],
 )

@@ -26,11 +26,11 @@ static yk_status open_array(yk_data_format format, const char *path, yk_bytes *f
     return yk_error_wrap(err, read_array(format, file, out, err), "%s", path);
 }
 
-/* No image is 1 or 3 pixels wide and many channels deep. */
+/* No image is a few pixels wide and many channels deep. */
 static bool has_channels_last(const yk_shape *shape, yk_data_axes layout) {
-    if (shape->rank != 4 || layout != YK_AXES_AUTO)
-        return shape->rank == 4 && layout == YK_AXES_NHWC;
-    return (shape->dims[3] == 1 || shape->dims[3] == 3) && shape->dims[1] > 4 && shape->dims[2] > 4;
+    if (shape->rank != 4) return false;
+    if (layout != YK_AXES_AUTO) return layout == YK_AXES_NHWC;
+    return shape->dims[3] <= 4 && shape->dims[3] != 2 && shape->dims[1] > 4 && shape->dims[2] > 4;
 }
 
 static void find_axes(yk_split *split, yk_data_axes layout) {
@@ -96,11 +96,11 @@ static yk_status fail_label(size_t index, double label, int64_t classes, yk_erro
     if (label != floor(label))
         return yk_fail(err, YK_BAD_INPUT, "number the classes 0, 1, 2 and so on",
                        "sample %zu has the label %g, which is not a whole number", index, label);
-    const bool is_too_high = label >= 0 && label < YK_MAX_CLASSES;
-    yk_error_set(err, "number the classes from 0",
-                 "sample %zu has the label %.15g, which is out of the range 0 to %lld", index,
-                 label, (long long)classes - 1);
-    if (is_too_high) YK_APPEND(err->remedy, ", or raise `model.classes`");
+    yk_error_set(err, "number the classes from 0, as numpy.unique(y, return_inverse=True)[1] does",
+                 "sample %zu has the label %.15g, which is out of range", index, label);
+    if (classes == YK_MAX_CLASSES || label < 0) return YK_BAD_INPUT;
+    YK_APPEND(err->cause, " for %lld classes", (long long)classes);
+    YK_APPEND(err->remedy, ", or raise `model.classes`");
     return YK_BAD_INPUT;
 }
 

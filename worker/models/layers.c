@@ -30,9 +30,10 @@ void yk_input_rows(yk_sequential *s) {
 
 void yk_input_images(yk_sequential *s) {
     if (s->sample.rank != 3) {
-        s->x = yk_graph_fail(s->graph, "save images as (N, C, H, W) or (N, H, W), or use the mlp",
-                             "this model takes images, and a sample of the data has shape %s",
-                             yk_shape_phrase(&s->sample).text);
+        s->x =
+            yk_graph_fail(s->graph, "save images as (N, C, H, W) or (N, H, W), or use the mlp",
+                          "`model.name` is a model of images, and a sample of `data` has shape %s",
+                          yk_shape_phrase(&s->sample).text);
         return;
     }
     const int64_t *dims = s->sample.dims;

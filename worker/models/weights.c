@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/safetensors.h"
@@ -18,14 +19,24 @@ struct yk_weights {
 
 static const char mismatch_remedy[] =
     "set `model.name`, `channels`, `hidden` and `classes` to those that the file was saved with";
+static const char naming_remedy[] =
+    "set `model.name`, `channels` and `hidden` to match the file; in the matching nn.Sequential, "
+    "Conv2d has bias=False and dropout takes no index";
 
-/* DistributedDataParallel and torch.compile each put a word before every name. */
-static const char *unwrapped(const char *name) {
-    for (;;) {
-        if (strncmp(name, "module.", 7) == 0) name += 7;
-        else if (strncmp(name, "_orig_mod.", 10) == 0) name += 10;
-        else return name;
+/* What stands before every name in a file that was saved through a wrapper: "module." from
+ * DistributedDataParallel, "_orig_mod." from torch.compile, or "net." from a class of one's own.
+ * Returns the shortest name that ends in `first`, and the length of what comes before that. */
+static const char *find_prefix(const yk_safetensors *stored, const char *first, size_t *length) {
+    const char *found = NULL;
+    for (size_t s = 0; s < yk_safetensors_count(stored); s++) {
+        const char *name = yk_safetensors_at(stored, s)->name;
+        const size_t before = strlen(name) - YK_MIN(strlen(name), strlen(first));
+        if (strcmp(name + before, first) != 0 || (before > 0 && name[before - 1] != '.')) continue;
+        if (found != NULL && before > *length) continue;
+        found = name;
+        *length = before;
     }
+    return found != NULL ? found : "";
 }
 
 static bool differs_only_in_classes(const yk_shape *stored, const yk_shape *wanted) {
@@ -50,9 +61,6 @@ static yk_status check_values(const yk_stored_tensor *stored, const yk_tensor *w
 static yk_status match(yk_weights *weights, size_t index, bool may_replace_head, yk_error *err) {
     const yk_parameter *wanted = &weights->model->outline->parameters[index];
     const yk_stored_tensor *stored = weights->sources[index];
-    if (stored == NULL && wanted->tensor.role == YK_COUNTER) return YK_OK; /* Often left out. */
-    if (stored == NULL)
-        return yk_fail(err, YK_BAD_INPUT, mismatch_remedy, "it lacks the model's %s", wanted->name);
     if (yk_shape_equal(&stored->shape, &wanted->tensor.shape))
         return check_values(stored, &wanted->tensor, err);
     if (!may_replace_head || !wanted->is_head ||
@@ -66,24 +74,40 @@ static yk_status match(yk_weights *weights, size_t index, bool may_replace_head,
     return YK_OK;
 }
 
-static yk_status match_all(yk_weights *weights, bool may_replace_head, yk_error *err) {
+/* Fills in the sources by name. Returns a name in the file that the model has not, or NULL. */
+static const char *pair_names(yk_weights *weights) {
     const yk_graph *outline = weights->model->outline;
+    size_t skipped = 0;
+    const char *prefix = find_prefix(weights->stored, outline->parameters[0].name, &skipped);
     const char *stranger = NULL;
-    YK_TRY(yk_safetensors_parse(weights->file, &weights->stored, err));
     for (size_t s = 0; s < yk_safetensors_count(weights->stored); s++) {
         const yk_stored_tensor *stored = yk_safetensors_at(weights->stored, s);
+        const char *name =
+            strncmp(stored->name, prefix, skipped) == 0 ? stored->name + skipped : "";
         size_t i = 0;
-        while (i < outline->parameter_count &&
-               strcmp(outline->parameters[i].name, unwrapped(stored->name)) != 0)
-            i++;
-        if (i < outline->parameter_count && weights->sources[i] == NULL)
-            weights->sources[i] = stored;
-        else stranger = stored->name;
+        while (i < outline->parameter_count && strcmp(outline->parameters[i].name, name) != 0) i++;
+        if (i < outline->parameter_count) weights->sources[i] = stored;
+        else if (stranger == NULL) stranger = stored->name;
     }
-    for (size_t i = 0; i < outline->parameter_count; i++)
-        YK_TRY(match(weights, i, may_replace_head, err));
+    return stranger;
+}
+
+static yk_status match_all(yk_weights *weights, bool may_replace_head, yk_error *err) {
+    const yk_graph *outline = weights->model->outline;
+    YK_TRY(yk_safetensors_parse(weights->file, &weights->stored, err));
+    const char *stranger = pair_names(weights);
+    for (size_t i = 0; i < outline->parameter_count; i++) {
+        const yk_parameter *wanted = &outline->parameters[i];
+        if (weights->sources[i] != NULL) {
+            YK_TRY(match(weights, i, may_replace_head, err));
+        } else if (wanted->tensor.role != YK_COUNTER) { /* Those are often left out. */
+            yk_error_set(err, naming_remedy, "it lacks the model's %s", wanted->name);
+            if (stranger != NULL) YK_APPEND(err->cause, ", and has %s", stranger);
+            return YK_BAD_INPUT;
+        }
+    }
     if (stranger == NULL) return YK_OK;
-    return yk_fail(err, YK_BAD_INPUT, mismatch_remedy, "it has %s, which the model has not",
+    return yk_fail(err, YK_BAD_INPUT, naming_remedy, "it has %s, which the model has not",
                    stranger);
 }
 

@@ -1,0 +1,36 @@
+#include "base/catalog.h"
+
+#include "base/shape.h"
+#include "tests/support/check.h"
+
+static yk_status check_with(yk_tensor second) {
+    const yk_tensor tensors[] = {{"w", .shape = YK_SHAPE(2, 3)}, second};
+    return yk_catalog_check(&(yk_catalog){tensors, 2, .train_samples = 10}, test_error);
+}
+
+TEST(flaws_are_named) {
+    assert_ok(check_with((yk_tensor){"tied", YK_ALIAS, .shape = YK_SHAPE(2, 3)}));
+    assert_fails(check_with((yk_tensor){.name = "w"}), YK_BAD_INPUT, "two tensors are named w");
+    assert_fails(check_with((yk_tensor){.name = ""}), YK_BAD_INPUT, "its name");
+    assert_fails(check_with((yk_tensor){"b", .dtype = YK_F16}), YK_BAD_INPUT, "must be F32");
+    assert_fails(check_with((yk_tensor){"b", .shape = YK_SHAPE(-1)}), YK_BAD_INPUT, "shape");
+    assert_fails(check_with((yk_tensor){"b", .shape = YK_SHAPE(1LL << 40, 1LL << 40)}),
+                 YK_BAD_INPUT, "shape");
+    assert_fails(check_with((yk_tensor){"b", .shape = YK_SHAPE(1LL << 40)}), YK_BAD_INPUT,
+                 "limit is 64 GiB");
+    assert_fails(check_with((yk_tensor){"b", YK_ALIAS, .alias_of = 1}), YK_BAD_INPUT,
+                 "earlier tensor");
+}
+
+TEST(the_first_difference_is_named) {
+    const yk_tensor ours[] = {{"a", .shape = YK_SHAPE(2)}, {"b", .shape = YK_SHAPE(3)}};
+    const yk_tensor theirs[] = {{"a", .shape = YK_SHAPE(2)}, {"b", .shape = YK_SHAPE(4)}};
+    const yk_catalog job = {ours, 2, .train_samples = 10};
+    assert_ok(yk_catalog_compare(&job, &job, test_error));
+    assert_fails(yk_catalog_compare(&job, &(yk_catalog){theirs, 2, .train_samples = 9}, test_error),
+                 YK_BAD_INPUT, "b is F32 (4) on this worker and F32 (3) in the job");
+    assert_fails(yk_catalog_compare(&job, &(yk_catalog){ours, 2, .train_samples = 9}, test_error),
+                 YK_BAD_INPUT, "9 training samples");
+}
+
+TEST_MAIN(RUN(flaws_are_named), RUN(the_first_difference_is_named))

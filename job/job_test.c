@@ -1,0 +1,129 @@
+#include "job/job.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "tests/support/check.h"
+
+#define BASE "model: {name: cnn}\ndata: {format: npy, train: {x: x.npy, y: ~/y.npy}}\n"
+
+static yk_job job;
+
+static yk_status parse_with(const char *text, const char *override) {
+    setenv("HOME", "/home/u", 1);
+    return yk_job_parse(text, strlen(text), "/jobs/a.yaml",
+                        (yk_overrides){&override, override != NULL}, &job, test_error);
+}
+
+static yk_status parse(const char *text) { return parse_with(text, NULL); }
+
+TEST(defaults_are_pytorchs) {
+    assert_ok(parse(BASE));
+    assert_int_equal(job.slice, 16);
+    assert_int_equal(job.epochs, 1);
+    assert_near(job.optimizer.weight_decay, 0.01, 0);
+    assert_ok(parse(BASE "optimizer: adam"));
+    assert_near(job.optimizer.weight_decay, 0, 0);
+}
+
+TEST(files_are_read_as_people_type_them) {
+    assert_ok(
+        parse("\xef\xbb\xbf---\r\nmodel: MLP\r\nmodel.hidden: 64\r\ndata:\r\n  format: NPY\r\n"
+              "  train: &pair {x: ./x.npy, y: ~/y.npy}\r\n  valid: *pair\r\n  shuffle: no\r\n"
+              "optimizer: {name: AdamW, lr: 1e-3}  # a comment\r\nschedule: OneCycle\r\n"
+              "batch: '1_024'\r\ncluster: {timeout: 1.5m}\r\noutput:\r\n"));
+    assert_int_equal(job.optimizer.name, YK_ADAMW);
+    assert_int_equal(job.schedule.name, YK_ONE_CYCLE);
+    assert_near(job.optimizer.lr, 0.001, 0);
+    assert_near(job.model.hidden.at[0], 64, 0);
+    assert_int_equal(job.batch, 1024);
+    assert_int_equal(job.cluster.timeout_ms, 90000);
+    assert_false(job.data.shuffle);
+    assert_string_equal(job.data.valid.x, "/jobs/x.npy");
+    assert_string_equal(job.data.valid.y, "/home/u/y.npy");
+}
+
+TEST(overrides_replace_what_the_file_says) {
+    assert_ok(parse_with(BASE "epochs: 3", "steps=10"));
+    assert_true(job.steps == 10 && job.epochs == 0);
+    assert_ok(parse_with(BASE, "model.hidden=256,128"));
+    assert_true(job.model.hidden.count == 2 && job.model.hidden.at[1] == 128);
+    assert_ok(parse_with(BASE, "model.hidden=[]"));
+    assert_int_equal(job.model.hidden.count, 0);
+    assert_ok(parse_with(BASE, "output=/tmp/a: b #c"));
+    assert_string_equal(job.output, "/tmp/a: b #c");
+    assert_ok(parse_with(BASE "data.valid: {x: a, y: b}", "data.valid=null"));
+    assert_string_equal(job.data.valid.x, "");
+}
+
+TEST(none_is_never_a_default_that_is_something) {
+    assert_ok(parse(BASE "optimizer: {weight_decay: none, clip_norm: None, betas: '(0.8, "
+                         "0.9)'}\nmodel.hidden: none\nsync: {codec: none}\nsteps: none"));
+    assert_true(job.optimizer.weight_decay == 0 && job.model.hidden.count == 0 && job.epochs == 1);
+    assert_near(job.optimizer.betas.at[1], 0.9, 0);
+}
+
+TEST(mistakes_are_given_their_place_and_a_remedy) {
+    static const char *const cases[][2] = {
+        {BASE "bacth: 1", "/jobs/a.yaml:3: unknown key `bacth`"},
+        {BASE "bacth: 1", "did you mean `batch`?"},
+        {BASE "lr: 0.1", "did you mean `optimizer.lr`?"},
+        {BASE "optimiser: {lr: 1}", "did you mean `optimizer`?"},
+        {BASE "optimizer:\n  learning_rate: 1", "did you mean `optimizer.lr`?"},
+        {BASE "batch: many", "`batch` cannot be \"many\""},
+        {BASE "batch: 0", "at least 1"},
+        {BASE "batch: [1]", "cannot be a list"},
+        {BASE "batch: {a: 1}", "cannot have keys"},
+        {BASE "batch: 1\nbatch: 2", ":4: `batch` is also set on line 3"},
+        {BASE "epochs: 1\nsteps: 2", ":4: `steps` and `epochs` are both set"},
+        {BASE "optimizer: lion", "one of: sgd, adam, adamw"},
+        {BASE "optimizer: {name: sgd, nesterov: true}", "needs momentum"},
+        {BASE "optimizer: {lr:0.1}", "space after the colon"},
+        {BASE "model.dropout: 1", "below 1"},
+        {BASE "model.hidden: 1,024", "cannot be"},
+        {BASE "model.hidden: [1,024]", "cannot be"},
+        {BASE "optimizer: {lr: 0,01}", "decimal point"},
+        {BASE "optimizer: {lr: none}", "cannot be"},
+        {BASE "checkpoint: {every: 5m}", "only the final model"},
+        {BASE "---\n- a", "second YAML document"},
+        {BASE "data.valid: v.npy", "put keys under it: `x` `y`"},
+        {BASE "optimizer:\n\tlr: 1", "indent with spaces"},
+        {BASE "---\nbatch: 1", "second YAML document"},
+        {BASE "cluster: &loop {timeout: *loop}", "cannot have keys"},
+        {BASE "a: [[[[[[[[[1]]]]]]]]]", "nested more than 8"},
+        {"", "not a job file"},
+        {"model: mlp", "`data.format` is missing"},
+    };
+    for (size_t i = 0; i < YK_COUNT(cases); i++)
+        assert_fails(parse(cases[i][0]), YK_BAD_INPUT, cases[i][1]);
+    assert_fails(parse_with(BASE, "optimizer.lr=-1"), YK_BAD_INPUT,
+                 "in the argument optimizer.lr=-1");
+    assert_fails(parse_with(BASE, "optimizer.lr="), YK_BAD_INPUT, "cannot be \"\"");
+}
+
+TEST(a_file_over_the_limit_is_refused) {
+    static char text[YK_JOB_MAX_BYTES + 2];
+    memset(text, '#', sizeof text - 1);
+    assert_fails(parse(text), YK_BAD_INPUT, "limit of 64 KiB");
+}
+
+TEST(a_written_job_reads_back_the_same) {
+    char *first = NULL, *second = NULL;
+    assert_ok(
+        parse_with(BASE "optimizer: {lr: 0.30000000000000004}\nsteps: 7", "output=/a \"b\" \\c"));
+    assert_ok(yk_job_write(&job, &first, test_error));
+    assert_ok(yk_job_read_written(first, (yk_overrides){0}, &job, test_error));
+    assert_ok(yk_job_write(&job, &second, test_error));
+    assert_string_equal(first, second);
+    assert_near(job.optimizer.lr, 0.1 + 0.2, 0);
+    assert_string_equal(job.output, "/a \"b\" \\c");
+    yk_free(first);
+    yk_free(second);
+}
+
+TEST_MAIN(RUN(defaults_are_pytorchs), RUN(files_are_read_as_people_type_them),
+          RUN(overrides_replace_what_the_file_says),
+          RUN(mistakes_are_given_their_place_and_a_remedy),
+          RUN(none_is_never_a_default_that_is_something), RUN(a_file_over_the_limit_is_refused),
+          RUN(a_written_job_reads_back_the_same))

@@ -1,0 +1,58 @@
+#include "job/timeline.h"
+
+#include "tests/support/check.h"
+
+static yk_timeline timeline_of(uint64_t samples, int64_t batch, int64_t slice, bool couples) {
+    const yk_job job = {.batch = batch, .slice = slice, .epochs = 2};
+    yk_timeline timeline;
+    assert_ok(yk_timeline_make(&job,
+                               &(yk_catalog){.train_samples = samples, .couples_samples = couples},
+                               &timeline, test_error));
+    return timeline;
+}
+
+TEST(slices_are_near_equal_with_the_larger_first) {
+    const yk_timeline timeline = timeline_of(1000, 125, 32, true);
+    const yk_batch batch = yk_timeline_batch(&timeline, 1);
+    assert_int_equal(batch.slices, 4);
+    for (uint64_t i = 0; i < 4; i++)
+        assert_int_equal(yk_batch_samples(&batch, (yk_range){i, 1}).count, i == 0 ? 32 : 31);
+}
+
+TEST(a_lone_last_sample_joins_the_batch_before) {
+    const yk_timeline timeline = timeline_of(21, 10, 4, false);
+    assert_int_equal(timeline.steps, 4);
+    assert_int_equal(yk_timeline_batch(&timeline, 2).samples.count, 11);
+    assert_int_equal(yk_timeline_batch(&timeline, 3).epoch, 2);
+}
+
+static void check_epoch(const yk_timeline *timeline) {
+    uint64_t next = 0;
+    for (uint64_t step = 1; step <= timeline->steps_per_epoch; step++) {
+        const yk_batch batch = yk_timeline_batch(timeline, step);
+        assert_in_range(batch.slices, 1, yk_timeline_most_slices(timeline));
+        for (uint64_t i = 0; i < batch.slices; i++) {
+            const yk_range slice = yk_batch_samples(&batch, (yk_range){i, 1});
+            assert_int_equal(slice.first, next);
+            assert_true(slice.count > timeline->couples_samples);
+            next += slice.count;
+        }
+    }
+    assert_int_equal(next, timeline->train_samples);
+}
+
+TEST(slices_cover_an_epoch_and_none_is_too_small) {
+    for (uint64_t samples = 2; samples < 40; samples++) {
+        for (int64_t batch = 1; batch < 45; batch++) {
+            for (int64_t slice = 1; slice < 9; slice++) {
+                const yk_timeline timeline =
+                    timeline_of(samples, batch, slice, batch > 1 && slice % 3 != 0);
+                check_epoch(&timeline);
+            }
+        }
+    }
+}
+
+TEST_MAIN(RUN(slices_are_near_equal_with_the_larger_first),
+          RUN(a_lone_last_sample_joins_the_batch_before),
+          RUN(slices_cover_an_epoch_and_none_is_too_small))

@@ -1,0 +1,111 @@
+#include "proto/socket.h"
+
+#include <string.h>
+#include <zmq.h>
+
+#include "base/clock.h"
+#include "tests/support/check.h"
+
+static yk_network *network;
+static yk_socket *listener, *sender;
+static yk_address address;
+
+static int open_pair(void **state) {
+    address = (yk_address){.host = "127.0.0.1"};
+    assert_ok(yk_network_create(&network, test_error));
+    assert_ok(yk_socket_listen(network, YK_DATA, &address, &listener, test_error));
+    assert_ok(yk_socket_connect(network, YK_DATA, &address, &sender, test_error));
+    return 0;
+}
+
+static int close_pair(void **state) {
+    yk_socket_destroy(sender);
+    yk_socket_destroy(listener);
+    yk_network_destroy(network);
+    return 0;
+}
+
+static yk_status receive(yk_mail *mail) {
+    yk_sockets_wait(&listener, 1, NULL, 20000);
+    return yk_socket_receive(listener, mail, test_error);
+}
+
+static bool push(size_t size) {
+    const Yk__Push body = YK__PUSH__INIT;
+    yk_blob *tensor = NULL;
+    assert_ok(yk_blob_renew(&tensor, size, test_error));
+    memset(tensor->bytes, 7, size);
+    const bool sent =
+        yk_socket_send(sender, YK_THE_PEER, (yk_stamp){9, {2, 3}}, &body.base, tensor);
+    yk_blob_release(tensor);
+    return sent;
+}
+
+TEST(a_header_and_its_tensor_arrive) {
+    yk_mail mail;
+    assert_true(push(YK_MAX_TENSOR_FRAME_BYTES));
+    assert_ok(receive(&mail));
+    require(mail.message != NULL && mail.message->body_case == YK__MESSAGE__BODY_PUSH, "no push");
+    assert_true(mail.message->job == 9 && mail.message->attempt == 2 && mail.message->version == 3);
+    assert_true(mail.tensor.size == YK_MAX_TENSOR_FRAME_BYTES &&
+                mail.tensor.data[mail.tensor.size - 1] == 7);
+}
+
+TEST(a_frame_over_the_limit_costs_the_connection) {
+    yk_mail mail;
+    const int64_t deadline_ms = yk_now_ms() + 20000;
+    for (size_t size = YK_MAX_TENSOR_FRAME_BYTES + 1; push(size); size = 1) {
+        require(yk_now_ms() < deadline_ms, "the connection is still open");
+        yk_sockets_wait(&listener, 1, NULL, 30);
+    }
+    assert_ok(yk_socket_receive(listener, &mail, test_error));
+    assert_null(mail.message);
+}
+
+/* Sends the same bytes as each of several frames, from a plain ZeroMQ socket. */
+static yk_status receive_raw(const void *bytes, size_t size, int frames) {
+    void *context = zmq_ctx_new(), *raw = zmq_socket(context, ZMQ_DEALER);
+    yk_phrase endpoint = {""};
+    YK_APPEND(endpoint.text, "tcp://%s", yk_address_phrase(&address).text);
+    assert_int_equal(zmq_connect(raw, endpoint.text), 0);
+    while (frames-- > 0)
+        assert_int_equal(zmq_send(raw, bytes, size, frames > 0 ? ZMQ_SNDMORE : 0), size);
+    yk_mail mail;
+    const yk_status status = receive(&mail);
+    zmq_close(raw);
+    zmq_ctx_term(context);
+    return status;
+}
+
+TEST(what_is_not_ours_is_refused_and_the_socket_goes_on) {
+    static const char large[YK_MAX_DATA_HEADER_BYTES + 1];
+    const Yk__Open open = YK__OPEN__INIT;
+    Yk__Message message = yk_wire_wrap((yk_stamp){0}, &open.base);
+    uint8_t header[64];
+    assert_fails(receive_raw("GET / HTTP/1.1", 14, 1), YK_PROTOCOL, "not a message of Yoke's");
+    assert_fails(receive_raw(large, sizeof large, 1), YK_PROTOCOL, "not Yoke's");
+    assert_fails(receive_raw(header, yk__message__pack(&message, header), 3), YK_PROTOCOL,
+                 "not Yoke's");
+    assert_ok(receive_raw(header, yk__message__pack(&message, header), 1));
+    message.protocol = 99;
+    assert_fails(receive_raw(header, yk__message__pack(&message, header), 1), YK_PROTOCOL,
+                 "protocol 99");
+}
+
+TEST(only_loopback_is_open_by_default) {
+    assert_ok(yk_address_resolve("localhost:7700\n", false, &address, test_error));
+    assert_string_equal(yk_address_phrase(&address).text, "127.0.0.1:7700");
+    assert_fails(yk_address_resolve("0.0.0.0:0", false, &address, test_error), YK_BAD_INPUT,
+                 "--insecure");
+    assert_ok(yk_address_resolve("0.0.0.0:0", true, &address, test_error));
+    assert_fails(yk_address_resolve("127.0.0.1", true, &address, test_error), YK_BAD_INPUT,
+                 "HOST:PORT");
+    assert_fails(yk_address_resolve("127.0.0.1:70000", true, &address, test_error), YK_BAD_INPUT,
+                 "HOST:PORT");
+}
+
+#define WITH_PAIR(test) cmocka_unit_test_setup_teardown(test, open_pair, close_pair)
+TEST_MAIN(WITH_PAIR(a_header_and_its_tensor_arrive),
+          WITH_PAIR(a_frame_over_the_limit_costs_the_connection),
+          WITH_PAIR(what_is_not_ours_is_refused_and_the_socket_goes_on),
+          RUN(only_loopback_is_open_by_default))

@@ -1,0 +1,118 @@
+#include "server/shard.h"
+
+#include <math.h>
+
+#include "base/shape.h"
+#include "tests/support/fixtures.h"
+
+/* One chunk of two tensors, which start at 10. A step has two slices of two samples. */
+enum { FLOATS = 32, A = 0, B = 16 };
+
+static yk_job job;
+static yk_roster *roster;
+static yk_shard *shard;
+
+static yk_status push_with(yk_moment moment, Yk__Push push, float value) {
+    float values[FLOATS] = {[A] = value, [B] = push.n_unused == 0 ? value : 0};
+    YK_TRY(yk_shard_advance(shard, moment, test_error));
+    return yk_shard_push(shard, moment, &push, (yk_bytes){(uint8_t *)values, sizeof values},
+                         test_error);
+}
+
+static void push_slice(yk_moment moment, uint64_t slice, float value) {
+    const Yk__Push push = {
+        .step = moment.version, .first_slice = slice, .slice_count = 1, .weight = 2};
+    assert_ok(push_with(moment, push, value));
+}
+
+static void start(const char *setting) {
+    const yk_tensor tensors[] = {{"a", .shape = YK_SHAPE(1)}, {"b", .shape = YK_SHAPE(1)}};
+    TEST_JOB(&job, "batch=4", "slice=2", "optimizer={name: sgd, lr: 1, momentum: 0.5}", setting);
+    roster = test_roster(&(yk_catalog){tensors, 2, .train_samples = 40}, 1, NULL);
+    assert_ok(yk_shard_create(&job, roster, 0, &shard, test_error));
+    push_slice((yk_moment){0, 0}, 0, 10);
+}
+
+static int stop(void **state) {
+    yk_shard_destroy(shard);
+    yk_roster_destroy(roster);
+    return 0;
+}
+
+static float weight_of(uint64_t version, int which) {
+    const yk_bitset *ready = yk_shard_ready(shard, version);
+    return ready != NULL && yk_bitset_has(ready, 0)
+               ? ((float *)yk_shard_weights(shard, version, 0)->bytes)[which]
+               : NAN;
+}
+
+TEST(a_chunk_is_built_beside_the_committed_one_once_each_slice_is_in) {
+    start("seed=0");
+    push_slice((yk_moment){0, 1}, 1, 4);
+    push_slice((yk_moment){0, 1}, 1, 4);
+    assert_true(isnan(weight_of(2, A)));
+    push_slice((yk_moment){0, 1}, 0, 8);
+    assert_near(weight_of(2, A), 10 - 3, 0);
+    assert_near(weight_of(1, A), 10, 0);
+}
+
+TEST(an_abort_leaves_no_trace_in_the_weights_or_the_momentum) {
+    start("seed=0");
+    for (uint64_t slice = 0; slice < 2; slice++) push_slice((yk_moment){0, 1}, slice, 1000);
+    push_slice((yk_moment){1, 1}, 0, 4);
+    push_slice((yk_moment){0, 1}, 1, 1000); /* Late, from the attempt before. */
+    assert_true(isnan(weight_of(2, A)));
+    push_slice((yk_moment){1, 1}, 1, 4);
+    for (uint64_t slice = 0; slice < 2; slice++) push_slice((yk_moment){1, 2}, slice, 0);
+    assert_near(weight_of(3, A), 10 - 2 - 1, 0);
+}
+
+TEST(an_unused_tensor_is_left_alone_which_a_zero_gradient_is_not) {
+    start("optimizer.weight_decay=0.1");
+    const Yk__Push push = {
+        .step = 1, .slice_count = 2, .weight = 4, .n_unused = 1, .unused = (uint32_t[]){1}};
+    assert_ok(push_with((yk_moment){0, 1}, push, 0));
+    assert_near(weight_of(2, A), 9, 0);
+    assert_near(weight_of(2, B), 10, 0);
+}
+
+TEST(clipping_holds_the_update_back_for_the_lead) {
+    yk_shard_progress progress;
+    start("optimizer.clip_norm=1");
+    for (uint64_t slice = 0; slice < 2; slice++) push_slice((yk_moment){0, 1}, slice, 6);
+    assert_true(yk_shard_take_progress(shard, &progress) && progress.stage == YK_SHARD_SUMMED);
+    assert_near(progress.sum_squares, 3 * 3 + 3 * 3, 0);
+    assert_true(isnan(weight_of(2, A)));
+    assert_ok(yk_shard_clip(shard, (yk_moment){0, 1}, 0.5, test_error));
+    assert_near(weight_of(2, A), 10 - 1.5, 0);
+}
+
+TEST(a_gradient_that_is_not_finite_builds_nothing) {
+    yk_shard_progress progress;
+    start("seed=0");
+    for (uint64_t slice = 0; slice < 2; slice++) push_slice((yk_moment){0, 1}, slice, INFINITY);
+    assert_true(yk_shard_take_progress(shard, &progress) && isnan(progress.sum_squares));
+    assert_false(yk_bitset_has(yk_shard_ready(shard, 2), 0));
+    assert_fails(yk_shard_advance(shard, (yk_moment){0, 2}, test_error), YK_PROTOCOL,
+                 "has not built");
+}
+
+TEST(a_malformed_push_is_refused) {
+    const Yk__Push pushes[] = {
+        {.chunk = 1, .step = 1, .slice_count = 1},
+        {.step = 0, .slice_count = 1},
+        {.step = 1, .first_slice = UINT64_MAX, .slice_count = 2},
+        {.step = 1, .slice_count = 1, .weight = -1},
+        {.step = 1, .slice_count = 1, .n_unused = 1, .unused = (uint32_t[]){2}},
+    };
+    start("seed=0");
+    for (size_t i = 0; i < YK_COUNT(pushes); i++)
+        assert_fails(push_with((yk_moment){0, 1}, pushes[i], 1), YK_PROTOCOL, "push");
+}
+
+#define CASE(test) cmocka_unit_test_teardown(test, stop)
+TEST_MAIN(CASE(a_chunk_is_built_beside_the_committed_one_once_each_slice_is_in),
+          CASE(an_abort_leaves_no_trace_in_the_weights_or_the_momentum),
+          CASE(an_unused_tensor_is_left_alone_which_a_zero_gradient_is_not),
+          CASE(clipping_holds_the_update_back_for_the_lead),
+          CASE(a_gradient_that_is_not_finite_builds_nothing), CASE(a_malformed_push_is_refused))

@@ -1,0 +1,13 @@
+load("//tools:module.bzl", "unit_test")
+
+unit_test(
+    "cluster_test",
+    tags = ["threaded"],
+    deps = [
+        "//server",
+        "//server:leader",
+        "//tests/support:fixtures",
+        "//tests/support:toy",
+        "//worker:trainer",
+    ],
+)

@@ -1,0 +1,100 @@
+#include "tests/conformance/cases.h"
+
+#include "base/arithmetic.h"
+
+// clang-format off
+#define DIMS(...) {sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}}
+#define ARRAY(...) {YK_F32, YK_ROW_MAJOR, DIMS(__VA_ARGS__)}
+#define IMAGES(...) {YK_F32, YK_CHANNELS_LAST, DIMS(__VA_ARGS__)}
+#define VECTOR(dtype, n) {dtype, YK_ROW_MAJOR, DIMS(n)}
+#define ROUNDING .tolerance = 2e-6
+
+#define SLID(in, size, stride, padding) (((in) + 2 * (padding) - (size)) / (stride) + 1)
+#define CONV(name, n, c, h, w, k, size, stride, padding)                                           \
+    {"conv/" name, YK_OP_CONV, {.window = {size, stride, padding}},                                \
+     {IMAGES(n, c, h, w), ARRAY(k, c, size, size)}, ROUNDING},                                     \
+    {"conv_backward_data/" name, YK_OP_CONV_BACKWARD_DATA,                                         \
+     {.window = {size, stride, padding}, .to = IMAGES(n, c, h, w)},                                \
+     {IMAGES(n, k, SLID(h, size, stride, padding), SLID(w, size, stride, padding)),                \
+      ARRAY(k, c, size, size)}, ROUNDING},                                                         \
+    {"conv_backward_weight/" name, YK_OP_CONV_BACKWARD_WEIGHT, {.window = {size, stride, padding}},\
+     {IMAGES(n, k, SLID(h, size, stride, padding), SLID(w, size, stride, padding)),                \
+      IMAGES(n, c, h, w)}, ROUNDING}
+
+#define POOL(name, n, c, h, w, size, stride, padding, x_fill)                                      \
+    {"max_pool/" name, YK_OP_MAX_POOL, {.window = {size, stride, padding}},                        \
+     {IMAGES(n, c, h, w)}, {x_fill}, 0},                                                           \
+    {"max_pool_backward/" name, YK_OP_MAX_POOL_BACKWARD, {.window = {size, stride, padding}},      \
+     {IMAGES(n, c, SLID(h, size, stride, padding), SLID(w, size, stride, padding)),                \
+      IMAGES(n, c, h, w)}, {FILL_SIGNED, x_fill}, ROUNDING}
+
+#define NORM(name, n, c, h, w, groups, relu, pool, x_fill)                                         \
+    {"batch_norm/" name, YK_OP_BATCH_NORM, {.norm = {groups, relu, pool}},                         \
+     {IMAGES(n, c, h, w), ARRAY(c), ARRAY(c)}, {x_fill}, ROUNDING},                                \
+    {"batch_norm_fixed/" name, YK_OP_BATCH_NORM_FIXED, {.norm = {1, relu, pool}},                  \
+     {IMAGES(n, c, h, w), ARRAY(c), ARRAY(c), ARRAY(c), ARRAY(c)},                                 \
+     {x_fill, [4] = FILL_POSITIVE}, ROUNDING},                                                     \
+    {"batch_norm_backward/" name, YK_OP_BATCH_NORM_BACKWARD, {.norm = {groups, relu, pool}},       \
+     {IMAGES(n, c, (h) >> (pool), (w) >> (pool)), IMAGES(n, c, h, w), ARRAY(c), ARRAY(c),          \
+      ARRAY(groups, c), ARRAY(groups, c)}, {[1] = (x_fill), [5] = FILL_POSITIVE}, ROUNDING}
+
+#define LOSS(name, n, classes, logit_fill)                                                         \
+    {"cross_entropy/" name, YK_OP_CROSS_ENTROPY,                                                   \
+     .inputs = {ARRAY(n, classes), VECTOR(YK_I32, n)}, {logit_fill, FILL_LABELS}, ROUNDING},       \
+    {"cross_entropy_backward/" name, YK_OP_CROSS_ENTROPY_BACKWARD,                                 \
+     .inputs = {ARRAY(n), ARRAY(n, classes), VECTOR(YK_I32, n)},                                   \
+     {FILL_SIGNED, logit_fill, FILL_LABELS}, ROUNDING}
+
+const conformance_case conformance_cases[] = {
+    {"add/ragged_tail", YK_OP_ADD, .inputs = {ARRAY(3, 257), ARRAY(3, 257)}},
+    {"add/threaded", YK_OP_ADD, .inputs = {ARRAY(40001), ARRAY(40001)}},
+    {"relu/ragged_tail", YK_OP_RELU, .inputs = {ARRAY(3, 257)}},
+    {"relu/threaded", YK_OP_RELU, .inputs = {ARRAY(40001)}},
+    {"relu_backward/zeros", YK_OP_RELU_BACKWARD, .inputs = {ARRAY(40001), ARRAY(40001)}, {[1] = FILL_TIES}},
+    {"dropout/threaded", YK_OP_DROPOUT, {.dropout = {0.3f, 2}}, .inputs = {ARRAY(7, 5003), VECTOR(YK_U64, 7)}},
+    {"column_sum/scaled", YK_OP_COLUMN_SUM, {.scale = 2.5f}, {ARRAY(37, 19)}, ROUNDING},
+
+    {"reorder/to_channels_last", YK_OP_REORDER, {.to = IMAGES(2, 3, 5, 7)}, .inputs = {ARRAY(2, 3, 5, 7)}},
+    {"reorder/flatten", YK_OP_REORDER, {.to = ARRAY(25, 1470)}, .inputs = {IMAGES(25, 30, 7, 7)}},
+    {"reorder/unflatten", YK_OP_REORDER, {.to = IMAGES(3, 5, 3, 2)}, .inputs = {ARRAY(3, 30)}},
+    {"reorder/one_channel", YK_OP_REORDER, {.to = ARRAY(2, 35)}, .inputs = {IMAGES(2, 1, 5, 7)}},
+    {"reorder/copy", YK_OP_REORDER, {.to = ARRAY(6)}, .inputs = {ARRAY(2, 3)}},
+
+    {"matmul/plain", YK_OP_MATMUL, .inputs = {ARRAY(5, 7), ARRAY(7, 11)}, ROUNDING},
+    {"matmul/linear", YK_OP_MATMUL, {.transpose_b = true}, {ARRAY(33, 301), ARRAY(70, 301), ARRAY(70)}, ROUNDING},
+    {"matmul/weight_gradient", YK_OP_MATMUL, {.transpose_a = true}, {ARRAY(33, 70), ARRAY(33, 301)}, ROUNDING},
+    {"matmul/both_transposed", YK_OP_MATMUL, {.transpose_a = true, .transpose_b = true}, {ARRAY(7, 5), ARRAY(11, 7)}, ROUNDING},
+    {"matmul/one_row", YK_OP_MATMUL, {.transpose_b = true}, {ARRAY(1, 9), ARRAY(3, 9), ARRAY(3)}, ROUNDING},
+    {"matmul/one_of_each", YK_OP_MATMUL, {.transpose_a = true}, {ARRAY(1, 4), ARRAY(1, 1)}, ROUNDING},
+
+    /*                 n   c   h   w   k  size stride padding */
+    CONV("grey",       5,  1, 12, 28, 16, 3, 1, 1),
+    CONV("colour",     2,  3,  7,  9, 21, 3, 1, 1),
+    CONV("one_pixel",  1,  2,  1,  1,  3, 3, 1, 1),
+    CONV("wide",       4, 16,  7,  6, 32, 3, 1, 1),
+    CONV("ragged",     3,  5,  6,  9,  7, 3, 1, 1),
+    CONV("strided",    2,  3, 11, 12, 10, 5, 2, 2),
+    CONV("pointwise",  2, 20,  5,  4, 12, 1, 1, 0),
+
+    /*                 n   c  h  w  size stride padding */
+    POOL("odd_edges",  3, 19, 7, 5, 2, 2, 0, FILL_SIGNED),
+    POOL("ties",       2, 16, 6, 6, 2, 2, 0, FILL_TIES),
+    POOL("overlapping",2,  5, 7, 8, 3, 2, 1, FILL_TIES),
+
+    /*                 n   c  h  w  groups relu  pool */
+    NORM("plain",      4, 19, 5, 3, 1, false, false, FILL_SIGNED),
+    NORM("relu",       6, 16, 4, 4, 3, true,  false, FILL_SIGNED),
+    NORM("pool",       4,  3, 6, 4, 2, false, true,  FILL_SIGNED),
+    NORM("odd_edges",  6, 37, 7, 5, 2, true,  true,  FILL_SIGNED),
+    NORM("ties",       4, 32, 6, 6, 2, true,  true,  FILL_TIES),
+    /* The mean is 170 deviations from zero, so its own rounding is already 1e-5 of the output. */
+    {"batch_norm/large_mean", YK_OP_BATCH_NORM, {.norm = {1}},
+     {IMAGES(8, 5, 16, 16), ARRAY(5), ARRAY(5)}, {FILL_OFFSET}, 2e-5},
+
+    LOSS("ten", 33, 10, FILL_SIGNED),
+    LOSS("ties", 20, 4, FILL_TIES),
+    LOSS("extreme", 40, 1000, FILL_EXTREME),
+};
+// clang-format on
+
+const size_t conformance_case_count = YK_COUNT(conformance_cases);

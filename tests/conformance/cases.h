@@ -1,0 +1,25 @@
+/* The one table of cases that every backend must pass against the reference. */
+#pragma once
+
+#include "kernels/op.h"
+
+typedef enum {
+    FILL_SIGNED,   /* Uniform in [-1, 1). */
+    FILL_POSITIVE, /* In [0.5, 1.5), for variances. */
+    FILL_TIES,     /* A few distinct values, zero among them. */
+    FILL_OFFSET,   /* Near 100, which a careless variance loses its digits to. */
+    FILL_EXTREME,  /* In [-200, 200), which a careless softmax overflows on. */
+    FILL_LABELS,   /* Below the last dimension of the input before. */
+} fill;
+
+typedef struct {
+    const char *name;
+    yk_op op;
+    yk_attributes attributes;
+    yk_type inputs[YK_MAX_INPUTS]; /* Ended by one of rank 0. */
+    fill fills[YK_MAX_INPUTS];
+    double tolerance; /* As a fraction of the output's largest magnitude. */
+} conformance_case;
+
+extern const conformance_case conformance_cases[];
+extern const size_t conformance_case_count;

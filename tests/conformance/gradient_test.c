@@ -1,0 +1,184 @@
+/* Checks every gradient rule against finite differences, on the reference backend. Each case is a
+ * small graph whose inputs are all parameters, scored by cross-entropy. */
+#include <math.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "kernels/reference/reference.h"
+#include "tests/support/check.h"
+#include "worker/graph/executor.h"
+#include "worker/graph/registry.h"
+
+enum { SAMPLES = 4, MOST_PARAMETERS = 4, MOST_ELEMENTS = 256 };
+
+/* Differences are wrong across a kink. Values are 1/128 apart and none is zero, so a nudge crosses
+ * no kink of a pool or a ReLU; and their seed is one that keeps it so after a BatchNorm. */
+#define NUDGE 0x1p-9f
+/* The loss is about 8 in float, so its rounding is 1e-6, which is 3e-4 once divided by a nudge. */
+#define TOLERANCE 1e-3
+
+typedef struct {
+    const yk_graph *graph;
+    float values[MOST_PARAMETERS][MOST_ELEMENTS], gradients[MOST_PARAMETERS][MOST_ELEMENTS];
+} store;
+
+static bool differentiated[YK_OP_COUNT];
+
+static yk_value array(yk_graph *g, yk_shape shape) {
+    return yk_graph_parameter(g, &(yk_tensor){"p", .shape = shape}, (yk_initial){0, 0})->value;
+}
+
+static yk_value images(yk_graph *g, int64_t c, int64_t h, int64_t w) {
+    const yk_type type = {YK_F32, YK_CHANNELS_LAST, YK_SHAPE(SAMPLES, c, h, w)};
+    return YK_NODE(g, YK_OP_REORDER, YK_WITH(.to = type), array(g, type.shape));
+}
+
+static yk_value per_sample(yk_graph *g, yk_port port, yk_dtype dtype) {
+    return yk_graph_input(g, port, (yk_type){dtype, .shape = YK_SHAPE(SAMPLES)});
+}
+
+static yk_status fetch(void *context, size_t i, void *into, yk_error *err) {
+    const store *s = context;
+    memcpy(into, s->values[i], yk_tensor_bytes(&s->graph->parameters[i].tensor));
+    return YK_OK;
+}
+
+static yk_status deliver(void *context, size_t i, const void *values, yk_error *err) {
+    store *s = context;
+    memcpy(s->gradients[i], values, yk_tensor_bytes(&s->graph->parameters[i].tensor));
+    return YK_OK;
+}
+
+static double loss_of(yk_executor *executor, const yk_program *program, store *s) {
+    const yk_exchange exchange = {s, fetch, deliver};
+    void *ports[YK_FIRST_OUTPUT_PORT];
+    assert_ok(yk_executor_stage(executor, ports, test_error));
+    for (int n = 0; n < SAMPLES; n++) {
+        ((int32_t *)ports[YK_PORT_LABELS])[n] = n % 3;
+        if (program->port_bytes[YK_PORT_KEYS] > 0)
+            ((uint64_t *)ports[YK_PORT_KEYS])[n] = (uint64_t)n;
+    }
+    yk_scores scores;
+    assert_ok(yk_executor_run(executor, (yk_pass){program, true, true}, &exchange, test_error));
+    assert_ok(yk_executor_finish(executor, &exchange, &scores, test_error));
+    return scores.loss;
+}
+
+static void compare_with_differences(yk_executor *executor, const yk_program *program) {
+    store s = {.graph = program->graph};
+    for (size_t p = 0; p < MOST_PARAMETERS; p++) /* An odd stride visits each value once. */
+        for (size_t i = 0; i < MOST_ELEMENTS; i++)
+            s.values[p][i] = ((float)((i * 89 + yk_random(2, p)) % MOST_ELEMENTS) - 127.5f) / 128;
+    loss_of(executor, program, &s);
+    const store at_centre = s;
+    double steepest = 0;
+    for (size_t p = 0; p < s.graph->parameter_count; p++) {
+        for (size_t i = 0; i < yk_shape_elements(&s.graph->parameters[p].tensor.shape); i++) {
+            s.values[p][i] = at_centre.values[p][i] + NUDGE;
+            const double above = loss_of(executor, program, &s);
+            s.values[p][i] = at_centre.values[p][i] - NUDGE;
+            const double slope = (above - loss_of(executor, program, &s)) / (2 * NUDGE);
+            s.values[p][i] = at_centre.values[p][i];
+            require(fabs(slope - at_centre.gradients[p][i]) <= TOLERANCE,
+                    "parameter %zu, element %zu: the rule gives %g and differences give %g", p, i,
+                    at_centre.gradients[p][i], slope);
+            steepest = fmax(steepest, fabs(slope));
+        }
+    }
+    require(steepest > 100 * TOLERANCE, "the gradient is too flat to check");
+}
+
+/* Takes the graph over. */
+static void check(yk_graph *g, yk_value output, bool fuses) {
+    const yk_type type = yk_graph_type(g, output);
+    const yk_type rows = {
+        YK_F32, .shape = YK_SHAPE(SAMPLES, (int64_t)yk_shape_elements(&type.shape) / SAMPLES)};
+    const yk_value logits = YK_NODE(g, YK_OP_REORDER, YK_WITH(.to = rows), output);
+    const yk_value labels = per_sample(g, YK_PORT_LABELS, YK_I32);
+    g->ports[YK_PORT_LOSS] = YK_NODE(g, YK_OP_CROSS_ENTROPY, YK_PLAIN, logits, labels);
+    g->ports[YK_PORT_RIGHT] = g->ports[YK_PORT_LOSS] + 1;
+    const size_t unfused = g->node_count;
+    if (fuses) yk_graph_fuse(g);
+    assert_int_equal(g->node_count, unfused - (fuses ? 2 : 0));
+    for (size_t i = 0; i < g->node_count; i++) differentiated[g->nodes[i].op] = true;
+    yk_graph_differentiate(g);
+
+    yk_backend *backend = NULL;
+    yk_program *program = NULL;
+    yk_executor *executor = NULL;
+    yk_room room = {0};
+    assert_ok(yk_reference_create(0, &backend, test_error));
+    assert_ok(yk_program_compile(g, backend, &program, test_error));
+    yk_room_include(&room, program);
+    assert_ok(yk_executor_create(backend, g, &room, &executor, test_error));
+    compare_with_differences(executor, program);
+    yk_executor_destroy(executor);
+    yk_program_destroy(program);
+    yk_backend_destroy(backend);
+}
+
+static yk_graph *new_graph(void) {
+    yk_graph *g = NULL;
+    assert_ok(yk_graph_create(&g, test_error));
+    return g;
+}
+
+TEST(matmul_with_each_transpose) {
+    for (int flips = 0; flips < 4; flips++) {
+        yk_graph *g = new_graph();
+        const yk_attributes attributes = {.transpose_a = flips & 1, .transpose_b = flips >> 1};
+        const yk_value a = array(g, flips & 1 ? YK_SHAPE(5, SAMPLES) : YK_SHAPE(SAMPLES, 5));
+        const yk_value b = array(g, flips >> 1 ? YK_SHAPE(3, 5) : YK_SHAPE(5, 3));
+        check(g, YK_NODE(g, YK_OP_MATMUL, attributes, a, b, array(g, YK_SHAPE(3))), false);
+    }
+}
+
+TEST(values_that_are_used_twice) {
+    yk_graph *g = new_graph();
+    const yk_value a = array(g, YK_SHAPE(SAMPLES, 5)), b = array(g, YK_SHAPE(SAMPLES, 5));
+    const yk_value c = array(g, YK_SHAPE(SAMPLES, 5)), both = YK_NODE(g, YK_OP_ADD, YK_PLAIN, b, c);
+    const yk_value skip = YK_NODE(g, YK_OP_ADD, YK_PLAIN, YK_NODE(g, YK_OP_RELU, YK_PLAIN, a), a);
+    check(g, YK_NODE(g, YK_OP_ADD, YK_PLAIN, skip, both), false);
+}
+
+TEST(dropout) {
+    yk_graph *g = new_graph();
+    const yk_value x = array(g, YK_SHAPE(SAMPLES, 9)), keys = per_sample(g, YK_PORT_KEYS, YK_U64);
+    check(g, YK_NODE(g, YK_OP_DROPOUT, YK_WITH(.dropout = {0.4f, 1}), x, keys), false);
+}
+
+TEST(convolution_and_pooling) {
+    for (int stride = 1; stride <= 2; stride++) {
+        yk_graph *g = new_graph();
+        const yk_value x = images(g, 2, 5, 4), w = array(g, YK_SHAPE(3, 2, 3, 3));
+        check(g, YK_NODE(g, YK_OP_CONV, YK_WITH(.window = {3, stride, 1}), x, w), false);
+        g = new_graph();
+        check(g,
+              YK_NODE(g, YK_OP_MAX_POOL, YK_WITH(.window = {4 - stride, 2, 2 - stride}),
+                      images(g, 2, 5, 4)),
+              false);
+    }
+}
+
+TEST(batch_norm_alone_and_fused) {
+    for (int variant = 0; variant < 3; variant++) {
+        yk_graph *g = new_graph();
+        const yk_value x = images(g, 3, 5, 4), gamma = array(g, YK_SHAPE(3)),
+                       beta = array(g, YK_SHAPE(3));
+        yk_value y = YK_NODE(g, YK_OP_BATCH_NORM, YK_WITH(.norm.groups = variant > 0 ? 2 : 1), x,
+                             gamma, beta);
+        if (variant > 0)
+            y = YK_NODE(g, YK_OP_MAX_POOL, YK_WITH(.window = {2, 2, 0}),
+                        YK_NODE(g, YK_OP_RELU, YK_PLAIN, y));
+        check(g, y, variant == 2);
+    }
+}
+
+TEST(no_rule_was_left_out) {
+    for (yk_op op = 0; op < YK_OP_COUNT; op++)
+        require(yk_op_defs[op]->gradient == NULL || differentiated[op], "%s has no case",
+                yk_op_defs[op]->name);
+}
+
+TEST_MAIN(RUN(matmul_with_each_transpose), RUN(values_that_are_used_twice), RUN(dropout),
+          RUN(convolution_and_pooling), RUN(batch_norm_alone_and_fused), RUN(no_rule_was_left_out))

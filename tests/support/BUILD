@@ -1,0 +1,12 @@
+load("//tools:module.bzl", "module")
+
+package(
+    default_testonly = True,
+    default_visibility = ["//visibility:public"],
+)
+
+module("check", deps = ["//base:file", "//third_party:cmocka"])
+
+module("fixtures", deps = [":check", "//base:random", "//job", "//proto:roster"])
+
+module("toy", deps = ["//base:random", "//job:timeline"])

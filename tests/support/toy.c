@@ -1,0 +1,71 @@
+#include "tests/support/toy.h"
+
+#include <math.h>
+
+#include "base/random.h"
+
+yk_catalog toy_catalog(void) {
+    static const yk_tensor tensors[TOY_TENSORS] = {
+        [TOY_WIDE] = {"wide", .shape = {1, {TOY_FLOATS}}},
+        [TOY_RARE] = {.name = "rare"},
+        [TOY_MEAN] = {"mean", YK_STATISTIC, .momentum = 0.5f},
+        [TOY_COUNT] = {"count", YK_COUNTER, .dtype = YK_I64},
+        [TOY_FROZEN] = {"frozen", .role = YK_FROZEN},
+        [TOY_TIED] = {"tied", YK_ALIAS, .alias_of = TOY_RARE},
+    };
+    return (yk_catalog){tensors, TOY_TENSORS, TOY_TRAIN_SAMPLES, TOY_VALID_SAMPLES, false};
+}
+
+void *toy_tensor(toy_values *values, size_t tensor) {
+    void *const places[TOY_TENSORS] = {values->wide,   &values->rare,   &values->mean,
+                                       &values->count, &values->frozen, &values->rare};
+    return places[tensor];
+}
+
+toy_values toy_initial(void) {
+    toy_values values = {.rare = 1, .mean = 2, .frozen = 3, .count = 4};
+    for (int i = 0; i < TOY_FLOATS; i++) values.wide[i] = (float)i;
+    return values;
+}
+
+bool toy_compute(const toy_values *weights, const yk_task *task, toy_values *pushed) {
+    const uint64_t state =
+        (uint64_t)(int64_t)(16 * weights->rare + 1024 * weights->mean + weights->frozen) +
+        (uint64_t)weights->count;
+    bool uses_rare = false;
+    *pushed = (toy_values){.count = 0};
+    for (uint64_t position = task->first; position < task->first + task->count; position++) {
+        const uint64_t key = yk_random(state + task->step, position);
+        for (int i = 0; i < TOY_FLOATS; i++)
+            pushed->wide[i] +=
+                (float)(yk_random(key, (uint64_t)(int64_t)(16 * weights->wide[i])) % 5) - 2;
+        pushed->mean += (float)(key % 3);
+        pushed->rare += position % 32 == 5 ? 1 : 0;
+        uses_rare |= position % 32 == 5;
+    }
+    if (task->step == TOY_SPOILT_STEP && task->first % 16 == 0) pushed->wide[TOY_FLOATS - 1] = NAN;
+    return uses_rare;
+}
+
+toy_values toy_expected(const yk_timeline *timeline) {
+    toy_values weights = toy_initial(), sum;
+    for (uint64_t step = 1; step <= timeline->steps; step++) {
+        if (step == TOY_SPOILT_STEP) continue;
+        const yk_range samples = yk_timeline_batch(timeline, step).samples;
+        toy_compute(&weights,
+                    &(yk_task){YK_TASK_TRAIN, step, .first = samples.first, .count = samples.count},
+                    &sum);
+        for (int i = 0; i < TOY_FLOATS; i++) weights.wide[i] -= sum.wide[i] / (float)samples.count;
+        weights.rare -= sum.rare / (float)samples.count;
+        weights.mean += (sum.mean / (float)samples.count - weights.mean) / 2;
+        weights.count++;
+    }
+    return weights;
+}
+
+bool toy_equal(const toy_values *a, const toy_values *b) {
+    for (int i = 0; i < TOY_FLOATS; i++)
+        if (a->wide[i] != b->wide[i]) return false;
+    return a->rare == b->rare && a->mean == b->mean && a->frozen == b->frozen &&
+           a->count == b->count;
+}

@@ -1,0 +1,50 @@
+#include "worker/data/loader.h"
+
+#include "base/random.h"
+#include "job/order.h"
+#include "tests/support/fixtures.h"
+
+enum { SAMPLES = 90, PIXELS = 36 };
+
+static yk_task task_for(uint64_t key) {
+    const uint64_t count = 1 + yk_random(key, 0) % 40;
+    return (yk_task){yk_random(key, 1) % 4 == 0 ? YK_TASK_VALIDATE : YK_TASK_TRAIN, key, key,
+                     yk_random(key, 2) % (SAMPLES - count), .count = count};
+}
+
+static void take_and_check(yk_loader *loader, const yk_job *job, const yk_task *task,
+                           uint64_t count) {
+    const yk_order order = yk_order_of(job, SAMPLES, task);
+    for (uint64_t done = 0; done < count; done += 7) {
+        float x[7][PIXELS];
+        int32_t y[7];
+        assert_ok(
+            yk_loader_take(loader, YK_MIN(7, count - done), (yk_rows){x[0], y, NULL}, test_error));
+        for (uint64_t i = 0; i < YK_MIN(7, count - done); i++) {
+            const uint64_t sample = yk_order_sample(&order, task->first + done + i);
+            assert_near(x[i][0], (float)sample / 100, 0);
+            assert_int_equal(y[i], sample % 3);
+        }
+    }
+}
+
+/* With a ring of six, tasks that are dropped half way, and hints that are absent or wrong. */
+TEST(a_task_gets_its_own_samples_whatever_was_read_ahead) {
+    static yk_job job;
+    yk_split split = {0};
+    yk_loader *loader = NULL;
+    TEST_JOB(&job, "batch=3");
+    test_give_data(&job, SAMPLES);
+    assert_ok(yk_split_open(&split, &job.data, &job.data.train, "data.train", 3, test_error));
+    assert_ok(yk_loader_create(&job, &split, &split, &loader, test_error));
+    for (uint64_t i = 1; i < 500; i++) {
+        const uint64_t luck = yk_random(7, i) % 8;
+        const yk_task task = task_for(i), hint = task_for(luck == 0 ? i + 2 : i + 1);
+        yk_loader_begin(loader, &task, luck == 1 ? NULL : &hint);
+        take_and_check(loader, &job, &task, luck == 2 ? task.count / 2 : task.count);
+    }
+    yk_loader_destroy(loader);
+    yk_split_close(&split);
+}
+
+TEST_MAIN(RUN(a_task_gets_its_own_samples_whatever_was_read_ahead))
