@@ -20,7 +20,7 @@ cc_binary(
 
 module("children", deps = ["//base:clock", "//base:file"])
 
-module("flags", deps = ["//job"])
+module("flags", visibility = ["//tests/fuzz:__pkg__"], deps = ["//job"])
 
 module("progress", deps = ["//server/lead"])
 

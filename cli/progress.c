@@ -1,6 +1,7 @@
 #include "cli/progress.h"
 
 #include <inttypes.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -9,7 +10,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
-enum { BAR_EVERY_MS = 100, LINE_EVERY_MS = 5000, BAR_CELLS = 20 };
+enum { BAR_EVERY_MS = 100, LINE_EVERY_MS = 5000 };
 
 static void print_division(yk_progress *progress, size_t workers) {
     const yk_timeline *timeline = &progress->timeline;
@@ -53,26 +54,33 @@ static int terminal_columns(void) {
     return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
+/* The bar takes what room the words leave. A line that wrapped could not be drawn over. */
+static void draw_bar(const char *before, double done, const char *after) {
+    static const char full[] = "########################################";
+    const int columns = terminal_columns() - 1;
+    const int room = columns - (int)(strlen(before) + strlen(" [] 100%") + strlen(after));
+    const int cells = YK_MIN(room, (int)strlen(full));
+    char line[512] = "";
+    YK_APPEND(line, "%s", before);
+    if (cells >= 5) YK_APPEND(line, " [%-*.*s]", cells, (int)(done * cells), full);
+    YK_APPEND(line, " %3d%%%s", (int)(100 * done), after);
+    yk_console_print(YK_STDOUT, "\r%.*s\033[K", columns, line);
+}
+
 static void show_step(yk_progress *progress, const yk_record *record, int64_t now_ms) {
     const yk_timeline *timeline = &progress->timeline;
     const double done = (double)record->step / (double)timeline->steps;
     const double seconds = (double)YK_MAX(now_ms - progress->start_ms, 1) / 1000;
     const int64_t left_s = (int64_t)YK_MIN(seconds * (1 - done) / done + 0.999, 1e9);
-    const int filled = (int)(done * BAR_CELLS);
-    yk_phrase line = {""};
-    YK_APPEND(line.text, "epoch %" PRIu64 "/%" PRIu64, record->epoch, timeline->epochs);
-    if (progress->is_terminal)
-        YK_APPEND(line.text, " [%-*.*s] %2d%%", BAR_CELLS, filled, "####################",
-                  (int)(100 * done));
-    else YK_APPEND(line.text, "  step %" PRIu64 "/%" PRIu64, record->step, timeline->steps);
-    YK_APPEND(line.text, "  loss %.4f  %s samples/s  %s left", progress->loss,
+    yk_phrase epoch = {""}, figures = {""};
+    YK_APPEND(epoch.text, "epoch %" PRIu64 "/%" PRIu64, record->epoch, timeline->epochs);
+    YK_APPEND(figures.text, "  loss %.4f  %s samples/s  %s left", progress->loss,
               yk_number_phrase((uint64_t)((double)progress->samples / seconds)).text,
               left_s > 0 ? yk_duration_phrase(1000 * left_s).text : "0s");
-
-    /* A bar that wrapped could not be drawn over. */
-    if (progress->is_terminal)
-        yk_console_print(YK_STDOUT, "\r%.*s\033[K", terminal_columns() - 1, line.text);
-    else yk_console_print(YK_STDOUT, "%s\n", line.text);
+    if (progress->is_terminal) draw_bar(epoch.text, done, figures.text);
+    else
+        yk_console_print(YK_STDOUT, "%s  step %" PRIu64 "/%" PRIu64 "%s\n", epoch.text,
+                         record->step, timeline->steps, figures.text);
     progress->bar_is_showing = progress->is_terminal;
     progress->shown_ms = now_ms;
 }

@@ -1,9 +1,11 @@
 #include "job/document.h"
 
+#include <iconv.h>
 #include <string.h>
 #include <strings.h>
 #include <yaml.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "job/value.h"
 
@@ -126,6 +128,8 @@ static yk_status apply_value(reader *r, const char *name, const yk_value_text *t
 static yk_status apply_none(reader *r, const char *name, const char *word, yk_error *err) {
     const yk_key *key = yk_key_find(name);
     yk_value_text text = {.words = {word}, .count = 1};
+    if (key == yk_key_find("output"))
+        return apply_value(r, name, &text, err); /* A folder's name. */
     if (key == NULL || (key->fallback == NULL && key->kind != YK_KEY_REAL))
         return apply_nothing(r, name, err);
     if (key->kind == YK_KEY_INTEGERS) text = (yk_value_text){.is_list = true};
@@ -214,6 +218,33 @@ static yk_status apply_text(reader *r, const char *name, const char *text, size_
     return status;
 }
 
+static bool convert(const char *encoding, const char *text, size_t size, char *utf8,
+                    size_t *utf8_size) {
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1) return false;
+    size_t room = *utf8_size;
+    const bool converted = iconv(converter, (char **)&text, &size, &utf8, &room) != (size_t)-1;
+    iconv_close(converter);
+    if (converted) *utf8_size -= room;
+    return converted;
+}
+
+/* libyaml reads UTF-8, and UTF-16 with its mark. Text that is neither is most likely from a Windows
+ * editor, with an accent or a dash in a comment. */
+static yk_status apply_in_any_encoding(reader *r, const char *text, size_t size, yk_error *err) {
+    char *utf8 = NULL;
+    size_t utf8_size = 3 * size;
+    YK_TRY(YK_NEW(utf8, utf8_size, err));
+    const bool is_utf16 =
+        size >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0);
+    const bool converted = !is_utf16 && (convert("UTF-8", text, size, utf8, &utf8_size) ||
+                                         convert("CP1252", text, size, utf8, &utf8_size));
+    const yk_status status =
+        apply_text(r, "", converted ? utf8 : text, converted ? utf8_size : size, err);
+    yk_free(utf8);
+    return status;
+}
+
 yk_status yk_document_apply(const char *text, size_t size, const char *path, yk_job *job,
                             yk_error *err) {
     if (size > YK_JOB_MAX_BYTES)
@@ -224,7 +255,7 @@ yk_status yk_document_apply(const char *text, size_t size, const char *path, yk_
     YK_TRY(yk_path_resolve(NULL, path, folder, err));
     *strrchr(folder, '/') = '\0';
     reader r = {.job = job, .folder = folder};
-    const yk_status status = apply_text(&r, "", text, size, err);
+    const yk_status status = apply_in_any_encoding(&r, text, size, err);
     return yk_error_wrap(err, status, "%s:%d", path, r.line);
 }
 

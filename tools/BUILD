@@ -1,0 +1,5 @@
+sh_binary(
+    name = "under_tsan",
+    srcs = ["under_tsan.sh"],
+    data = ["tsan.supp"],
+)

@@ -17,7 +17,6 @@ def unit_test(name, deps, srcs = [], **kwargs):
     native.cc_test(
         name = name,
         size = "small",
-        timeout = "moderate",
         srcs = [name + ".c"] + srcs,
         deps = deps + ["//tests/support:check"],
         **kwargs

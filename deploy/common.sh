@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# Sourced by the scripts that build: finds the checkout, installs what is missing, and runs Bazel.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
+die() { say "$@"; exit 1; }
+
+# Installs those of the Debian packages that are missing, with sudo only if we are not root.
+need_packages() {
+    if ! command -v apt-get >/dev/null; then
+        say "this is not Debian, so make sure that you have the likes of: $*"
+        return
+    fi
+    local package missing=() as_root=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "ask root to run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    say "installing${as_root[*]:+ with sudo}: ${missing[*]}"
+    local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq
+        -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0)
+    # One broken source in someone's lists need not stop an install from the others.
+    "${apt[@]}" update >&2 || say "apt-get update failed; trying with the lists at hand"
+    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null ||
+        die "could not install: ${missing[*]}"
+}
+
+# The arguments are further packages, so that there is only one install.
+need_build_packages() {
+    local packages=(g++ libdnnl-dev libjansson-dev libprotobuf-c-dev libyaml-dev libzmq3-dev
+        protobuf-c-compiler zlib1g-dev)
+    [[ -n ${YOKE_BAZEL:-} ]] || packages+=(bazel-bootstrap)
+    need_packages "${packages[@]}" "$@"
+}
+
+# Debian's Bazel unless YOKE_BAZEL names another: a newer one on PATH would want to download.
+bazel=${YOKE_BAZEL:-/usr/bin/bazel}
+
+run_bazel() {
+    (cd "$root" && "$bazel" "$1" --show_result=0 --show_progress_rate_limit=5 \
+        --noshow_loading_progress "${@:2}")
+}
+
+# Its server would otherwise stay for minutes, and hold half a gigabyte.
+stop_bazel() { (cd "$root" && "$bazel" shutdown) || true; }

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Builds Yoke and copies it to a folder, where it works without the checkout.
+set -euo pipefail
+# shellcheck source=deploy/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+usage() {
+    echo "Usage: deploy/install.sh --prefix DIR"
+    echo "Installs DIR/bin/yoke, DIR/lib/libyoke.so, DIR/include/yoke.h and DIR/share/yoke."
+}
+
+case $#:${1:-} in
+2:--prefix) prefix=$2 ;;
+1:--prefix=*) prefix=${1#*=} ;;
+1:--help | 1:-h) usage; exit 0 ;;
+*) prefix= ;;
+esac
+[[ -n $prefix ]] || { usage >&2; exit 2; }
+# The shell leaves a tilde alone after --prefix=.
+[[ $prefix != "~" && $prefix != "~"/* ]] || prefix=$HOME${prefix:1}
+if ! mkdir -p -- "$prefix" || [[ ! -w $prefix ]]; then
+    die "cannot write to $prefix; choose a folder of your own, such as ~/.local"
+fi
+
+need_build_packages
+run_bazel build //cli:yoke //worker/client:libyoke.so //worker/client:public_header
+stop_bazel
+built=$root/bazel-bin
+install -D -m 755 -t "$prefix/bin" "$built/cli/yoke"
+install -D -m 755 -t "$prefix/lib" "$built/worker/client/libyoke.so"
+install -D -m 644 -t "$prefix/include" "$built/worker/client/yoke.h"
+install -D -m 644 -t "$prefix/share/yoke/examples" "$root"/examples/*.{yaml,c}
+install -D -m 644 -t "$prefix/share/yoke/docs" "$root"/docs/*.md
+say "installed $prefix/bin/yoke"

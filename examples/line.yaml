@@ -1,0 +1,7 @@
+# The job for line.c. The model and the data are that program's own.
+model: {name: external}
+data: {format: external}
+batch: 20
+slice: 5
+epochs: 100
+optimizer: {name: sgd, lr: 0.3, momentum: 0.5}

@@ -1,0 +1,17 @@
+# These link only with --config=fuzz. Use run.sh.
+[
+    cc_binary(
+        name = name,
+        srcs = [name + ".c", "fuzz.h"],
+        tags = ["manual"],
+        deps = [library],
+    )
+    for name, library in [
+        ("array", "//worker/data:array"),
+        ("flags", "//cli:flags"),
+        ("gzip", "//worker/data:gzip"),
+        ("job", "//job"),
+        ("message", "//proto:roster"),
+        ("safetensors", "//base:safetensors"),
+    ]
+]

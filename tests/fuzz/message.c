@@ -1,0 +1,23 @@
+/* The header decoder, and the readers of the bodies that have more in them than numbers. */
+#include "base/memory.h"
+#include "proto/roster.h"
+#include "proto/wire.h"
+#include "tests/fuzz/fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static _Alignas(max_align_t) char room[64 << 10];
+    yk_scratch scratch = {.bytes = room, .size = sizeof room};
+    const Yk__Message *message = NULL;
+    yk_catalog *catalog = NULL;
+    yk_roster *roster = NULL;
+    yk_error err;
+    if (yk_wire_decode((yk_bytes){data, size}, &scratch, &message, &err) != YK_OK) return 0;
+    if (message->body_case == YK__MESSAGE__BODY_STOP) yk_wire_read_stop(message->stop, &err);
+    if (message->body_case == YK__MESSAGE__BODY_CATALOG)
+        yk_catalog_read(message->catalog, &catalog, &err);
+    if (message->body_case == YK__MESSAGE__BODY_ROSTER)
+        yk_roster_read(message->roster, &(yk_address){.host = "127.0.0.1"}, &roster, &err);
+    yk_free(catalog);
+    yk_roster_destroy(roster);
+    return 0;
+}

@@ -1,0 +1,149 @@
+"""Yoke against PyTorch, from the same initial weights."""
+
+import gzip
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from tests.support import oracle
+from tests.support.project import CLASSES, ROOT
+
+TOLERANCE = 1e-4
+CLUSTERS = [(1, 1), (3, 1), (1, 2), (3, 2)]
+CHANNELS = {"mlp": (), "cnn": (5, 18)}
+OPTIMIZERS = {
+    "sgd": {"name": "sgd", "lr": 0.05},
+    "nesterov": {
+        "name": "sgd",
+        "lr": 0.02,
+        "momentum": 0.9,
+        "nesterov": True,
+        "weight_decay": 0.01,
+    },
+    "adam": {"name": "adam", "lr": 0.003, "betas": [0.8, 0.99], "weight_decay": 0.01},
+    "adamw": {"name": "adamw", "lr": 0.003},
+}
+SCHEDULES = {
+    "constant": {"name": "constant"},
+    "cosine": {"name": "cosine", "warmup": 3, "min_lr": 1e-4},
+    "linear": {"name": "linear", "warmup": 2},
+    "step": {"name": "step", "step_size": 4, "gamma": 0.5},
+    "inverse_sqrt": {"name": "inverse_sqrt", "warmup": 3},
+    "one_cycle": {"name": "one_cycle"},
+}
+
+
+class Comparison:
+    """One job, run by PyTorch on construction and by Yoke on each call of `check`."""
+
+    def __init__(self, project, model, optimizer, schedule, batch=23, slice_size=5, epochs=2):
+        torch.manual_seed(0)
+        self.project = project
+        self.model = oracle.build_model((3, 9, 10), CLASSES, [12], CHANNELS[model])
+        save_file(self.model.state_dict(), project.folder / "start.safetensors")
+        sizes = {"batch": batch, "slice_size": slice_size, "epochs": epochs}
+        self.steps = oracle.train(
+            self.model, project.x, project.y, optimizer=optimizer, schedule=schedule, **sizes
+        )
+        self.valid = oracle.score(self.model, project.vx, project.vy)
+        self.words = [f"model={model}", "model.weights=start.safetensors", "--overwrite"]
+        self.words += [f"optimizer={json.dumps(optimizer)}", f"schedule={json.dumps(schedule)}"]
+        self.words += [f"batch={batch}", f"slice={slice_size}", f"epochs={epochs}"]
+        if CHANNELS[model]:
+            self.words.append(f"model.channels={list(CHANNELS[model])}")
+
+    def check(self, *words, **options):
+        self.project.train(*self.words, *words, **options)
+        for got, expected in zip(self.project.metrics(), self.steps, strict=True):
+            assert got["lr"] == pytest.approx(expected["lr"], rel=1e-9)
+            assert {key: got[key] for key in expected} == pytest.approx(expected, abs=TOLERANCE)
+        valid = self.project.metrics("valid")[-1]
+        assert {key: valid[key] for key in self.valid} == pytest.approx(self.valid, abs=TOLERANCE)
+        assert (
+            valid["samples"] == sum(share["samples"] for share in valid["workers"].values()) == 37
+        )
+        weights = self.project.weights()
+        torch.testing.assert_close(weights, dict(self.model.state_dict()), atol=TOLERANCE, rtol=0)
+
+
+@pytest.mark.parametrize("clips", [False, True], ids=["unclipped", "clipped"])
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("model", CHANNELS)
+def test_every_cluster_gives_pytorchs_result(project, model, optimizer, schedule, clips):
+    settings = OPTIMIZERS[optimizer] | ({"clip_norm": 0.8} if clips else {})
+    comparison = Comparison(project, model, settings, SCHEDULES[schedule])
+    assert max(step["grad_norm"] for step in comparison.steps) > 1, "clipping would do nothing"
+    for workers, servers in CLUSTERS:
+        comparison.check("--workers", workers, "--servers", servers)
+        assert len(project.metrics()[0]["workers"]) == workers
+
+
+@pytest.mark.parametrize(
+    ("batch", "slice_size"),
+    [(34, 34), (51, 2), (500, 16), (5, 1)],
+    ids=["lone_last_sample", "odd_batch_in_pairs", "batch_over_data", "slices_of_one"],
+)
+@pytest.mark.parametrize("model", CHANNELS)
+def test_awkward_sizes(project, model, batch, slice_size):
+    sgd, constant = OPTIMIZERS["sgd"] | {"lr": 0.01}, SCHEDULES["constant"]
+    Comparison(project, model, sgd, constant, batch, slice_size).check("--workers", 3)
+
+
+@pytest.mark.parametrize("model", CHANNELS)
+def test_the_reference_backend(project, model):
+    comparison = Comparison(project, model, OPTIMIZERS["adamw"], SCHEDULES["one_cycle"])
+    comparison.check("--device", "reference", "--workers", 2)
+
+
+@pytest.mark.parametrize(("ours", "onednn"), [("sse2", "SSE41"), ("avx2", "AVX2")])
+def test_older_processors(project, ours, onednn):
+    if ours not in Path("/proc/cpuinfo").read_text().split():
+        pytest.skip(f"this processor has no {ours}")
+    comparison = Comparison(project, "cnn", OPTIMIZERS["adamw"], SCHEDULES["one_cycle"])
+    comparison.check(env=os.environ | {"YOKE_SIMD": ours, "ONEDNN_MAX_CPU_ISA": onednn})
+
+
+def test_dropout_does_not_depend_on_the_cluster(project):
+    project.train("output=none")
+    project.train("model.dropout=0.5", "output=one")
+    project.train("model.dropout=0.5", "output=three", "--workers", 3, "--servers", 2)
+    torch.testing.assert_close(
+        project.weights("one"), project.weights("three"), atol=TOLERANCE, rtol=0
+    )
+    assert project.metrics(output="one")[0]["loss"] != project.metrics(output="none")[0]["loss"]
+
+
+def test_initial_weights_are_drawn_as_pytorch_draws_them(project):
+    project.train("optimizer.lr=0", "steps=1", "model.hidden=[300]")
+    theirs = oracle.build_model((3, 9, 10), CLASSES, [300], (16, 32))
+    for name, expected in theirs.named_parameters():
+        if expected.numel() > 200:
+            ours = project.weights()[name]
+            assert ours.abs().max().item() == pytest.approx(expected.abs().max().item(), rel=0.05)
+            assert ours.std().item() == pytest.approx(expected.std().item(), rel=0.15)
+
+
+def read_fashion(name, offset):
+    contents = gzip.decompress(Path("/usr/share/datasets/fashion-mnist", name).read_bytes())
+    return np.frombuffer(bytearray(contents), np.uint8, offset=offset)
+
+
+def test_the_quickstart_reaches_its_accuracy_and_pytorch_loads_its_model(project):
+    result = project.run("--workers", 2, program=ROOT / "deploy/quickstart.sh")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.startswith("batch 128 = 4 slices of 32 over 2 workers\n")
+
+    model = oracle.build_model((1, 28, 28), 10, [128], (16, 32))
+    model.load_state_dict(project.weights("runs/fashion-mnist"), strict=True)
+    images = read_fashion("t10k-images-idx3-ubyte.gz", 16).reshape(-1, 1, 28, 28).astype("f4")
+    labels = read_fashion("t10k-labels-idx1-ubyte.gz", 8)
+    theirs = oracle.score(model, (images / 255 - 0.286) / 0.353, labels)
+    ours = project.metrics("valid", "runs/fashion-mnist")[-1]
+    assert theirs["accuracy"] >= 0.905
+    assert ours["loss"] == pytest.approx(theirs["loss"], abs=TOLERANCE)

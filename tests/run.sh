@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and runs every test. Arguments go to pytest: -k oracle
+set -euo pipefail
+# shellcheck source=deploy/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../deploy/common.sh"
+cd "$root"
+
+need_build_packages dataset-fashion-mnist libcmocka-dev
+# shellcheck source=tests/python.sh
+source tests/python.sh
+need_modules numpy pytest safetensors
+
+run_bazel test --nobuild_tests_only --test_summary=terse //...
+# Bazel calls a program passed when some of its cases were skipped, so the cases are counted here.
+logs=$(find -L bazel-testlogs -name test.log -exec cat {} +)
+skipped=$(sed -n 's/^\[  SKIPPED \] \([a-z]\)/skipped: \1/p' <<<"$logs" | sort -u)
+[[ -z $skipped ]] || echo "$skipped"
+echo "C: $(grep -c '^\[       OK \]' <<<"$logs") passed, 0 failed, $(grep -c . <<<"$skipped") skipped"
+
+"$python" -m pytest "$@"
