@@ -26,7 +26,7 @@ size_t yk_tensor_bytes(const yk_tensor *tensor) {
 }
 
 static double half_value(uint64_t bits) {
-    const int exponent = bits >> 10 & 0x1f, fraction = bits & 0x3ff;
+    const int exponent = (int)(bits >> 10 & 0x1f), fraction = (int)(bits & 0x3ff);
     const double sign = bits >> 15 ? -1 : 1;
     if (exponent == 0x1f) return fraction != 0 ? NAN : sign * INFINITY;
     if (exponent == 0) return sign * fraction * 0x1p-24;

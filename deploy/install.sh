@@ -22,7 +22,7 @@ if ! mkdir -p -- "$prefix" || [[ ! -w $prefix ]]; then
     die "cannot write to $prefix; choose a folder of your own, such as ~/.local"
 fi
 
-need_build_packages
+need_build_packages coreutils
 run_bazel build //cli:yoke //worker/client:libyoke.so //worker/client:public_header
 stop_bazel
 built=$root/bazel-bin

@@ -38,5 +38,5 @@ yk_status yk_chunks_make(const yk_catalog *catalog, size_t chunk_bytes, yk_chunk
 void yk_chunks_free(yk_chunks *chunks); /* Accepts a zeroed one, and one that failed. */
 
 #define YK_EACH_SEGMENT(segment, chunks, range)                                                    \
-    for (const yk_segment *segment = (chunks)->segments + (range).first;                           \
+    for (const yk_segment *(segment) = (chunks)->segments + (range).first;                         \
          (segment) < (chunks)->segments + (range).first + (range).count; (segment)++)

@@ -7,6 +7,14 @@
 
 #include "base/memory.h"
 
+/* ThreadSanitizer cannot see the atomics with which libzmq passes a frame to its own thread. */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define HANDED_OVER(side, blob) __tsan_##side(blob)
+#else
+#define HANDED_OVER(side, blob) (void)(blob)
+#endif
+
 /* ZeroMQ names a peer with a zero byte and a counter. We set no identities, and take no others. */
 enum { IDENTITY_BYTES = 5 };
 #define KNOWN_PEER ((yk_peer)1 << 32)
@@ -119,7 +127,11 @@ void yk_socket_destroy(yk_socket *socket) {
     yk_free(socket);
 }
 
-static void release_blob(void *bytes, void *blob) { yk_blob_release(blob); }
+/* On ZeroMQ's thread. */
+static void release_blob(void *bytes, void *blob) {
+    HANDED_OVER(acquire, blob);
+    yk_blob_release(blob);
+}
 
 static bool send_frame(yk_socket *socket, zmq_msg_t *frame, bool is_last) {
     const int flags = ZMQ_DONTWAIT | (is_last ? 0 : ZMQ_SNDMORE);
@@ -146,6 +158,7 @@ bool yk_socket_send(yk_socket *socket, yk_peer to, yk_stamp stamp, const Protobu
         going = zmq_msg_init_data(&frames[count], tensor->bytes, tensor->size_bytes, release_blob,
                                   tensor) == 0;
         if (going) yk_blob_retain(tensor);
+        HANDED_OVER(release, tensor);
         count += going;
     }
     for (size_t i = 0; i < count; i++) {

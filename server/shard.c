@@ -51,7 +51,7 @@ static segment_state *state_of(yk_shard *shard, const yk_segment *segment) {
 }
 
 static void *place_in(const yk_blob *blob, const yk_segment *segment) {
-    return blob != NULL ? (char *)blob->bytes + segment->chunk_offset : NULL;
+    return (char *)blob->bytes + segment->chunk_offset;
 }
 
 static void begin_version(yk_shard *shard) {
@@ -139,15 +139,18 @@ static bool is_current(const yk_shard *shard, yk_moment moment) {
 }
 
 static yk_trained_state trained_state(const piece *p, const yk_segment *segment, uint64_t version) {
-    return (yk_trained_state){place_in(p->weights[version % 2], segment),
-                              {place_in(p->moments[version % 2][0], segment),
-                               place_in(p->moments[version % 2][1], segment)}};
+    yk_trained_state state = {.weights = place_in(p->weights[version % 2], segment)};
+    for (int i = 0; i < 2; i++)
+        if (p->moments[version % 2][i] != NULL)
+            state.moments[i] = place_in(p->moments[version % 2][i], segment);
+    return state;
 }
 
 static void carry_over(yk_trained_state from, yk_trained_state to, size_t size_bytes) {
     memcpy(to.weights, from.weights, size_bytes);
     for (int i = 0; i < 2; i++)
-        if (to.moments[i] != NULL) memcpy(to.moments[i], from.moments[i], size_bytes);
+        if (to.moments[i] != NULL && from.moments[i] != NULL)
+            memcpy(to.moments[i], from.moments[i], size_bytes);
 }
 
 static void build_segment(yk_shard *shard, const piece *p, const yk_segment *segment,

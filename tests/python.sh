@@ -2,6 +2,7 @@
 # Sourced after deploy/common.sh: sets `python` to an interpreter with PyTorch, the tests' oracle.
 # It is YOKE_PYTHON if that is set, and otherwise one that is made once in the user's cache.
 
+export PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/yoke
 python=${YOKE_PYTHON:-$cache/python/bin/python}
 
@@ -23,17 +24,18 @@ make_python() {
 [[ -n ${YOKE_PYTHON:-} || -e $cache/python/complete ]] || make_python
 "$python" -c 'import torch' || die "$python has no PyTorch; unset YOKE_PYTHON to have one installed"
 
-# Smaller modules go beside the interpreter, which may be someone else's, and not into it.
-extras=$cache/extras-$("$python" -c 'import sys; print(sys.implementation.cache_tag)')
-export PYTHONPATH=$extras:${root:?}${PYTHONPATH:+:$PYTHONPATH}
-
-# Each argument is a pip requirement whose name is also its module's.
+# Each argument is a module, with ==VERSION where a newer one would change what passes. They go
+# beside the interpreter, which may be someone else's, and not into it.
 need_modules() {
-    local requirement
+    local requirement folder
     for requirement; do
-        "$python" -c "import ${requirement%%[=<>]*}" 2>/dev/null && continue
-        say "installing $requirement into $extras"
-        "$python" -m pip install -q --disable-pip-version-check --upgrade --target "$extras" \
-            "$requirement" >&2
+        [[ $requirement != *==* ]] && "$python" -c "import $requirement" 2>/dev/null && continue
+        folder=$cache/$("$python" -c 'import sys; print(sys.implementation.cache_tag)')/$requirement
+        if [[ ! -e $folder/complete ]]; then
+            say "installing $requirement into $folder"
+            "$python" -m pip install -q --upgrade --target "$folder" "$requirement" >&2
+            touch "$folder/complete"
+        fi
+        export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
     done
 }

@@ -77,10 +77,17 @@ static yk_status do_task(trainer *t, yk_error *err) {
     return yk_client_finish(t->client, &totals, err);
 }
 
+static yk_status work(trainer *t, yk_error *err) {
+    for (;;) {
+        const yk_status status = do_task(t, err);
+        if (status != YK_OK && status != YK_ABORTED) return status;
+    }
+}
+
 yk_status yk_trainer_run(const yk_trainer_config *config, yk_error *err) {
     trainer t = {0};
     yk_status status = join(&t, config, err);
-    while (status == YK_OK || status == YK_ABORTED) status = do_task(&t, err);
+    if (status == YK_OK) status = work(&t, err);
     yk_client_close(t.client, status, err);
     yk_engine_destroy(t.engine);
     yk_workload_destroy(t.workload);

@@ -56,7 +56,7 @@ struct yk_lead {
 };
 
 #define EACH_MEMBER(m, lead)                                                                       \
-    for (member *m = (lead)->members; (m) < (lead)->members + (lead)->member_count; (m)++)
+    for (member * (m) = (lead)->members; (m) < (lead)->members + (lead)->member_count; (m)++)
 
 /* lead.c */
 void yk_lead_act(yk_lead *lead, yk_lead_action action);

@@ -5,9 +5,8 @@
 #include "tests/fuzz/fuzz.h"
 
 static void read_all(const yk_array *array) {
-    volatile double value = 0;
     for (size_t i = 0, count = yk_shape_elements(&array->shape); i < count; i++)
-        value += yk_elements_get(&array->elements, i);
+        yk_elements_get(&array->elements, i);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

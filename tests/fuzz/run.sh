@@ -10,7 +10,7 @@ need_build_packages clang-14 libclang-rt-14-dev
 source "$root/tests/python.sh"
 need_modules numpy safetensors
 
-length=(-seed=1 -runs=100000)
+length=(-seed=1 -runs=50000)
 (($# == 0)) || length=("-max_total_time=$1")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

@@ -5,9 +5,11 @@ import io
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from numpy.typing import NDArray
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -21,7 +23,7 @@ MESSAGES = [
 ]
 
 
-def npy(array: np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> bytes:
+def npy(array: NDArray[Any]) -> bytes:
     file = io.BytesIO()
     np.save(file, array)
     return file.getvalue()
@@ -35,7 +37,10 @@ def message(body: str) -> bytes:
 def seeds() -> dict[str, list[bytes]]:
     jobs = [path.read_bytes() for path in sorted(ROOT.glob("examples/*.yaml"))]
     idx = bytes([0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 1, 5, 6])
-    tensors = {"w": np.ones((2, 3), np.float32), "n": np.zeros((), np.int64)}
+    tensors: dict[str, NDArray[Any]] = {
+        "w": np.ones((2, 3), np.float32),
+        "n": np.zeros((), np.int64),
+    }
     return {
         "array": [idx, npy(np.ones((2, 3), ">f2", order="F")), npy(np.arange(3))],
         "flags": [b"job.yaml\0a.b=1\0--workers\x002\0--memory=1.5GiB\0--wait\x005m\0-h"],

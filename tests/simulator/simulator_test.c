@@ -260,7 +260,7 @@ static void deliver(void) {
 }
 
 static void move(void) {
-    const int id = 1 + (int)draw((uint64_t)(MOST_SERVERS + world.workers_started));
+    const int id = 1 + (int)draw(MOST_SERVERS + (uint64_t)world.workers_started);
     node *n = &world.nodes[id];
     const bool can_start = FIRST_WORKER + world.workers_started < NODES;
     if (can_start && draw(3000) == 0) {

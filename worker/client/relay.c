@@ -5,9 +5,11 @@
 #include "base/memory.h"
 
 static yk_status start_session(yk_relay *relay, const Yk__Roster *message, yk_error *err) {
-    YK_TRY(yk_roster_read(message, &relay->uplink.config.lead, &relay->roster, err));
+    yk_roster *roster = NULL;
+    YK_TRY(yk_roster_read(message, &relay->uplink.config.lead, &roster, err));
+    relay->roster = roster;
     /* The lead has compared these too, but the sizes of the trainer's buffers depend on it. */
-    YK_TRY(yk_catalog_compare(relay->roster->catalog, relay->catalog, err));
+    YK_TRY(yk_catalog_compare(roster->catalog, relay->catalog, err));
     YK_TRY(yk_session_init(&relay->session, &relay->job, relay->roster, err));
     return yk_lanes_open(relay->network, relay->roster, relay->uplink.job,
                          relay->job.cluster.timeout_ms, &relay->lanes, err);

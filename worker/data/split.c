@@ -74,6 +74,11 @@ static yk_status find_scales(yk_split *split, const yk_data_config *config, yk_e
     return YK_OK;
 }
 
+static size_t sample_of(const yk_split *split, size_t element) {
+    YK_ASSERT(split->count > 0 && split->strides[0] > 0);
+    return element / split->strides[0] % split->count;
+}
+
 static yk_status check_finite(const yk_split *split, yk_error *err) {
     enum { BLOCK = 1024 };
     const size_t total = yk_shape_elements(&split->x.shape);
@@ -87,7 +92,7 @@ static yk_status check_finite(const yk_split *split, yk_error *err) {
             if (!(fabsf(values[i]) <= FLT_MAX))
                 return yk_fail(err, YK_BAD_INPUT, "remove such samples, or use numpy.nan_to_num",
                                "sample %zu holds NaN, or a value too large for float32",
-                               (first + i) / split->strides[0] % split->count);
+                               sample_of(split, first + i));
     }
     return YK_OK;
 }
