@@ -241,6 +241,9 @@ static yk_status apply_in_any_encoding(reader *r, const char *text, size_t size,
                                          convert("CP1252", text, size, utf8, &utf8_size));
     const yk_status status =
         apply_text(r, "", converted ? utf8 : text, converted ? utf8_size : size, err);
+    if (status != YK_OK && converted && memmem(utf8, utf8_size, "\xc2\xa0", 2) != NULL)
+        YK_APPEND(err->remedy, "; the file has no-break spaces, as pasted from a web page, which "
+                               "YAML does not take for spaces");
     yk_free(utf8);
     return status;
 }

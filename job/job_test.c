@@ -92,6 +92,7 @@ TEST(mistakes_are_given_their_place_and_a_remedy) {
         {BASE "---\nbatch: 1", "second YAML document"},
         {BASE "cluster: &loop {timeout: *loop}", "cannot have keys"},
         {BASE "a: [[[[[[[[[1]]]]]]]]]", "nested more than 8"},
+        {BASE "batch:\xc2\xa0 8", "no-break spaces"},
         {"", "not a job file"},
         {"model: mlp", "`data.format` is missing"},
     };

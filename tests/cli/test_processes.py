@@ -153,6 +153,23 @@ def test_workers_that_die_and_join_do_not_change_the_result(project, unused_addr
     torch.testing.assert_close(project.weights(), project.weights("alone"), atol=0, rtol=0)
 
 
+def test_a_tight_budget_takes_smaller_passes_to_the_same_result(project):
+    def largest_pass(*flags):
+        lead = project.start("server", "job.yaml", *settings, "--overwrite")
+        worker = project.run("worker", "--join", project.address(), "--threads", 4, *flags)
+        assert project.finish(lead).returncode == 0
+        return int(re.search(r"passes of up to (\d+) samples", worker.stderr)[1]), project.weights()
+
+    project.save(x=project.x.repeat(6, axis=2).repeat(6, axis=3))
+    settings = ["batch=100", "steps=2", "data.valid=null", "optimizer={name: sgd, lr: 0.001}"]
+    refusal = project.refuses("train", "job.yaml", *settings, "--threads", 4, "--memory", "2MiB")
+    least_mib = int(re.search(r"give --memory (\d+)MiB", refusal)[1])
+    roomy, expected = largest_pass()
+    tight, got = largest_pass("--memory", f"{least_mib + 4}MiB")
+    assert tight < roomy == 100
+    torch.testing.assert_close(got, expected, atol=1e-5, rtol=0)
+
+
 def test_waits_have_deadlines(project, unused_address):
     worker = project.run("worker", "--join", unused_address, "--wait", "200ms")
     assert worker.returncode == 1
