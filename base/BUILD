@@ -21,6 +21,8 @@ module("console", linkopts = ["-pthread"], deps = [":arithmetic", ":error"])
 
 module("dtype", copts = ["-O3"], deps = [":shape"])
 
+module("encoding", deps = [":file", ":memory"])
+
 module("error", hdrs = ["status.h"])
 
 module("file", deps = [":text"])

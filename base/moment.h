@@ -11,6 +11,10 @@ typedef struct {
     uint64_t version; /* Of the committed weights: 0 none yet, 1 the initial ones, ... */
 } yk_moment;
 
+static inline bool yk_moment_equal(yk_moment a, yk_moment b) {
+    return a.attempt == b.attempt && a.version == b.version;
+}
+
 static inline bool yk_moment_is_after(yk_moment a, yk_moment b) {
     return a.attempt != b.attempt ? a.attempt > b.attempt : a.version > b.version;
 }

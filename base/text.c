@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <locale.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -78,7 +79,8 @@ typedef struct {
 static bool parse_quantity(const char *text, const unit *units, size_t unit_count, double *out) {
     char figure[MAX_FIGURE], *end = NULL;
     if (!ungroup(text, figure)) return false;
-    const double value = strtod(figure, &end);
+    /* libyoke's host may have a locale with a decimal comma. The C locale takes no memory. */
+    const double value = strtod_l(figure, &end, newlocale(LC_ALL_MASK, "C", (locale_t)0));
     if (end == figure) return false;
     end += strspn(end, " ");
     for (size_t i = 0; i < unit_count; i++) {

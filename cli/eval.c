@@ -35,10 +35,10 @@ const yk_command_def yk_eval_command = {
     .name = "eval",
     .summary = "score saved weights on a job's validation set",
     .usage = "yoke eval JOB --weights FILE [KEY=VALUE...] [FLAG...]",
-    .about = "Prints the loss and accuracy of the weights on data.valid. It needs no servers.",
-    .examples =
-        "  yoke eval job.yaml --weights runs/job/model.safetensors\n"
-        "  yoke eval job.yaml --weights model.safetensors data.valid.x=x.npy data.valid.y=y.npy\n",
+    .about = "Prints the loss and accuracy of the weights on data.valid. It needs no\n"
+             "servers.",
+    .examples = "  yoke eval job.yaml --weights runs/job/model.safetensors\n"
+                "  yoke eval job.yaml --weights w.safetensors 'data.valid={x: x.npy, y: y.npy}'\n",
     .flags = YK_FLAG(WEIGHTS) | YK_FLAG(JSON) | YK_ENGINE_FLAGS,
     .run = run,
 };

@@ -65,8 +65,9 @@ static yk_status find_flag(const char *name, const char *command, unsigned allow
     if (nearest != NULL) yk_error_advise(err, "did you mean %s?", nearest);
     else
         yk_error_advise(
-            err, "see `yoke %s --help`, or if it is one of the job's settings, write %s=VALUE",
-            command, name + strspn(name, "-"));
+            err,
+            "see `yoke %s --help`; a setting of the job's is written KEY=VALUE, as in epochs=3",
+            command);
     return YK_BAD_INPUT;
 }
 

@@ -19,9 +19,7 @@ typedef struct {
 static void listening(void *context, const char *address) {
     const audience *a = context;
     if (a->parent_fd != 0) dprintf(a->parent_fd, "%s\n", address);
-    else
-        yk_console_print(YK_STDOUT, "listening; start workers with: yoke worker --join %s\n",
-                         address);
+    else yk_console_print(YK_STDOUT, "listening for: yoke worker --join %s\n", address);
 }
 
 static void started(void *context, const yk_start *start) {
@@ -96,12 +94,11 @@ const yk_command_def yk_server_command = {
     .summary = "lead a job, or hold a shard of its weights",
     .usage = "yoke server JOB [KEY=VALUE...] [--listen HOST:PORT] [FLAG...]\n"
              "       yoke server --join HOST:PORT [FLAG...]",
-    .about =
-        "With a job file, this is the lead: it deals the work and writes the output. It listens "
-        "on\n"
-        "a free loopback port unless told otherwise, and writes its address to OUTPUT/address.\n"
-        "Training starts once cluster.servers servers, itself included, and cluster.min_workers\n"
-        "workers have joined. Processes may start in any order.",
+    .about = "With a job file, this is the lead: it deals the work and writes the output. It\n"
+             "listens on a free loopback port unless told otherwise, and writes its address\n"
+             "to OUTPUT/address. Training starts once cluster.servers servers, itself\n"
+             "included, and cluster.min_workers workers have joined. Processes may start in\n"
+             "any order.",
     .examples = "  yoke server job.yaml cluster.servers=2 --listen 0.0.0.0:7700 --insecure\n"
                 "  yoke server --join node1:7700 --insecure\n",
     .flags = YK_FLAG(LISTEN) | YK_FLAG(OVERWRITE) | YK_FLAG(ADDRESS_FD) | YK_JOIN_FLAGS,

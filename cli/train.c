@@ -19,7 +19,7 @@ enum { LEAD = 0, POLL_MS = 20, PARTING_MS = 3000 };
 
 typedef struct {
     const yk_arguments *arguments;
-    size_t servers, workers;
+    size_t servers, workers, classes;
     yk_child children[YK_MAX_SERVERS + YK_MAX_WORKERS]; /* The lead, other servers, then workers. */
     int pipe[2]; /* From the lead: its address, and then the end of the file when training starts.
                   */
@@ -62,6 +62,7 @@ static yk_status start_lead(cluster *c, yk_error *err) {
     for (size_t i = 0; i < arguments->overrides.count; i++) add(&line, arguments->overrides.at[i]);
     add(&line, numbered(&line, "cluster.servers=", c->servers));
     add(&line, numbered(&line, "cluster.min_workers=", c->workers));
+    add(&line, numbered(&line, "model.classes=", c->classes)); /* For job.yaml, if inferred. */
     add_flag(&line, YK_FLAG_OVERWRITE, arguments->text[YK_FLAG_OVERWRITE]);
     add_flag(&line, YK_FLAG_SUPERVISED, "");
     add_flag(&line, YK_FLAG_ADDRESS_FD, numbered(&line, "", (size_t)c->pipe[1]));
@@ -158,7 +159,7 @@ static void stop_all(cluster *c) {
     yk_children_reap(c->children, c->servers + c->workers, yk_now_ms() + (were_told ? 1000 : 0));
 }
 
-static yk_status check_input(const yk_arguments *arguments, const yk_job *job, yk_error *err) {
+static yk_status check_input(const yk_arguments *arguments, yk_job *job, yk_error *err) {
     const yk_engine_config engine = yk_engine_config_of(arguments);
     yk_workload *workload = NULL;
     YK_TRY(yk_engine_check(&engine, err));
@@ -166,6 +167,7 @@ static yk_status check_input(const yk_arguments *arguments, const yk_job *job, y
     const yk_status status =
         yk_output_check(job->output, arguments->text[YK_FLAG_OVERWRITE] != NULL, err);
     if (status == YK_OK) yk_workload_explain(workload);
+    job->model.classes = workload->model.classes;
     yk_workload_destroy(workload);
     return status;
 }
@@ -181,6 +183,7 @@ static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *
                   workers = arguments->number[YK_FLAG_WORKERS];
     cluster c = {
         .arguments = arguments,
+        .classes = (size_t)job.model.classes,
         .servers = (size_t)(servers > 0 ? servers : job.cluster.servers),
         .workers = (size_t)(workers > 0 ? workers : job.cluster.min_workers),
     };
@@ -197,10 +200,10 @@ const yk_command_def yk_train_command = {
     .name = "train",
     .summary = "train with servers and workers on this host",
     .usage = "yoke train JOB [KEY=VALUE...] [FLAG...]",
-    .about =
-        "Starts the servers and workers as separate processes, and trains to the end of the job.\n"
-        "`batch` is the whole batch, however many workers share it, so --workers changes the\n"
-        "speed and not the result. KEY=VALUE overrides the job file.",
+    .about = "Starts the servers and workers as separate processes, and trains to the end of\n"
+             "the job. `batch` is the whole batch, however many workers share it, so\n"
+             "--workers changes the speed and not the result. KEY=VALUE overrides the job\n"
+             "file.",
     .examples = "  yoke train examples/fashion-mnist.yaml --workers 2\n"
                 "  yoke train job.yaml optimizer.lr=0.01 epochs=10 output=runs/longer\n",
     .flags = YK_FLAG(WORKERS) | YK_FLAG(SERVERS) | YK_FLAG(OVERWRITE) | YK_ENGINE_FLAGS,

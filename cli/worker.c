@@ -27,9 +27,9 @@ const yk_command_def yk_worker_command = {
     .name = "worker",
     .summary = "compute gradients for a job that a lead is running",
     .usage = "yoke worker --join HOST:PORT [data.KEY=VALUE...] [FLAG...]",
-    .about =
-        "Joins a job at any time, and takes a share of each batch from then on. It reads the\n"
-        "data itself, from the paths in the job unless data.train and data.valid say otherwise.",
+    .about = "Joins a job at any time, and takes a share of each batch from then on. It\n"
+             "reads the data itself, from the paths in the job unless data.train and\n"
+             "data.valid say otherwise.",
     .examples = "  yoke worker --join \"$(cat runs/job/address)\"\n"
                 "  yoke worker --join node1:7700 --insecure data.train.x=/scratch/x.npy\n",
     .flags = YK_JOIN_FLAGS | YK_ENGINE_FLAGS,

@@ -20,11 +20,13 @@ module(
         "keys.c",
         "keys.h",
         "schedule.c",
+        "setting.c",
+        "setting.h",
         "value.c",
         "value.h",
     ],
     hdrs = ["schedule.h"],
-    deps = ["//base:file", "//base:log", "//base:memory", "//third_party:yaml"],
+    deps = ["//base:encoding", "//base:file", "//base:log", "//base:memory", "//third_party:yaml"],
 )
 
 module("order", deps = [":job", ":work", "//base:random"])

@@ -46,8 +46,8 @@ yk_status yk_network_create(yk_network **out, yk_error *err) {
 
 void yk_network_destroy(yk_network *network) {
     if (network == NULL) return;
-    while (network->context != NULL && zmq_ctx_term(network->context) != 0 && errno == EINTR) {
-    }
+    while (network->context != NULL && zmq_ctx_term(network->context) != 0 && errno == EINTR)
+        continue;
     yk_free(network);
 }
 

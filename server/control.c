@@ -82,7 +82,9 @@ static yk_status hear_catalog(yk_control *control, yk_lead *lead, yk_lead_event 
 
 static yk_status hear(yk_control *control, yk_lead *lead, const yk_mail *mail, yk_error *err) {
     const Yk__Message *message = mail->message;
-    yk_lead_event event = {YK_EVENT_BEAT, yk_now_ms(), mail->from,
+    yk_lead_event event = {.kind = YK_EVENT_BEAT,
+                           .now_ms = yk_now_ms(),
+                           .peer = mail->from,
                            .moment = yk_wire_moment(message)};
     switch (message->body_case) {
     case YK__MESSAGE__BODY_BEAT: break;

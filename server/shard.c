@@ -134,10 +134,6 @@ yk_status yk_shard_advance(yk_shard *shard, yk_moment moment, yk_error *err) {
     return YK_OK;
 }
 
-static bool is_current(const yk_shard *shard, yk_moment moment) {
-    return moment.attempt == shard->moment.attempt && moment.version == shard->moment.version;
-}
-
 static yk_trained_state trained_state(const piece *p, const yk_segment *segment, uint64_t version) {
     yk_trained_state state = {.weights = place_in(p->weights[version % 2], segment)};
     for (int i = 0; i < 2; i++)
@@ -257,7 +253,7 @@ yk_status yk_shard_push(yk_shard *shard, yk_moment moment, const Yk__Push *push,
     if (push->chunk >= shard->roster->chunks.count || !yk_bitset_has(&shard->owned, push->chunk) ||
         tensor.size != chunk_at(shard, push->chunk)->size_bytes)
         return yk_fail_protocol(err, "a pushed chunk does not match the roster");
-    if (!is_current(shard, moment)) return YK_OK;
+    if (!yk_moment_equal(moment, shard->moment)) return YK_OK;
     if (moment.version == 0) return seed(shard, push->chunk, tensor, err);
     if (!is_sound_gradient(shard, push))
         return yk_fail_protocol(err, "a push does not fit its step");
@@ -279,7 +275,8 @@ yk_status yk_shard_push(yk_shard *shard, yk_moment moment, const Yk__Push *push,
 }
 
 yk_status yk_shard_clip(yk_shard *shard, yk_moment moment, double scale, yk_error *err) {
-    if (!is_current(shard, moment) || shard->progress.stage != YK_SHARD_SUMMED) return YK_OK;
+    if (!yk_moment_equal(moment, shard->moment) || shard->progress.stage != YK_SHARD_SUMMED)
+        return YK_OK;
     EACH_OWNED(chunk, shard) {
         if (!yk_bitset_has(&shard->built, chunk)) YK_TRY(build(shard, chunk, scale, err));
     }

@@ -88,7 +88,8 @@ static yk_status run_passes(yk_engine *engine, const yk_task *task, const yk_exc
         const yk_rows rows = {ports[YK_PORT_SAMPLES], ports[YK_PORT_LABELS],
                               program->port_bytes[YK_PORT_KEYS] > 0 ? ports[YK_PORT_KEYS] : NULL};
         YK_TRY(yk_loader_take(engine->loader, samples, rows, err));
-        const yk_pass pass = {program, done == 0, done + samples == task->count};
+        const yk_pass pass = {
+            .program = program, .is_first = done == 0, .is_last = done + samples == task->count};
         YK_TRY(yk_executor_run(engine->executor, pass, exchange, err));
     }
     return yk_executor_finish(engine->executor, exchange, scores, err);

@@ -37,7 +37,7 @@ static void want(yk_passes *passes, bool trains, uint64_t unit_samples, uint64_t
     if (units == 0) return;
     const size_t i = find_ladder(passes, trains, unit_samples);
     if (i == passes->count)
-        passes->ladders[passes->count++] = (ladder){trains, .unit_samples = unit_samples};
+        passes->ladders[passes->count++] = (ladder){.trains = trains, .unit_samples = unit_samples};
     passes->ladders[i].most_units = YK_MAX(passes->ladders[i].most_units, units);
 }
 

@@ -262,6 +262,7 @@ static yk_status backward(const yk_cpu_kernel *kernel, const yk_operands *operan
     return YK_OK;
 }
 
-YK_CPU_FAMILY(YK_FOR_ISA(yk_cpu_batch_norm), {YK_OP_BATCH_NORM, forward, .prepare = prepare},
-              {YK_OP_BATCH_NORM_FIXED, fixed, .prepare = prepare},
-              {YK_OP_BATCH_NORM_BACKWARD, backward, .prepare = prepare});
+YK_CPU_FAMILY(YK_FOR_ISA(yk_cpu_batch_norm),
+              {.op = YK_OP_BATCH_NORM, .run = forward, .prepare = prepare},
+              {.op = YK_OP_BATCH_NORM_FIXED, .run = fixed, .prepare = prepare},
+              {.op = YK_OP_BATCH_NORM_BACKWARD, .run = backward, .prepare = prepare});

@@ -44,18 +44,20 @@ typedef struct {
 } role;
 
 static const role roles[] = {
-    [YK_OP_CONV] = {{X, WEIGHTS},
-                    Y,
-                    {DNNL_ARG_SRC, DNNL_ARG_DST, DNNL_ARG_WEIGHTS},
-                    dnnl_query_weights_md},
-    [YK_OP_CONV_BACKWARD_DATA] = {{Y, WEIGHTS},
-                                  X,
-                                  {DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS},
-                                  dnnl_query_weights_md},
-    [YK_OP_CONV_BACKWARD_WEIGHT] = {{Y, X},
-                                    WEIGHTS,
-                                    {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS},
-                                    dnnl_query_diff_weights_md},
+    [YK_OP_CONV] = {.inputs = {X, WEIGHTS},
+                    .output = Y,
+                    .arguments = {DNNL_ARG_SRC, DNNL_ARG_DST, DNNL_ARG_WEIGHTS},
+                    .packed_layout = dnnl_query_weights_md},
+    [YK_OP_CONV_BACKWARD_DATA] = {.inputs = {Y, WEIGHTS},
+                                  .output = X,
+                                  .arguments = {DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_DST,
+                                                DNNL_ARG_WEIGHTS},
+                                  .packed_layout = dnnl_query_weights_md},
+    [YK_OP_CONV_BACKWARD_WEIGHT] = {.inputs = {Y, X},
+                                    .output = WEIGHTS,
+                                    .arguments = {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST,
+                                                  DNNL_ARG_DIFF_WEIGHTS},
+                                    .packed_layout = dnnl_query_diff_weights_md},
 };
 
 typedef struct {
@@ -179,6 +181,7 @@ static yk_status run(const yk_cpu_kernel *kernel, const yk_operands *operands, y
     return YK_OK;
 }
 
-YK_CPU_FAMILY(yk_cpu_conv, {YK_OP_CONV, run, NULL, prepare, discard},
-              {YK_OP_CONV_BACKWARD_DATA, run, NULL, prepare, discard},
-              {YK_OP_CONV_BACKWARD_WEIGHT, run, NULL, prepare, discard});
+YK_CPU_FAMILY(
+    yk_cpu_conv, {.op = YK_OP_CONV, .run = run, .prepare = prepare, .discard = discard},
+    {.op = YK_OP_CONV_BACKWARD_DATA, .run = run, .prepare = prepare, .discard = discard},
+    {.op = YK_OP_CONV_BACKWARD_WEIGHT, .run = run, .prepare = prepare, .discard = discard});

@@ -53,7 +53,8 @@ static yk_status prepare(yk_backend *backend, const yk_kernel_desc *desc, yk_ker
     if (op == NULL) return yk_fail(err, YK_UNSUPPORTED, "", "the CPU backend has no such operator");
     yk_cpu_kernel *kernel = NULL;
     YK_TRY(YK_NEW(kernel, 1, err));
-    *kernel = (yk_cpu_kernel){{*desc, 0}, op, self->onednn, self->threads, NULL};
+    *kernel = (yk_cpu_kernel){
+        .kernel.desc = *desc, .op = op, .onednn = self->onednn, .threads = self->threads};
     omp_set_num_threads(self->threads);
     const yk_status status = op->prepare != NULL ? op->prepare(kernel, err) : YK_OK;
     if (status == YK_OK) *out = &kernel->kernel;

@@ -55,5 +55,5 @@ static yk_status backward(const yk_cpu_kernel *kernel, const yk_operands *operan
     return YK_OK;
 }
 
-YK_CPU_FAMILY(YK_FOR_ISA(yk_cpu_loss), {YK_OP_CROSS_ENTROPY, .run = forward},
-              {YK_OP_CROSS_ENTROPY_BACKWARD, .run = backward});
+YK_CPU_FAMILY(YK_FOR_ISA(yk_cpu_loss), {.op = YK_OP_CROSS_ENTROPY, .run = forward},
+              {.op = YK_OP_CROSS_ENTROPY_BACKWARD, .run = backward});

@@ -18,4 +18,4 @@ static yk_status matmul(const yk_cpu_kernel *kernel, const yk_operands *operands
     return YK_OK;
 }
 
-YK_CPU_FAMILY(yk_cpu_matmul, {YK_OP_MATMUL, .run = matmul});
+YK_CPU_FAMILY(yk_cpu_matmul, {.op = YK_OP_MATMUL, .run = matmul});

@@ -113,6 +113,7 @@ static yk_status reorder(const yk_cpu_kernel *kernel, const yk_operands *operand
     return YK_OK;
 }
 
-YK_CPU_FAMILY(YK_FOR_ISA(yk_cpu_pointwise), {YK_OP_ADD, .run = add}, {YK_OP_RELU, .run = relu},
-              {YK_OP_RELU_BACKWARD, .run = relu_backward}, {YK_OP_DROPOUT, .run = dropout},
-              {YK_OP_COLUMN_SUM, .run = column_sum}, {YK_OP_REORDER, .run = reorder});
+YK_CPU_FAMILY(YK_FOR_ISA(yk_cpu_pointwise), {.op = YK_OP_ADD, .run = add},
+              {.op = YK_OP_RELU, .run = relu}, {.op = YK_OP_RELU_BACKWARD, .run = relu_backward},
+              {.op = YK_OP_DROPOUT, .run = dropout}, {.op = YK_OP_COLUMN_SUM, .run = column_sum},
+              {.op = YK_OP_REORDER, .run = reorder});

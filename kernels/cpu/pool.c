@@ -72,5 +72,5 @@ static yk_status backward(const yk_cpu_kernel *kernel, const yk_operands *operan
     return YK_OK;
 }
 
-YK_CPU_FAMILY(YK_FOR_ISA(yk_cpu_pool), {YK_OP_MAX_POOL, .run = forward},
-              {YK_OP_MAX_POOL_BACKWARD, .run = backward});
+YK_CPU_FAMILY(YK_FOR_ISA(yk_cpu_pool), {.op = YK_OP_MAX_POOL, .run = forward},
+              {.op = YK_OP_MAX_POOL_BACKWARD, .run = backward});

@@ -143,5 +143,7 @@ static yk_status backward_weight(const yk_cpu_kernel *kernel, const yk_operands 
     return YK_OK;
 }
 
-YK_CPU_FAMILY(YK_FOR_ISA(yk_cpu_thin_conv), {YK_OP_CONV, forward, suits, .prepare = prepare},
-              {YK_OP_CONV_BACKWARD_WEIGHT, backward_weight, suits, .prepare = prepare});
+YK_CPU_FAMILY(
+    YK_FOR_ISA(yk_cpu_thin_conv),
+    {.op = YK_OP_CONV, .run = forward, .suits = suits, .prepare = prepare},
+    {.op = YK_OP_CONV_BACKWARD_WEIGHT, .run = backward_weight, .suits = suits, .prepare = prepare});

@@ -162,7 +162,8 @@ static const yk_backend_vtable vtable = {
 yk_status yk_reference_create(uint64_t shuffle_seed, yk_backend **out, yk_error *err) {
     reference *self = NULL;
     YK_TRY(YK_NEW(self, 1, err));
-    self->backend = (yk_backend){&vtable, {"reference"}, .is_host = true, .ample_bytes = YK_GIB};
+    self->backend = (yk_backend){
+        .call = &vtable, .description = {"reference"}, .is_host = true, .ample_bytes = YK_GIB};
     self->seed = shuffle_seed;
     *out = &self->backend;
     return YK_OK;

@@ -127,8 +127,15 @@ void yk_members_start_if_enough(yk_lead *lead) {
     EACH_MEMBER(m, lead) if (m->role == SERVER) lead->servers[index++] = m->address;
     yk_place_chunks(lead->chunk_bytes, lead->chunk_count, servers, lead->owners);
     lead->phase = RUNNING;
-    const yk_start start = {lead->catalog, &lead->timeline, lead->servers,    lead->owners,
-                            servers,       workers,         lead->chunk_count};
+    const yk_start start = {
+        .catalog = lead->catalog,
+        .timeline = &lead->timeline,
+        .servers = lead->servers,
+        .owners = lead->owners,
+        .server_count = servers,
+        .worker_count = workers,
+        .chunk_count = lead->chunk_count,
+    };
     yk_lead_act(lead, (yk_lead_action){YK_ACTION_START, .start = start});
     index = 0;
     EACH_MEMBER(m, lead) {

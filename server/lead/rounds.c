@@ -68,9 +68,8 @@ void yk_rounds_report(yk_lead *lead, member *worker, const yk_lead_event *event)
 }
 
 void yk_rounds_progress(yk_lead *lead, member *server, const yk_lead_event *event) {
-    const bool is_current = event->moment.attempt == lead->moment.attempt &&
-                            event->moment.version == lead->moment.version;
-    if (is_current && event->progress.stage > server->progress.stage)
+    if (yk_moment_equal(event->moment, lead->moment) &&
+        event->progress.stage > server->progress.stage)
         server->progress = event->progress;
 }
 
@@ -237,8 +236,7 @@ static void finish(yk_lead *lead) {
 }
 
 void yk_rounds_advance(yk_lead *lead) {
-    while (lead->phase == RUNNING && settle_front(lead)) {
-    }
+    while (lead->phase == RUNNING && settle_front(lead)) continue;
     if (lead->phase != RUNNING) return;
     if (lead->front.kind == YK_TASK_FINAL) finish(lead);
     else announce(lead);

@@ -37,7 +37,7 @@ def test_job_files(project, line, expected):
     ("words", "expected"),
     [
         (["--wrokers", "2"], "did you mean --workers?"),
-        (["--epochs", "2"], "write epochs=VALUE"),
+        (["--epochs", "2"], "written KEY=VALUE"),
         (["--servers", "0"], "from 1 to 256"),
         (["--threads"], "lacks its value"),
         (["--device", "cuda:0"], "no CUDA backend"),

@@ -109,7 +109,8 @@ def test_paths_are_relative_to_the_job_file_and_may_hold_anything(project):
 
 
 def test_the_written_job_repeats_the_run(project):
-    project.train("optimizer.lr=3e-3", "seed=7", "schedule=cosine")
+    project.train("optimizer.lr=3e-3", "seed=7", "schedule=cosine", "model.classes=null")
+    assert f"classes: {CLASSES}\n" in (project.folder / "out/job.yaml").read_text()
     assert project.run("train", "out/job.yaml", "output=again").returncode == 0
     torch.testing.assert_close(project.weights("again"), project.weights(), atol=0, rtol=0)
 

@@ -128,7 +128,7 @@ def test_a_fatal_loss_is_reported_once(project, victim, number, expected):
 
 
 def test_workers_that_die_and_join_do_not_change_the_result(project, unused_address):
-    settings = ["steps=1500", "optimizer={name: sgd, lr: 1e-5}", "model=mlp"]
+    settings = ["steps=8000", "optimizer={name: sgd, lr: 1e-5}", "model=mlp"]
     project.train(*settings, "output=alone")
 
     first = project.start("worker", "--join", unused_address, "--name", "first")
@@ -149,7 +149,7 @@ def test_workers_that_die_and_join_do_not_change_the_result(project, unused_addr
     results = [project.finish(process) for process in (lead, server, second)]
     assert [result.returncode for result in results] == [0, 0, 0], results
     assert "worker first left" in results[0].stderr
-    assert [step["step"] for step in project.metrics()] == list(range(1, 1501))
+    assert [step["step"] for step in project.metrics()] == list(range(1, 8001))
     torch.testing.assert_close(project.weights(), project.weights("alone"), atol=0, rtol=0)
 
 

@@ -63,8 +63,11 @@ static yk_status parameter_init(yk_executor *executor, parameter *p, const yk_ty
     p->weights = carve(executor, YK_DEVICE, yk_type_bytes(type));
     p->sum = carve(executor, YK_DEVICE, yk_type_bytes(type));
     p->staging = carve(executor, YK_PINNED, yk_type_bytes(type));
-    const yk_kernel_desc add = {YK_OP_ADD, .input_count = 2, .inputs = {*type, *type},
-                                .output_count = 1, .outputs = {*type}};
+    const yk_kernel_desc add = {.op = YK_OP_ADD,
+                                .input_count = 2,
+                                .inputs = {*type, *type},
+                                .output_count = 1,
+                                .outputs = {*type}};
     if (type->dtype == YK_F32) YK_TRY(CALL(executor, prepare, &add, &p->add, err));
     return CALL(executor, event_create, &p->downloaded, err);
 }
@@ -179,7 +182,7 @@ static yk_status contribute(yk_executor *executor, yk_pass pass, size_t index, y
     const parameter *p = &executor->parameters[index];
     const yk_value value = pass.program->graph->parameters[index].contribution;
     if (value != YK_NO_VALUE && !pass.is_first) {
-        const yk_operands operands = {{p->sum.at, address_of(executor, pass, value)},
+        const yk_operands operands = {.inputs = {p->sum.at, address_of(executor, pass, value)},
                                       .outputs = {p->sum.at}};
         YK_TRY(CALL(executor, launch, p->add, &operands, err));
     }

@@ -74,7 +74,9 @@ yk_parameter *yk_graph_parameter(yk_graph *graph, const yk_tensor *tensor, yk_in
 }
 
 yk_kernel_desc yk_graph_describe(const yk_graph *graph, const yk_node *node) {
-    yk_kernel_desc desc = {node->op, node->attributes, node->input_count,
+    yk_kernel_desc desc = {.op = node->op,
+                           .attributes = node->attributes,
+                           .input_count = node->input_count,
                            .output_count = node->output_count};
     for (int i = 0; i < node->input_count; i++) desc.inputs[i] = graph->types[node->inputs[i]];
     for (int i = 0; i < node->output_count; i++) desc.outputs[i] = graph->types[node->outputs[i]];

@@ -82,10 +82,11 @@ static void measure_lives(const yk_program *program, yk_block *blocks) {
         for (int i = 0; i < command->node->output_count; i++) {
             const yk_value value = command->node->outputs[i];
             if (program->homes[value].kind != YK_HOME_PORT)
-                blocks[value] = (yk_block){yk_type_bytes(&graph->types[value]), at, .last = at};
+                blocks[value] = (yk_block){
+                    .size_bytes = yk_type_bytes(&graph->types[value]), .first = at, .last = at};
         }
         blocks[graph->value_count + at] =
-            (yk_block){command->kernel->workspace_bytes, at, .last = at};
+            (yk_block){.size_bytes = command->kernel->workspace_bytes, .first = at, .last = at};
     }
 }
 

@@ -10,8 +10,14 @@ static void (*const builders[])(yk_sequential *) = {
 yk_status yk_model_graph(const yk_model *model, yk_pass_shape pass, yk_graph **out, yk_error *err) {
     yk_graph *graph = NULL;
     YK_TRY(yk_graph_create(&graph, err));
-    builders[model->config->name](
-        &(yk_sequential){graph, pass, model->config, model->sample, .classes = model->classes});
+    yk_sequential layers = {
+        .graph = graph,
+        .pass = pass,
+        .config = model->config,
+        .sample = model->sample,
+        .classes = model->classes,
+    };
+    builders[model->config->name](&layers);
     yk_graph_fuse(graph);
     if (pass.trains) yk_graph_differentiate(graph);
     YK_HAND_OVER(yk_graph_check(graph, err), graph, out, yk_graph_destroy);

@@ -6,7 +6,13 @@ static void add_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
     YK_GRAD_ADD(grad, node->inputs[1], dy);
 }
 
-const yk_op_def yk_op_add = {"add", 1, yk_shape_of_first_input, add_gradient, .overwrites = 1 << 0};
+const yk_op_def yk_op_add = {
+    .name = "add",
+    .output_count = 1,
+    .shape = yk_shape_of_first_input,
+    .gradient = add_gradient,
+    .overwrites = 1 << 0,
+};
 
 static void reorder_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
     const yk_value x = node->inputs[0];
@@ -14,14 +20,22 @@ static void reorder_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
     YK_GRAD_ADD(grad, x, YK_NODE(grad->graph, YK_OP_REORDER, back, dy));
 }
 
-const yk_op_def yk_op_reorder = {"reorder", 1, yk_shape_from_attribute,
-                                 .gradient = reorder_gradient};
+const yk_op_def yk_op_reorder = {
+    .name = "reorder",
+    .output_count = 1,
+    .shape = yk_shape_from_attribute,
+    .gradient = reorder_gradient,
+};
 
 static void column_sum_shape(yk_kernel_desc *desc) {
     desc->outputs[0] = (yk_type){YK_F32, .shape = YK_SHAPE(desc->inputs[0].shape.dims[1])};
 }
 
-const yk_op_def yk_op_column_sum = {"column_sum", 1, .shape = column_sum_shape};
+const yk_op_def yk_op_column_sum = {
+    .name = "column_sum",
+    .output_count = 1,
+    .shape = column_sum_shape,
+};
 
 static void matmul_shape(yk_kernel_desc *desc) {
     const bool flip_a = desc->attributes.transpose_a, flip_b = desc->attributes.transpose_b;
@@ -49,4 +63,9 @@ static void matmul_gradient(yk_grad *grad, const yk_node *node, yk_value dc) {
                 flip_a ? product(grad, b, flip_b, dc, true) : product(grad, dc, false, b, !flip_b));
 }
 
-const yk_op_def yk_op_matmul = {"matmul", 1, matmul_shape, .gradient = matmul_gradient};
+const yk_op_def yk_op_matmul = {
+    .name = "matmul",
+    .output_count = 1,
+    .shape = matmul_shape,
+    .gradient = matmul_gradient,
+};

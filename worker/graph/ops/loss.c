@@ -14,6 +14,15 @@ static void gradient(yk_grad *grad, const yk_node *node, yk_value dloss) {
         YK_NODE(grad->graph, YK_OP_CROSS_ENTROPY_BACKWARD, YK_PLAIN, dloss, logits, labels));
 }
 
-const yk_op_def yk_op_cross_entropy = {"cross_entropy", 2, forward_shape, .gradient = gradient};
-const yk_op_def yk_op_cross_entropy_backward = {"cross_entropy_backward", 1,
-                                                .shape = backward_shape};
+const yk_op_def yk_op_cross_entropy = {
+    .name = "cross_entropy",
+    .output_count = 2,
+    .shape = forward_shape,
+    .gradient = gradient,
+};
+
+const yk_op_def yk_op_cross_entropy_backward = {
+    .name = "cross_entropy_backward",
+    .output_count = 1,
+    .shape = backward_shape,
+};

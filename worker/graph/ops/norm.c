@@ -37,7 +37,24 @@ static bool absorb(yk_node *node, const yk_node *next) {
     return node->attributes.norm.pool = true;
 }
 
-const yk_op_def yk_op_batch_norm = {"batch_norm", 3, forward_shape, gradient, .absorb = absorb};
-const yk_op_def yk_op_batch_norm_fixed = {"batch_norm_fixed", 1, fixed_shape, .absorb = absorb};
-const yk_op_def yk_op_batch_norm_backward = {"batch_norm_backward", 3, backward_shape,
-                                             .overwrites = 1 << 1};
+const yk_op_def yk_op_batch_norm = {
+    .name = "batch_norm",
+    .output_count = 3,
+    .shape = forward_shape,
+    .gradient = gradient,
+    .absorb = absorb,
+};
+
+const yk_op_def yk_op_batch_norm_fixed = {
+    .name = "batch_norm_fixed",
+    .output_count = 1,
+    .shape = fixed_shape,
+    .absorb = absorb,
+};
+
+const yk_op_def yk_op_batch_norm_backward = {
+    .name = "batch_norm_backward",
+    .output_count = 3,
+    .shape = backward_shape,
+    .overwrites = 1 << 1,
+};

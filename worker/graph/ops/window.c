@@ -27,11 +27,24 @@ static void conv_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
     YK_GRAD_ADD(grad, x, YK_NODE(grad->graph, YK_OP_CONV_BACKWARD_DATA, attributes, dy, w));
 }
 
-const yk_op_def yk_op_conv = {"conv", 1, conv_shape, .gradient = conv_gradient};
-const yk_op_def yk_op_conv_backward_data = {"conv_backward_data", 1,
-                                            .shape = yk_shape_from_attribute};
-const yk_op_def yk_op_conv_backward_weight = {"conv_backward_weight", 1,
-                                              .shape = conv_weight_shape};
+const yk_op_def yk_op_conv = {
+    .name = "conv",
+    .output_count = 1,
+    .shape = conv_shape,
+    .gradient = conv_gradient,
+};
+
+const yk_op_def yk_op_conv_backward_data = {
+    .name = "conv_backward_data",
+    .output_count = 1,
+    .shape = yk_shape_from_attribute,
+};
+
+const yk_op_def yk_op_conv_backward_weight = {
+    .name = "conv_backward_weight",
+    .output_count = 1,
+    .shape = conv_weight_shape,
+};
 
 static void pool_shape(yk_kernel_desc *desc) { slide(desc, yk_image_of(&desc->inputs[0]).c); }
 static void pool_backward_shape(yk_kernel_desc *desc) { desc->outputs[0] = desc->inputs[1]; }
@@ -41,5 +54,15 @@ static void pool_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
     YK_GRAD_ADD(grad, x, YK_NODE(grad->graph, YK_OP_MAX_POOL_BACKWARD, node->attributes, dy, x));
 }
 
-const yk_op_def yk_op_max_pool = {"max_pool", 1, pool_shape, .gradient = pool_gradient};
-const yk_op_def yk_op_max_pool_backward = {"max_pool_backward", 1, .shape = pool_backward_shape};
+const yk_op_def yk_op_max_pool = {
+    .name = "max_pool",
+    .output_count = 1,
+    .shape = pool_shape,
+    .gradient = pool_gradient,
+};
+
+const yk_op_def yk_op_max_pool_backward = {
+    .name = "max_pool_backward",
+    .output_count = 1,
+    .shape = pool_backward_shape,
+};
