@@ -5,9 +5,13 @@
 
 enum { MOST_REFUSALS_AT_ONCE = 64 }; /* A flood must not keep the caller from its other duties. */
 
-void yk_door_refuse(yk_door *door, yk_peer peer, yk_status status, const yk_error *why) {
+void yk_door_dismiss(yk_door *door, yk_peer peer, yk_status status, const yk_error *why) {
     const Yk__Stop stop = yk_wire_stop(status, why);
     yk_socket_send(door->socket, peer, (yk_stamp){0}, &stop.base, NULL);
+}
+
+void yk_door_refuse(yk_door *door, yk_peer peer, yk_status status, const yk_error *why) {
+    yk_door_dismiss(door, peer, status, why);
     if (yk_now_ms() < door->quiet_until_ms) return;
     door->quiet_until_ms = yk_now_ms() + 1000;
     yk_log("turned a connection away: %s", why->cause);

@@ -13,5 +13,6 @@ typedef struct {
 /* The next message that is well formed and of this job, or a Hello. The rest are turned away. */
 bool yk_door_receive(yk_door *door, yk_mail *mail);
 
-/* Logs why, and tells the peer. */
+/* Tells the peer why. A refusal is also logged. */
+void yk_door_dismiss(yk_door *door, yk_peer peer, yk_status status, const yk_error *why);
 void yk_door_refuse(yk_door *door, yk_peer peer, yk_status status, const yk_error *why);

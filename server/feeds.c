@@ -57,9 +57,12 @@ static yk_status open_feed(yk_feeds *feeds, const yk_mail *mail, yk_error *err) 
     if (mail->message->body_case == YK__MESSAGE__BODY_HELLO)
         return yk_fail(err, YK_PROTOCOL, "join at the address in OUTPUT/address",
                        "this is a server's data port, and not the lead");
-    if (mail->message->body_case != YK__MESSAGE__BODY_OPEN || feeds->count == MOST_FEEDS)
-        return yk_fail(err, YK_PROTOCOL, "start the worker again",
-                       "this connection is not open, or was silent for too long");
+    if (mail->message->body_case != YK__MESSAGE__BODY_OPEN || feeds->count == MOST_FEEDS) {
+        /* Not worth a log line: it is mostly the last words of a worker that has already left. */
+        yk_error_set(err, "start the worker again", "this connection was silent for too long");
+        yk_door_dismiss(&feeds->door, mail->from, YK_PROTOCOL, err);
+        return YK_OK;
+    }
     feed *f = &feeds->at[feeds->count];
     *f = (feed){.peer = mail->from, .pulse = yk_pulse_start(feeds->timeout_ms, yk_now_ms())};
     YK_TRY(yk_bitset_init(&f->owed, feeds->roster->chunks.count, err));

@@ -22,7 +22,9 @@ def hosts():
     try:
         if not shutil.which("ip") or not all(ip("netns", "add", name) for name in names):
             pytest.skip("network namespaces need root and iproute2")
-        assert ip("-n", names[0], *"link add eth0 type veth peer eth0 netns".split(), names[1])
+        assert ip(
+            "-n", names[0], "link", "add", "eth0", "type", "veth", "peer", "eth0", "netns", names[1]
+        )
         for index, name in enumerate(names, 1):
             assert ip("-n", name, "address", "add", f"10.77.0.{index}/24", "dev", "eth0")
             assert all(ip("-n", name, "link", "set", link, "up") for link in ("lo", "eth0"))

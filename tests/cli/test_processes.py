@@ -45,6 +45,12 @@ def test_the_first_lines_say_how_the_batch_is_divided(project):
     assert "1 worker will have no slice to compute; slice=7" in idle
 
 
+def test_a_large_cluster_ends_quietly(project):
+    result = project.train("--workers", 23, "--servers", 6, "model=mlp", "slice=1")
+    assert len(project.metrics()[0]["workers"]) == 23
+    assert result.stderr == ""
+
+
 def test_the_output_folder(project):
     result = project.train("--workers", 2, "steps=1")
     names = sorted(path.name for path in (project.folder / "out").iterdir())
