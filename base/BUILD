@@ -47,4 +47,4 @@ module("tensor")
 
 module("text", linkopts = ["-lm"], deps = [":arithmetic", ":error"])
 
-module("thread", linkopts = ["-pthread"], deps = [":error"])
+module("thread", linkopts = ["-pthread"], deps = [":clock", ":error"])

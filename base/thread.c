@@ -1,10 +1,13 @@
 #include "base/thread.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "base/clock.h"
 
 yk_status yk_thread_start(yk_thread *thread, const char *name, void *(*run)(void *), void *argument,
                           yk_error *err) {
@@ -43,11 +46,23 @@ void yk_monitor_destroy(yk_monitor *monitor) {
 
 void yk_monitor_enter(yk_monitor *monitor) { pthread_mutex_lock(&monitor->mutex); }
 void yk_monitor_leave(yk_monitor *monitor) { pthread_mutex_unlock(&monitor->mutex); }
-void yk_monitor_notify(yk_monitor *monitor) { pthread_cond_broadcast(&monitor->changed); }
+
+void yk_monitor_notify(yk_monitor *monitor) {
+    monitor->notices++;
+    pthread_cond_broadcast(&monitor->changed);
+}
 
 bool yk_monitor_wait(yk_monitor *monitor, int64_t deadline_ms) {
     const struct timespec until = {deadline_ms / 1000, deadline_ms % 1000 * 1000000};
     return pthread_cond_timedwait(&monitor->changed, &monitor->mutex, &until) != ETIMEDOUT;
+}
+
+bool yk_monitor_poll(yk_monitor *monitor, int64_t deadline_ms) {
+    const unsigned seen = monitor->notices;
+    yk_monitor_leave(monitor);
+    while (monitor->notices == seen && yk_now_ms() < deadline_ms) sched_yield();
+    yk_monitor_enter(monitor);
+    return monitor->notices != seen;
 }
 
 yk_status yk_bell_open(yk_bell *bell, yk_error *err) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -21,6 +22,7 @@ void yk_thread_join(yk_thread *thread); /* Accepts one that was never started. *
 typedef struct {
     pthread_mutex_t mutex;
     pthread_cond_t changed;
+    atomic_uint notices;
 } yk_monitor;
 
 void yk_monitor_init(yk_monitor *monitor);
@@ -30,6 +32,10 @@ void yk_monitor_leave(yk_monitor *monitor);
 void yk_monitor_notify(yk_monitor *monitor);
 /* Call from inside. False once the deadline has passed; may also wake for no reason. */
 bool yk_monitor_wait(yk_monitor *monitor, int64_t deadline_ms);
+
+/* As yk_monitor_wait, but it does not sleep: it offers its core to other threads until there is a
+ * notice. For waits so short that waking an idle core would be much of them. */
+bool yk_monitor_poll(yk_monitor *monitor, int64_t deadline_ms);
 
 /* A descriptor that is readable once rung, to wake a thread that polls sockets. */
 typedef struct {

@@ -10,8 +10,13 @@
 #include "job/order.h"
 #include "worker/client/relay.h"
 
+/* After a task, the next weights are often a millisecond away. A core that went idle for that long
+ * would take a good part of it to wake, in a virtual machine above all. */
+enum { EAGER_MS = 5 };
+
 struct yk_client {
     yk_relay relay;
+    int64_t eager_until_ms;
     bool in_task; /* As the caller sees it. The session knows whether it has been withdrawn. */
 };
 
@@ -67,7 +72,10 @@ static yk_status check_task(yk_client *client, yk_error *err) {
 
 /* The deadlines are the relay's and the lead's: when one passes, the relay stops and says why. */
 static void wait_for_news(yk_client *client) {
-    yk_monitor_wait(&client->relay.monitor, yk_now_ms() + client->relay.job.cluster.timeout_ms);
+    const int64_t now_ms = yk_now_ms();
+    if (now_ms < client->eager_until_ms)
+        yk_monitor_poll(&client->relay.monitor, client->eager_until_ms);
+    else yk_monitor_wait(&client->relay.monitor, now_ms + client->relay.job.cluster.timeout_ms);
 }
 
 static yk_status next_locked(yk_client *client, yk_task *task, yk_error *err) {
@@ -128,6 +136,7 @@ static yk_status finish_locked(yk_client *client, const yk_totals *totals, yk_er
     YK_TRY(await_commit(client, err));
     YK_TRY(yk_session_finish(&client->relay.session, totals, err));
     client->in_task = false;
+    client->eager_until_ms = yk_now_ms() + EAGER_MS;
     return YK_OK;
 }
 
