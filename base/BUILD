@@ -3,48 +3,129 @@ load("//tools:module.bzl", "module")
 package(default_visibility = ["//visibility:public"])
 
 exports_files(
-    ["status.h", "tensor.h"],
+    [
+        "status.h",
+        "tensor.h",
+    ],
     visibility = ["//worker/client:__pkg__"],  # They are part of yoke.h.
 )
 
 module("arithmetic")
 
-module("bitset", deps = [":memory"])
+module(
+    "bitset",
+    deps = [":memory"],
+)
 
-module("blob", deps = [":memory"])
+module(
+    "blob",
+    deps = [":memory"],
+)
 
-module("catalog", deps = [":dtype", ":memory"])
+module(
+    "catalog",
+    deps = [
+        ":dtype",
+        ":memory",
+    ],
+)
 
 module("clock")
 
-module("console", linkopts = ["-pthread"], deps = [":arithmetic", ":error"])
+module(
+    "console",
+    linkopts = ["-pthread"],
+    deps = [
+        ":arithmetic",
+        ":error",
+    ],
+)
 
-module("dtype", copts = ["-O3"], deps = [":shape"])
+module(
+    "dtype",
+    copts = ["-O3"],
+    deps = [":shape"],
+)
 
-module("encoding", deps = [":file", ":memory"])
+module(
+    "encoding",
+    deps = [
+        ":file",
+        ":memory",
+    ],
+)
 
-module("error", hdrs = ["status.h"])
+module(
+    "error",
+    hdrs = ["status.h"],
+)
 
-module("file", deps = [":text"])
+module(
+    "file",
+    deps = [":text"],
+)
 
-module("log", deps = [":console"])
+module(
+    "log",
+    deps = [":console"],
+)
 
-module("machine", deps = [":arithmetic"])
+module(
+    "machine",
+    deps = [":arithmetic"],
+)
 
-module("memory", deps = [":arithmetic", ":error"])
+module(
+    "memory",
+    deps = [
+        ":arithmetic",
+        ":error",
+    ],
+)
 
 module("moment")
 
-module("pulse", deps = [":arithmetic"])
+module(
+    "pulse",
+    deps = [":arithmetic"],
+)
 
 module("random")
 
-module("safetensors", deps = [":dtype", ":file", ":memory", "//third_party:jansson"])
+module(
+    "safetensors",
+    deps = [
+        ":dtype",
+        ":file",
+        ":memory",
+        "//third_party:jansson",
+    ],
+)
 
-module("shape", deps = [":tensor", ":text"])
+module(
+    "shape",
+    deps = [
+        ":tensor",
+        ":text",
+    ],
+)
 
 module("tensor")
 
-module("text", linkopts = ["-lm"], deps = [":arithmetic", ":error"])
+module(
+    "text",
+    linkopts = ["-lm"],
+    deps = [
+        ":arithmetic",
+        ":error",
+    ],
+)
 
-module("thread", linkopts = ["-pthread"], deps = [":clock", ":error"])
+module(
+    "thread",
+    linkopts = ["-pthread"],
+    deps = [
+        ":clock",
+        ":error",
+    ],
+)

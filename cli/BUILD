@@ -4,7 +4,15 @@ package(default_visibility = ["//visibility:private"])
 
 cc_binary(
     name = "yoke",
-    srcs = ["commands.c", "commands.h", "eval.c", "main.c", "server.c", "train.c", "worker.c"],
+    srcs = [
+        "commands.c",
+        "commands.h",
+        "eval.c",
+        "main.c",
+        "server.c",
+        "train.c",
+        "worker.c",
+    ],
     deps = [
         ":children",
         ":flags",
@@ -18,10 +26,26 @@ cc_binary(
     ],
 )
 
-module("children", deps = ["//base:clock", "//base:file"])
+module(
+    "children",
+    deps = [
+        "//base:clock",
+        "//base:file",
+    ],
+)
 
-module("flags", visibility = ["//tests/fuzz:__pkg__"], deps = ["//job"])
+module(
+    "flags",
+    visibility = ["//tests/fuzz:__pkg__"],
+    deps = ["//job"],
+)
 
-module("progress", deps = ["//server/lead"])
+module(
+    "progress",
+    deps = ["//server/lead"],
+)
 
-module("signals", deps = ["//base:error"])
+module(
+    "signals",
+    deps = ["//base:error"],
+)

@@ -26,11 +26,38 @@ module(
         "value.h",
     ],
     hdrs = ["schedule.h"],
-    deps = ["//base:encoding", "//base:file", "//base:log", "//base:memory", "//third_party:yaml"],
+    deps = [
+        "//base:encoding",
+        "//base:file",
+        "//base:log",
+        "//base:memory",
+        "//third_party:yaml",
+    ],
 )
 
-module("order", deps = [":job", ":work", "//base:random"])
+module(
+    "order",
+    deps = [
+        ":job",
+        ":work",
+        "//base:random",
+    ],
+)
 
-module("timeline", deps = [":job", ":work", "//base:tensor"])
+module(
+    "timeline",
+    deps = [
+        ":job",
+        ":work",
+        "//base:tensor",
+    ],
+)
 
-module("work", hdrs = ["task.h"], deps = ["//base:arithmetic", "//base:moment"])
+module(
+    "work",
+    hdrs = ["task.h"],
+    deps = [
+        "//base:arithmetic",
+        "//base:moment",
+    ],
+)

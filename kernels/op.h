@@ -19,7 +19,7 @@ typedef enum {
     YK_OP_CONV_BACKWARD_DATA,   /* dy, w -> dx, of type `to` */
     YK_OP_CONV_BACKWARD_WEIGHT, /* dy, x -> dw */
 
-    YK_OP_MAX_POOL,          /* x -> y */
+    YK_OP_MAX_POOL,          /* x -> y; a NaN may lose to the numbers in its window */
     YK_OP_MAX_POOL_BACKWARD, /* dy, x -> dx; the first of equal maxima takes it all */
 
     YK_OP_BATCH_NORM,          /* x, gamma, beta -> y, mean[G, C], biased variance[G, C] */

@@ -9,7 +9,10 @@ package(default_visibility = [
 genrule(
     name = "generate_messages",
     srcs = ["yoke.proto"],
-    outs = ["yoke.pb-c.c", "yoke.pb-c.h"],
+    outs = [
+        "yoke.pb-c.c",
+        "yoke.pb-c.h",
+    ],
     cmd = "protoc-c --c_out=$(GENDIR) $<",
 )
 
@@ -20,23 +23,75 @@ cc_library(
     deps = ["//third_party:protobuf_c"],
 )
 
-module("address", deps = [":wire"])
+module(
+    "address",
+    deps = [":wire"],
+)
 
-module("chunks", test_deps = ["//base:random"], deps = ["//base:dtype", "//base:memory"])
+module(
+    "chunks",
+    test_deps = ["//base:random"],
+    deps = [
+        "//base:dtype",
+        "//base:memory",
+    ],
+)
 
-module("credit", deps = ["//base:arithmetic"])
+module(
+    "credit",
+    deps = ["//base:arithmetic"],
+)
 
-module("lanes", deps = [":credit", ":roster", ":socket", "//base:clock", "//base:pulse"])
+module(
+    "lanes",
+    deps = [
+        ":credit",
+        ":roster",
+        ":socket",
+        "//base:clock",
+        "//base:pulse",
+    ],
+)
 
-module("roster", deps = [":chunks", ":socket", "//base:catalog"])
+module(
+    "roster",
+    deps = [
+        ":chunks",
+        ":socket",
+        "//base:catalog",
+    ],
+)
 
 module(
     "socket",
-    test_deps = ["//base:clock", "//third_party:zeromq"],
+    test_deps = [
+        "//base:clock",
+        "//third_party:zeromq",
+    ],
     test_tags = ["threaded"],
-    deps = [":address", "//base:blob", "//base:thread", "//third_party:zeromq"],
+    deps = [
+        ":address",
+        "//base:blob",
+        "//base:thread",
+        "//third_party:zeromq",
+    ],
 )
 
-module("uplink", deps = [":socket", "//base:clock", "//base:log", "//base:pulse"])
+module(
+    "uplink",
+    deps = [
+        ":socket",
+        "//base:clock",
+        "//base:log",
+        "//base:pulse",
+    ],
+)
 
-module("wire", deps = [":messages", "//base:file", "//base:moment"])
+module(
+    "wire",
+    deps = [
+        ":messages",
+        "//base:file",
+        "//base:moment",
+    ],
+)

@@ -5,20 +5,52 @@ package(default_visibility = ["//visibility:private"])
 
 module(
     "cpu",
-    srcs = ["conv.c", "matmul.c", "onednn.c", "onednn.h"],
-    visibility = ["//kernels/select:__pkg__", "//tests/conformance:__pkg__"],
-    deps = [":ops", ":simd", "//kernels:pages", "//third_party:onednn"],
+    srcs = [
+        "conv.c",
+        "matmul.c",
+        "onednn.c",
+        "onednn.h",
+    ],
+    visibility = [
+        "//kernels/select:__pkg__",
+        "//tests/conformance:__pkg__",
+    ],
+    deps = [
+        ":ops",
+        ":simd",
+        "//kernels:pages",
+        "//third_party:onednn",
+    ],
 )
 
 module(
     "ops",
     hdrs = ["threads.h"],
-    deps = ["//kernels:backend", "//kernels/host:isa", "//third_party:openmp"],
+    deps = [
+        "//kernels:backend",
+        "//kernels/host:isa",
+        "//third_party:openmp",
+    ],
 )
 
 library_per_isa(
     "simd",
-    srcs = ["batch_norm.c", "loss.c", "pointwise.c", "pool.c", "thin_conv.c", "vector.h"],
-    copts = ["-ffp-contract=fast", "-fno-trapping-math", "-fopenmp"],
-    deps = [":ops", "//base:arithmetic", "//kernels:dropout"],
+    srcs = [
+        "batch_norm.c",
+        "loss.c",
+        "pointwise.c",
+        "pool.c",
+        "thin_conv.c",
+        "vector.h",
+    ],
+    copts = [
+        "-ffp-contract=fast",
+        "-fno-trapping-math",
+        "-fopenmp",
+    ],
+    deps = [
+        ":ops",
+        "//base:arithmetic",
+        "//kernels:dropout",
+    ],
 )

@@ -2,7 +2,10 @@
 [
     cc_binary(
         name = name,
-        srcs = [name + ".c", "fuzz.h"],
+        srcs = [
+            name + ".c",
+            "fuzz.h",
+        ],
         tags = ["manual"],
         deps = [library],
     )

@@ -5,8 +5,28 @@ package(
     default_visibility = ["//visibility:public"],
 )
 
-module("check", deps = ["//base:file", "//third_party:cmocka"])
+module(
+    "check",
+    deps = [
+        "//base:file",
+        "//third_party:cmocka",
+    ],
+)
 
-module("fixtures", deps = [":check", "//base:random", "//job", "//proto:roster"])
+module(
+    "fixtures",
+    deps = [
+        ":check",
+        "//base:random",
+        "//job",
+        "//proto:roster",
+    ],
+)
 
-module("toy", deps = ["//base:random", "//job:timeline"])
+module(
+    "toy",
+    deps = [
+        "//base:random",
+        "//job:timeline",
+    ],
+)

@@ -4,18 +4,52 @@ package(default_visibility = ["//visibility:private"])
 
 module(
     "client",
+    visibility = [
+        "//tests:__subpackages__",
+        "//worker:__pkg__",
+    ],
+    deps = [
+        ":relay",
+        "//job:order",
+    ],
     alwayslink = True,
-    visibility = ["//tests:__subpackages__", "//worker:__pkg__"],
-    deps = [":relay", "//job:order"],
 )
 
-module("inventory", deps = ["//base:bitset", "//proto:roster"])
+module(
+    "inventory",
+    deps = [
+        "//base:bitset",
+        "//proto:roster",
+    ],
+)
 
-module("outbox", deps = ["//base:bitset", "//job:work", "//proto:roster"])
+module(
+    "outbox",
+    deps = [
+        "//base:bitset",
+        "//job:work",
+        "//proto:roster",
+    ],
+)
 
-module("relay", deps = [":session", "//proto:lanes", "//proto:uplink"])
+module(
+    "relay",
+    deps = [
+        ":session",
+        "//proto:lanes",
+        "//proto:uplink",
+    ],
+)
 
-module("session", visibility = ["//tests/simulator:__pkg__"], deps = [":inventory", ":outbox", "//job:timeline"])
+module(
+    "session",
+    visibility = ["//tests/simulator:__pkg__"],
+    deps = [
+        ":inventory",
+        ":outbox",
+        "//job:timeline",
+    ],
+)
 
 cc_binary(
     name = "libyoke.so",
@@ -24,13 +58,21 @@ cc_binary(
         "-Wl,--version-script=$(location exports.lds)",
     ],
     linkshared = True,
-    deps = [":client", "exports.lds"],
+    deps = [
+        "exports.lds",
+        ":client",
+    ],
 )
 
 # The public header is the same text that the project compiles, joined into one file.
 genrule(
     name = "public_header",
-    srcs = ["//base:status.h", "//base:tensor.h", "//job:task.h", "client.h"],
+    srcs = [
+        "//base:status.h",
+        "//base:tensor.h",
+        "//job:task.h",
+        "client.h",
+    ],
     outs = ["yoke.h"],
     cmd = """{
         echo '#pragma once'

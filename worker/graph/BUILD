@@ -1,16 +1,43 @@
 load("//tools:module.bzl", "module")
 
-package(default_visibility = ["//tests:__subpackages__", "//worker:__pkg__", "//worker/models:__pkg__"])
+package(default_visibility = [
+    "//tests:__subpackages__",
+    "//worker:__pkg__",
+    "//worker/models:__pkg__",
+])
 
-module("executor", deps = [":program"])
+module(
+    "executor",
+    deps = [":program"],
+)
 
 module(
     "graph",
-    srcs = ["autodiff.c", "fuse.c", "registry.c"] + glob(["ops/*.c"]),
+    srcs = [
+        "autodiff.c",
+        "fuse.c",
+        "registry.c",
+    ] + glob(["ops/*.c"]),
     hdrs = ["registry.h"],
-    deps = ["//base:memory", "//kernels:backend"],
+    deps = [
+        "//base:memory",
+        "//kernels:backend",
+    ],
 )
 
-module("planner", test_deps = ["//base:random"], deps = ["//base:memory", "//kernels:backend"])
+module(
+    "planner",
+    test_deps = ["//base:random"],
+    deps = [
+        "//base:memory",
+        "//kernels:backend",
+    ],
+)
 
-module("program", deps = [":graph", ":planner"])
+module(
+    "program",
+    deps = [
+        ":graph",
+        ":planner",
+    ],
+)

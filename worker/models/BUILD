@@ -1,12 +1,29 @@
 load("//tools:module.bzl", "module")
 
-package(default_visibility = ["//tests:__subpackages__", "//worker:__pkg__"])
+package(default_visibility = [
+    "//tests:__subpackages__",
+    "//worker:__pkg__",
+])
 
 module(
     "model",
-    srcs = ["cnn.c", "layers.c", "mlp.c"],
+    srcs = [
+        "cnn.c",
+        "layers.c",
+        "mlp.c",
+    ],
     hdrs = ["layers.h"],
-    deps = ["//job", "//worker/graph"],
+    deps = [
+        "//job",
+        "//worker/graph",
+    ],
 )
 
-module("weights", deps = [":model", "//base:random", "//base:safetensors"])
+module(
+    "weights",
+    deps = [
+        ":model",
+        "//base:random",
+        "//base:safetensors",
+    ],
+)
