@@ -21,8 +21,7 @@ typedef struct {
     const yk_arguments *arguments;
     size_t servers, workers, classes;
     yk_child children[YK_MAX_SERVERS + YK_MAX_WORKERS]; /* The lead, other servers, then workers. */
-    int pipe[2]; /* From the lead: its address, and then the end of the file when training starts.
-                  */
+    int pipe[2]; /* The lead writes its address here, and closes it when training starts. */
     char address[128];
     bool has_started;
 } cluster;

@@ -58,8 +58,7 @@ typedef struct {
     yk_status (*launch)(yk_backend *, const yk_kernel *, const yk_operands *, yk_error *);
 
     /* An event marks the point of a stream where it was last recorded. One that never was has
-     * passed. `await` makes a stream wait for it, `passed` asks, and `block` makes the host wait.
-     */
+     * passed. A stream can `await` it; the host can ask if it has `passed`, or `block`. */
     yk_status (*event_create)(yk_backend *, yk_event **out, yk_error *);
     void (*event_destroy)(yk_backend *, yk_event *); /* Accepts NULL. */
     yk_status (*record)(yk_backend *, yk_stream, yk_event *, yk_error *);

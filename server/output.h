@@ -15,8 +15,7 @@ yk_status yk_output_check(const char *folder, bool overwrite, yk_error *err);
 yk_status yk_output_open(const char *folder, bool overwrite, const char *job_text,
                          const char *address, yk_output **out, yk_error *err);
 
-/* Removes address and, if this run has finished well, the model that was set aside. Accepts NULL.
- */
+/* Removes address and, after a good finish, the model that was set aside. Accepts NULL. */
 void yk_output_close(yk_output *output, bool has_finished);
 
 /* Adds a line to metrics.jsonl, unbuffered. */

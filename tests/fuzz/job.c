@@ -1,5 +1,4 @@
-/* A job file, and after a null byte an override. Whatever is accepted must survive being written.
- */
+/* A job file, and after a null byte an override. What is accepted must survive being written. */
 #include "job/job.h"
 
 #include <stdlib.h>

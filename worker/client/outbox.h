@@ -1,5 +1,4 @@
-/* What one task pushes: tensors are packed into chunks, and a chunk can go once it is full. No I/O.
- */
+/* What one task pushes. Tensors are packed into chunks, and each can go once full. No I/O. */
 #pragma once
 
 #include "base/blob.h"

@@ -16,8 +16,7 @@ typedef struct {
     size_t scale_count;
 } yk_split;
 
-/* Floats in a file this small are checked for NaN on opening. In a larger one, a step is skipped.
- */
+/* A file up to this size is checked for NaN on opening. In a larger one, NaN costs a step. */
 #define YK_SCANNED_BYTES ((size_t)1 << 30)
 
 /* `key` names the split in errors. Labels must be below `classes`, unless that is 0. Close a zeroed

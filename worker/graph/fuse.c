@@ -1,5 +1,4 @@
-/* Fusion: a node absorbs the only reader of its output, so that the value between is never stored.
- */
+/* Fusion: a node absorbs the only reader of its output, which is then never stored. */
 #include <string.h>
 
 #include "worker/graph/registry.h"

@@ -1,5 +1,4 @@
-/* One nn.Sequential: (Conv2d, BatchNorm2d, ReLU, MaxPool2d) for each channel count, then the mlp.
- */
+/* nn.Sequential of (Conv2d, BatchNorm2d, ReLU, MaxPool2d) per channel count, then the mlp. */
 #include "worker/models/layers.h"
 
 void yk_build_cnn(yk_sequential *s) {
