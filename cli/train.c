@@ -36,6 +36,7 @@ typedef struct {
 static void add(command_line *line, const char *word) { line->at[line->count++] = word; }
 
 static const char *numbered(command_line *line, const char *prefix, size_t number) {
+    YK_ASSERT(line->made_count < YK_COUNT(line->made));
     yk_phrase *word = &line->made[line->made_count++];
     YK_APPEND(word->text, "%s%zu", prefix, number);
     return word->text;
@@ -158,7 +159,8 @@ static void stop_all(cluster *c) {
     yk_children_reap(c->children, c->servers + c->workers, yk_now_ms() + (were_told ? 1000 : 0));
 }
 
-static yk_status check_input(const yk_arguments *arguments, yk_job *job, yk_error *err) {
+static yk_status check_input(const yk_arguments *arguments, const yk_job *job, size_t *classes,
+                             yk_error *err) {
     const yk_engine_config engine = yk_engine_config_of(arguments);
     yk_workload *workload = NULL;
     YK_TRY(yk_engine_check(&engine, err));
@@ -166,23 +168,24 @@ static yk_status check_input(const yk_arguments *arguments, yk_job *job, yk_erro
     const yk_status status =
         yk_output_check(job->output, arguments->text[YK_FLAG_OVERWRITE] != NULL, err);
     if (status == YK_OK) yk_workload_explain(workload);
-    job->model.classes = workload->model.classes;
+    *classes = (size_t)workload->model.classes;
     yk_workload_destroy(workload);
     return status;
 }
 
 static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {
     yk_job job;
+    size_t classes = 0;
     YK_TRY(yk_job_of(arguments, &job, err));
     yk_signals_catch();
-    YK_TRY(check_input(arguments, &job, err));
+    YK_TRY(check_input(arguments, &job, &classes, err));
     YK_TRY(yk_check_interrupt(yk_on_signal, err));
 
     const int64_t servers = arguments->number[YK_FLAG_SERVERS],
                   workers = arguments->number[YK_FLAG_WORKERS];
     cluster c = {
         .arguments = arguments,
-        .classes = (size_t)job.model.classes,
+        .classes = classes,
         .servers = (size_t)(servers > 0 ? servers : job.cluster.servers),
         .workers = (size_t)(workers > 0 ? workers : job.cluster.min_workers),
     };

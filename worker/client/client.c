@@ -43,8 +43,8 @@ void yk_client_close(yk_client *client, yk_status status, const yk_error *why) {
     yk_free(client);
 }
 
-const char *yk_client_job(const yk_client *client) { return client->relay.job_text; }
-const char *yk_client_name(const yk_client *client) { return client->relay.name; }
+const char *yk_client_job(const yk_client *client) { return client->relay.uplink.job_text; }
+const char *yk_client_name(const yk_client *client) { return client->relay.uplink.name; }
 
 yk_status yk_client_declare(yk_client *client, const yk_catalog *catalog, yk_error *err) {
     yk_catalog *copy = NULL;

@@ -123,9 +123,7 @@ yk_status yk_relay_open(yk_relay *relay, const yk_uplink_config *config, const c
     YK_TRY(yk_bell_open(&relay->bell, err));
     YK_TRY(yk_network_create(&relay->network, err));
     YK_TRY(yk_uplink_open(&relay->uplink, relay->network, config, &hello, err));
-    relay->job_text = relay->uplink.job_text;
-    relay->name = relay->uplink.name;
-    YK_TRY(yk_job_read_written(relay->job_text, (yk_overrides){0}, &relay->job, err));
+    YK_TRY(yk_job_read_written(relay->uplink.job_text, (yk_overrides){0}, &relay->job, err));
     return yk_thread_start(&relay->thread, "relay", run, relay, err);
 }
 

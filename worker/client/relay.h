@@ -8,7 +8,6 @@
 typedef struct {
     /* Fixed once the relay is open. */
     yk_job job;
-    const char *job_text, *name;
 
     /* Shared, under the monitor. Ring the bell after leaving something to be sent. */
     yk_monitor monitor;
@@ -22,7 +21,7 @@ typedef struct {
     /* The thread's own. */
     yk_thread thread;
     yk_network *network;
-    yk_uplink uplink;
+    yk_uplink uplink; /* Its job text and name are fixed too, and any thread may read them. */
     yk_lanes *lanes;
     bool declared;
 } yk_relay;
