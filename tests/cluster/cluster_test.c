@@ -44,6 +44,13 @@ static yk_status run_native(member *self) {
     return yk_trainer_run(&config, &self->error);
 }
 
+/* As if each sample were two tokens: twice the gradient over twice the weight is the same step. */
+static void count_twice(yk_client *client, const yk_task *task, toy_values *pushed) {
+    yk_client_weigh(client, 2 * (double)task->count);
+    for (int i = 0; i < TOY_FLOATS; i++) pushed->wide[i] *= 2;
+    pushed->rare *= 2;
+}
+
 static yk_status do_toy_task(member *self, yk_client *client) {
     yk_error *err = &self->error;
     yk_task task;
@@ -54,6 +61,7 @@ static yk_status do_toy_task(member *self, yk_client *client) {
 
     toy_values pushed = toy_initial();
     const bool uses_rare = task.kind == YK_TASK_SEED || toy_compute(&self->weights, &task, &pushed);
+    if (task.kind == YK_TASK_TRAIN) count_twice(client, &task, &pushed);
     const size_t tensors = task.kind == YK_TASK_SEED    ? TOY_TIED
                            : task.kind == YK_TASK_TRAIN ? TOY_FROZEN
                                                         : 0;
