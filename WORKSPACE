@@ -16,3 +16,7 @@ local_repository(
     name = "remote_coverage_tools",
     path = "third_party/bazel/remote_coverage_tools",
 )
+
+load("//third_party/cuda:toolkits.bzl", "cuda_toolkits")
+
+cuda_toolkits(name = "cuda")

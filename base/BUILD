@@ -66,6 +66,11 @@ module(
 )
 
 module(
+    "library",
+    linkopts = ["-ldl"],
+)
+
+module(
     "log",
     deps = [":console"],
 )
@@ -88,6 +93,11 @@ module("moment")
 module(
     "pulse",
     deps = [":arithmetic"],
+)
+
+module(
+    "precision",
+    deps = [":tensor"],
 )
 
 module("random")

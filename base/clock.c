@@ -1,5 +1,6 @@
 #include "base/clock.h"
 
+#include <sched.h>
 #include <time.h>
 
 int64_t yk_now_ms(void) {
@@ -12,4 +13,10 @@ double yk_unix_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+void yk_pause(int64_t start_ms) {
+    enum { EAGER_MS = 3, NAP_NS = 50000 };
+    if (yk_now_ms() - start_ms < EAGER_MS) sched_yield();
+    else nanosleep(&(struct timespec){0, NAP_NS}, NULL);
 }

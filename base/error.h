@@ -35,4 +35,4 @@ yk_status yk_error_wrap(yk_error *err, yk_status status, const char *format, ...
 /* YK_INTERRUPTED if that has been requested. */
 yk_status yk_check_interrupt(yk_interrupt interrupt, yk_error *err);
 
-_Noreturn void yk_panic(const char *file, int line, const char *condition);
+__attribute__((noreturn)) void yk_panic(const char *file, int line, const char *condition);

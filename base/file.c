@@ -111,3 +111,10 @@ yk_status yk_path_resolve(const char *folder, const char *path, char out[YK_MAX_
     return yk_fail(err, YK_BAD_INPUT, "use a shorter path", "a path is longer than %d bytes",
                    YK_MAX_PATH - 1);
 }
+
+yk_path yk_program_folder(void) {
+    yk_path path = {""};
+    if (readlink("/proc/self/exe", path.text, sizeof path.text - 1) > 0)
+        *strrchr(path.text, '/') = '\0';
+    return path;
+}

@@ -9,6 +9,10 @@
 enum { YK_MAX_PATH = 2048 };
 
 typedef struct {
+    char text[YK_MAX_PATH];
+} yk_path;
+
+typedef struct {
     const uint8_t *data;
     size_t size;
 } yk_bytes;
@@ -24,6 +28,8 @@ yk_status yk_file_replace(const char *path, const yk_bytes *pieces, size_t count
 yk_status yk_file_write(int fd, const char *path, yk_bytes bytes, yk_error *err);
 
 yk_status yk_folder_make(const char *path, yk_error *err); /* Its parents too. */
+
+yk_path yk_program_folder(void); /* That holds this program, past any links. Empty if unknown. */
 
 /* The absolute form of a path as typed: `~` and `~user` expand, and a relative path starts at
  * `folder`, or at the working directory when that is NULL. */

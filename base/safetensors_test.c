@@ -8,7 +8,7 @@
 TEST(what_is_written_reads_back_and_every_truncation_is_refused) {
     const yk_tensor tensors[] = {{"w\"1", .shape = YK_SHAPE(3)}, {"n", .dtype = YK_I64}};
     const void *const values[] = {(const float[]){1, 2, 3.5f}, &(const int64_t){7}};
-    const test_path path = test_scratch("model.safetensors");
+    const yk_path path = test_scratch("model.safetensors");
     yk_bytes file;
     yk_safetensors *stored = NULL;
     assert_ok(yk_safetensors_write(path.text, tensors, values, 2, test_error));

@@ -13,6 +13,7 @@ cc_binary(
         "train.c",
         "worker.c",
     ],
+    data = ["//kernels/cuda"],
     deps = [
         ":children",
         ":flags",

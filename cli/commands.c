@@ -13,13 +13,13 @@ yk_status yk_job_of(const yk_arguments *arguments, yk_job *job, yk_error *err) {
     return yk_job_load(arguments->job_path, arguments->overrides, job, err);
 }
 
-yk_engine_config yk_engine_config_of(const yk_arguments *arguments) {
-    return (yk_engine_config){
-        .device = arguments->text[YK_FLAG_DEVICE],
+yk_status yk_engine_config_of(const yk_arguments *arguments, yk_engine_config *out, yk_error *err) {
+    *out = (yk_engine_config){
         .threads = (int)arguments->number[YK_FLAG_THREADS],
         .memory_bytes = (size_t)arguments->number[YK_FLAG_MEMORY],
         .interrupt = yk_on_signal,
     };
+    return yk_devices_find(arguments->text[YK_FLAG_DEVICE], &out->devices, err);
 }
 
 bool yk_is_insecure(const yk_arguments *arguments) {

@@ -19,7 +19,7 @@ extern const yk_command_def yk_train_command, yk_server_command, yk_worker_comma
     (YK_FLAG(JOIN) | YK_FLAG(NAME) | YK_FLAG(WAIT) | YK_FLAG(INSECURE) | YK_FLAG(SUPERVISED))
 
 yk_status yk_job_of(const yk_arguments *arguments, yk_job *job, yk_error *err);
-yk_engine_config yk_engine_config_of(const yk_arguments *arguments);
+yk_status yk_engine_config_of(const yk_arguments *arguments, yk_engine_config *out, yk_error *err);
 bool yk_is_insecure(const yk_arguments *arguments);   /* By the flag, or by YOKE_INSECURE=1. */
 bool yk_is_supervised(const yk_arguments *arguments); /* Started by `train`. */
 

@@ -15,9 +15,9 @@ static void print_score(const yk_score *score, bool as_json) {
 }
 
 static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {
-    const yk_engine_config config = yk_engine_config_of(arguments);
+    yk_engine_config config;
     yk_job job;
-    YK_TRY(yk_engine_check(&config, err));
+    YK_TRY(yk_engine_config_of(arguments, &config, err));
     YK_TRY(yk_job_of(arguments, &job, err));
     if (arguments->text[YK_FLAG_WEIGHTS] == NULL)
         return yk_fail(err, YK_BAD_INPUT, "add --weights OUTPUT/model.safetensors",

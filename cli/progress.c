@@ -42,6 +42,11 @@ void yk_progress_start(yk_progress *progress, const yk_start *start, int64_t now
                      yk_count_phrase(timeline->steps, "step").text,
                      yk_count_phrase(timeline->epochs, "epoch").text,
                      yk_count_phrase(timeline->train_samples, "sample").text);
+    if (progress->precision != YK_PRECISION_FP32)
+        yk_console_print(
+            YK_STDOUT,
+            "precision %s: the result will depend a little on which devices compute it\n",
+            yk_precision_name(progress->precision));
 }
 
 void yk_progress_end(yk_progress *progress) {

@@ -6,6 +6,7 @@
 
 typedef struct {
     bool is_terminal, bar_is_showing;
+    yk_precision precision; /* The job's. */
     yk_timeline timeline;
     int64_t start_ms, shown_ms;
     uint64_t steps, samples;

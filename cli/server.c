@@ -56,6 +56,7 @@ static yk_status lead(const yk_arguments *arguments, yk_error *err) {
         .observer = {&a, listening, started, recorded, saved},
     };
     YK_TRY(yk_job_of(arguments, &job, err));
+    a.progress.precision = job.precision;
     YK_TRY(yk_address_resolve(listen != NULL ? listen : "127.0.0.1:0", yk_is_insecure(arguments),
                               &config.listen, err));
     yk_job_warn_of_idle_keys(&job);

@@ -20,6 +20,7 @@ enum { LEAD = 0, POLL_MS = 20, PARTING_MS = 3000 };
 typedef struct {
     const yk_arguments *arguments;
     size_t servers, workers, classes;
+    yk_devices devices;
     yk_child children[YK_MAX_SERVERS + YK_MAX_WORKERS]; /* The lead, other servers, then workers. */
     int pipe[2]; /* The lead writes its address here, and closes it when training starts. */
     char address[128];
@@ -73,6 +74,7 @@ static yk_status start_member(cluster *c, size_t index, yk_error *err) {
     const char *const *given = c->arguments->text;
     const bool is_worker = index >= c->servers;
     const yk_phrase name = name_of(c, index);
+    yk_phrase devices;
     command_line line = {{"yoke", is_worker ? "worker" : "server"}, .count = 2};
     add_flag(&line, YK_FLAG_JOIN, c->address);
     add_flag(&line, YK_FLAG_NAME, name.text);
@@ -82,7 +84,8 @@ static yk_status start_member(cluster *c, size_t index, yk_error *err) {
         const char *threads = numbered(&line, "", YK_MAX(cores / c->workers, 1));
         add_flag(&line, YK_FLAG_THREADS,
                  given[YK_FLAG_THREADS] != NULL ? given[YK_FLAG_THREADS] : threads);
-        add_flag(&line, YK_FLAG_DEVICE, given[YK_FLAG_DEVICE]);
+        devices = yk_devices_share(&c->devices, c->workers, index - c->servers);
+        add_flag(&line, YK_FLAG_DEVICE, devices.text);
         add_flag(&line, YK_FLAG_MEMORY, given[YK_FLAG_MEMORY]);
     }
     return yk_child_start(&c->children[index], line.at, -1, true, err);
@@ -159,36 +162,32 @@ static void stop_all(cluster *c) {
     yk_children_reap(c->children, c->servers + c->workers, yk_now_ms() + (were_told ? 1000 : 0));
 }
 
-static yk_status check_input(const yk_arguments *arguments, const yk_job *job, size_t *classes,
-                             yk_error *err) {
-    const yk_engine_config engine = yk_engine_config_of(arguments);
+static yk_status check_input(cluster *c, const yk_job *job, yk_error *err) {
+    const yk_arguments *arguments = c->arguments;
     yk_workload *workload = NULL;
-    YK_TRY(yk_engine_check(&engine, err));
+    YK_TRY(yk_devices_find(arguments->text[YK_FLAG_DEVICE], &c->devices, err));
     YK_TRY(yk_workload_open(job, NULL, &workload, err));
     const yk_status status =
         yk_output_check(job->output, arguments->text[YK_FLAG_OVERWRITE] != NULL, err);
     if (status == YK_OK) yk_workload_explain(workload);
-    *classes = (size_t)workload->model.classes;
+    c->classes = (size_t)workload->model.classes;
     yk_workload_destroy(workload);
     return status;
 }
 
 static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {
     yk_job job;
-    size_t classes = 0;
     YK_TRY(yk_job_of(arguments, &job, err));
-    yk_signals_catch();
-    YK_TRY(check_input(arguments, &job, &classes, err));
-    YK_TRY(yk_check_interrupt(yk_on_signal, err));
-
     const int64_t servers = arguments->number[YK_FLAG_SERVERS],
                   workers = arguments->number[YK_FLAG_WORKERS];
     cluster c = {
         .arguments = arguments,
-        .classes = classes,
         .servers = (size_t)(servers > 0 ? servers : job.cluster.servers),
         .workers = (size_t)(workers > 0 ? workers : job.cluster.min_workers),
     };
+    yk_signals_catch();
+    YK_TRY(check_input(&c, &job, err));
+    YK_TRY(yk_check_interrupt(yk_on_signal, err));
     if (pipe2(c.pipe, O_CLOEXEC) != 0)
         return yk_fail_errno(err, YK_SYSTEM, "raise `ulimit -n`", "cannot open a pipe");
     yk_status status = start_all(&c, yk_now_ms() + job.cluster.join_timeout_ms, err);
@@ -205,7 +204,7 @@ const yk_command_def yk_train_command = {
     .about = "Starts the servers and workers as separate processes, and trains to the end of\n"
              "the job. `batch` is the whole batch, however many workers share it, so\n"
              "--workers changes the speed and not the result. KEY=VALUE overrides the job\n"
-             "file.",
+             "file. One worker drives all the GPUs; with --workers, they share them out.",
     .examples = "  yoke train examples/fashion-mnist.yaml --workers 2\n"
                 "  yoke train job.yaml optimizer.lr=0.01 epochs=10 output=runs/longer\n",
     .flags = YK_FLAG(WORKERS) | YK_FLAG(SERVERS) | YK_FLAG(OVERWRITE) | YK_ENGINE_FLAGS,

@@ -8,17 +8,17 @@ static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *
         return yk_fail(err, YK_BAD_INPUT,
                        "run `yoke worker --join HOST:PORT`; the lead sends the job",
                        "a worker takes the lead's address, and no job file");
-    const yk_trainer_config config = {
+    yk_trainer_config config = {
         .client = {.address = arguments->text[YK_FLAG_JOIN],
                    .name = arguments->text[YK_FLAG_NAME],
                    .insecure = yk_is_insecure(arguments),
                    .patience_ms = arguments->number[YK_FLAG_WAIT],
                    .interrupt = yk_on_signal},
-        .engine = yk_engine_config_of(arguments),
         .overrides = arguments->overrides,
         .is_quiet = yk_is_supervised(arguments),
     };
     if (config.client.name != NULL) yk_log_set_name(config.client.name);
+    YK_TRY(yk_engine_config_of(arguments, &config.engine, err));
     yk_signals_catch();
     return yk_member_result(arguments, yk_trainer_run(&config, err), exit_status);
 }

@@ -31,6 +31,7 @@ module(
         "//base:file",
         "//base:log",
         "//base:memory",
+        "//base:precision",
         "//third_party:yaml",
     ],
 )

@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "base/file.h"
+#include "base/precision.h"
 
 enum {
     YK_JOB_MAX_BYTES = 64 << 10,
@@ -32,7 +33,6 @@ typedef enum {
     YK_INVERSE_SQRT,
     YK_ONE_CYCLE,
 } yk_schedule_name;
-typedef enum { YK_PRECISION_FP32 } yk_precision;
 
 typedef struct {
     size_t count;

@@ -66,7 +66,7 @@ const yk_key yk_keys[] = {
     {KEY(schedule.final_div_factor, REAL), "1e4", FROM(1e-6, 1e30), ONLY_CYCLE},
     {KEY(schedule.cycle_momentum, FLAG), "true", ONLY_CYCLE},
 
-    {KEY(precision, CHOICE), "fp32", ONE_OF("fp32")},
+    {KEY(precision, CHOICE), "fp32", ONE_OF(YK_PRECISION_NAMES)},
     {KEY(sync.mode, CHOICE), "exact", ONE_OF("exact")},
     {KEY(sync.codec, CHOICE), "none", ONE_OF("none")},
     {KEY(reproducible, FLAG), "false"},

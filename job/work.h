@@ -33,3 +33,8 @@ typedef struct {
     yk_shard_stage stage;
     double sum_squares; /* Of its part of the step's gradient. NaN if anything is not finite. */
 } yk_shard_progress;
+
+/* The rest of a task follows from these. */
+static inline bool yk_task_equal(const yk_task *a, const yk_task *b) {
+    return a->kind == b->kind && a->step == b->step && a->first == b->first && a->count == b->count;
+}

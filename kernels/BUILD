@@ -4,13 +4,20 @@ package(default_visibility = ["//kernels:__subpackages__"])
 
 module(
     "backend",
-    hdrs = ["op.h"],
+    hdrs = [
+        "link.h",
+        "op.h",
+    ],
     visibility = [
         "//kernels:__subpackages__",
         "//tests:__subpackages__",
+        "//worker:__pkg__",
         "//worker/graph:__pkg__",
     ],
-    deps = ["//base:dtype"],
+    deps = [
+        "//base:dtype",
+        "//base:precision",
+    ],
 )
 
 module(

@@ -6,10 +6,14 @@
  *
  * Copies and launches only enqueue. Work runs in order within a stream, and in any order between
  * streams unless an event orders it. The host may touch pinned memory only while no queued copy
- * uses it, and device memory never. One thread drives a backend. */
+ * uses it, and device memory never. One thread at a time drives a backend.
+ *
+ * After YK_NO_MEMORY a backend works on. Any other failure of the device, and any wait that is cut
+ * short, is final: nothing that it computed since the last event that passed can be trusted. */
 #pragma once
 
 #include "base/error.h"
+#include "base/precision.h"
 #include "kernels/op.h"
 
 typedef enum { YK_UPLOAD, YK_COMPUTE, YK_DOWNLOAD, YK_STREAM_COUNT } yk_stream;
@@ -46,13 +50,15 @@ typedef struct yk_backend yk_backend;
 typedef struct yk_event yk_event;
 
 typedef struct {
-    /* Memory starts with unspecified contents. Release only after a drain. */
+    /* Memory starts with unspecified contents. Release only after a drain. Pinned memory serves
+     * every backend of its kind. `free_bytes` leaves out what the device's libraries will want. */
     yk_status (*reserve)(yk_backend *, yk_place, size_t size_bytes, yk_span *out, yk_error *);
     void (*release)(yk_backend *, yk_span); /* Accepts a zeroed span. */
     yk_status (*free_bytes)(yk_backend *, size_t *out, yk_error *);
     yk_status (*copy)(yk_backend *, yk_stream, yk_span to, yk_span from, yk_error *);
 
-    /* `prepare` does the slow work once, or says YK_UNSUPPORTED. Launches go to YK_COMPUTE. */
+    /* `prepare` does the slow work once. It says YK_UNSUPPORTED, or YK_NO_MEMORY if the same with
+     * fewer samples might do. Launches go to YK_COMPUTE. */
     yk_status (*prepare)(yk_backend *, const yk_kernel_desc *, yk_kernel **out, yk_error *);
     void (*discard)(yk_backend *, yk_kernel *); /* Accepts NULL. */
     yk_status (*launch)(yk_backend *, const yk_kernel *, const yk_operands *, yk_error *);
@@ -67,8 +73,16 @@ typedef struct {
     yk_status (*block)(yk_backend *, const yk_event *, yk_error *);
 
     yk_status (*drain)(yk_backend *, yk_error *); /* Blocks until every stream is empty. */
+    /* Drains, and reads the device's own clock. Only differences mean anything. */
+    yk_status (*clock)(yk_backend *, double *seconds, yk_error *);
     void (*destroy)(yk_backend *);
 } yk_backend_vtable;
+
+typedef struct {
+    int threads;            /* The CPU's. 0: every core that this process may use. */
+    int64_t patience_ms;    /* For any one wait. */
+    yk_interrupt interrupt; /* Cuts a wait short. */
+} yk_device_config;
 
 /* A backend's own type starts with this. */
 struct yk_backend {
@@ -76,7 +90,15 @@ struct yk_backend {
     yk_phrase description; /* "cpu (avx2, 4 threads)" */
     bool is_host;          /* Its memory is this process's own. */
     size_t ample_bytes;    /* A pass that needs more than this is no faster per sample. */
+    unsigned precisions;   /* The bits of those that it has besides fp32. */
+    yk_precision fastest;
 };
+
+/* What a device computes in when a job asks for `wanted`: never anything coarser. */
+static inline yk_precision yk_backend_precision(const yk_backend *backend, yk_precision wanted) {
+    if (wanted == YK_PRECISION_AUTO) return backend->fastest;
+    return backend->precisions >> wanted & 1 ? wanted : YK_PRECISION_FP32;
+}
 
 static inline void yk_backend_destroy(yk_backend *backend) {
     if (backend != NULL) backend->call->destroy(backend);

@@ -5,8 +5,8 @@
 #include "kernels/op.h"
 
 /* What multiplies a feature. `sample_key` follows from the seed, the step and the sample. */
-static inline float yk_dropout_factor(const yk_attributes *attributes, uint64_t sample_key,
-                                      uint64_t feature) {
+static inline YK_ANY_DEVICE float yk_dropout_factor(const yk_attributes *attributes,
+                                                    uint64_t sample_key, uint64_t feature) {
     const float probability = attributes->dropout.probability;
     const float draw = yk_random_unit(yk_random(sample_key, attributes->dropout.layer), feature);
     return draw < probability ? 0 : 1 / (1 - probability);

@@ -1,5 +1,8 @@
 /* The operators that every backend runs. They are pure: outputs depend on inputs and attributes
- * alone. N is the samples of a pass, G its slices, C channels; images are channels-last. */
+ * alone. N is the samples of a pass, G its slices, C channels; images are channels-last.
+ *
+ * Activations and their gradients are all F32, all BF16 or all F16. Everything else is F32, and so
+ * is all arithmetic, except that a product first rounds its factors to the activations' type. */
 #pragma once
 
 #include "base/dtype.h"
@@ -9,7 +12,7 @@ typedef enum {
     YK_OP_ADD,        /* a, b -> a + b */
     YK_OP_REORDER,    /* x -> the same elements, in PyTorch's order, as type `to` */
     YK_OP_COLUMN_SUM, /* x[rows, C] -> `scale` times the sum of the rows */
-    YK_OP_MATMUL,     /* a, b, optional bias[columns] -> a b + bias, after any transposes */
+    YK_OP_MATMUL,     /* a, b, optional bias[columns] -> a b + bias, of `to`'s dtype */
 
     YK_OP_RELU,          /* x -> y */
     YK_OP_RELU_BACKWARD, /* dy, y -> dx */
@@ -67,11 +70,18 @@ typedef struct {
 
 enum { YK_MAX_INPUTS = 6, YK_MAX_OUTPUTS = 3 };
 
+/* What a backend may spend for speed, where it has a choice of algorithms. */
+typedef struct {
+    bool tf32; /* Rounding a product's F32 factors to 11 significant bits. */
+    size_t workspace_bytes;
+} yk_allowance;
+
 typedef struct {
     yk_op op;
     yk_attributes attributes;
     int input_count, output_count;
     yk_type inputs[YK_MAX_INPUTS], outputs[YK_MAX_OUTPUTS];
+    yk_allowance allowance;
 } yk_kernel_desc;
 
 static inline size_t yk_type_bytes(const yk_type *type) {

@@ -1,6 +1,12 @@
+import os
+
 import pytest
 
 from tests.support.project import Project
+
+
+# The default device is then the CPU on any machine. tests/gpu/ brings its own cards.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture

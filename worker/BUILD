@@ -7,13 +7,27 @@ package(default_visibility = [
 
 module(
     "engine",
-    test_deps = ["//tests/support:fixtures"],
+    test_deps = ["//tests/support:workbench"],
+    test_tags = ["threaded"],
     deps = [
-        ":passes",
-        "//kernels/select",
-        "//worker/data:loader",
+        ":loss_scale",
+        ":team",
+        "//base:bitset",
+        "//kernels/host:math",
     ],
 )
+
+module(
+    "junction",
+    deps = [
+        "//base:thread",
+        "//job:work",
+        "//kernels/host:math",
+        "//worker/graph:executor",
+    ],
+)
+
+module("loss_scale")
 
 module(
     "passes",
@@ -24,8 +38,41 @@ module(
 )
 
 module(
+    "rehearsal",
+    deps = [":passes"],
+)
+
+module(
+    "runner",
+    deps = [
+        ":rehearsal",
+        "//base:machine",
+        "//worker/data:loader",
+    ],
+)
+
+module(
     "scorer",
     deps = [":engine"],
+)
+
+module(
+    "shares",
+    test_deps = ["//base:random"],
+    deps = [
+        "//job:timeline",
+        "//kernels:backend",
+    ],
+)
+
+module(
+    "team",
+    deps = [
+        ":junction",
+        ":runner",
+        ":shares",
+        "//kernels/select",
+    ],
 )
 
 module(

@@ -1,106 +1,105 @@
 #include "worker/engine.h"
 
-#include "base/machine.h"
+#include "base/bitset.h"
 #include "base/memory.h"
-#include "kernels/select/select.h"
-#include "worker/data/loader.h"
-#include "worker/passes.h"
-
-/* Code, thread stacks, messages in flight and the libraries' own buffers. */
-#define OVERHEAD_BYTES (48 * YK_MIB)
-enum { CLIENT_MODEL_COPIES = 3 }; /* Two versions of the weights, and the gradients going out. */
+#include "kernels/host/math.h"
+#include "worker/loss_scale.h"
 
 struct yk_engine {
-    yk_backend *backend;
-    yk_loader *loader;
-    yk_passes *passes;
-    yk_executor *executor;
-    yk_interrupt interrupt;
+    const yk_catalog *catalog;
+    yk_team *team;
+    bool is_remarkable, scales_loss;
+    yk_loss_scale scale; /* One for all the devices, since their gradients are summed first. */
+
+    /* The task's. */
+    const yk_exchange *outside;
+    yk_status outside_status;
+    yk_bitset delivered;
+    bool overflowed, is_finite;
 };
-
-yk_status yk_engine_check(const yk_engine_config *config, yk_error *err) {
-    return yk_device_check(config->device, err);
-}
-
-static yk_status find_budget(const yk_engine *engine, const yk_workload *workload,
-                             size_t memory_bytes, yk_budget *out, yk_error *err) {
-    size_t free_bytes = 0;
-    YK_TRY(engine->backend->call->free_bytes(engine->backend, &free_bytes, err));
-    *out = (yk_budget){.total_bytes = memory_bytes > 0 ? memory_bytes : free_bytes,
-                       .is_users = memory_bytes > 0};
-    if (!engine->backend->is_host) return YK_OK;
-
-    const size_t held_bytes = yk_memory_held_bytes();
-    if (memory_bytes == 0) out->total_bytes += YK_MIN(held_bytes, SIZE_MAX - free_bytes);
-    out->spent_bytes = held_bytes + OVERHEAD_BYTES + yk_loader_bytes(engine->loader);
-    for (size_t i = 0; workload->timeline.steps > 0 && i < workload->catalog.tensor_count; i++)
-        out->spent_bytes += CLIENT_MODEL_COPIES * yk_tensor_bytes(&workload->catalog.tensors[i]);
-    return YK_OK;
-}
 
 static yk_status engine_init(yk_engine *engine, const yk_workload *workload,
                              const yk_engine_config *config, yk_error *err) {
-    yk_budget budget;
-    YK_TRY(yk_device_open(config->device, config->threads, &engine->backend, err));
-    YK_TRY(
-        yk_loader_create(workload->job, &workload->train, &workload->valid, &engine->loader, err));
-    YK_TRY(find_budget(engine, workload, config->memory_bytes, &budget, err));
-    YK_TRY(yk_passes_prepare(workload, engine->backend, budget, &engine->passes, err));
-    const yk_room room = yk_passes_room(engine->passes);
-    return yk_executor_create(engine->backend, workload->model.outline, &room, &engine->executor,
-                              err);
+    engine->catalog = &workload->catalog;
+    YK_TRY(yk_bitset_init(&engine->delivered, workload->catalog.tensor_count, err));
+    YK_TRY(yk_team_create(workload, config, &engine->team, err));
+    engine->is_remarkable =
+        config->devices.kind == YK_DEVICE_CUDA || workload->job->precision != YK_PRECISION_FP32;
+    engine->scales_loss = yk_team_uses(engine->team, YK_PRECISION_FP16);
+    engine->scale = yk_loss_scale_initial();
+    return YK_OK;
 }
 
 yk_status yk_engine_create(const yk_workload *workload, const yk_engine_config *config,
                            yk_engine **out, yk_error *err) {
     yk_engine *engine = NULL;
     YK_TRY(YK_NEW(engine, 1, err));
-    engine->interrupt = config->interrupt;
     YK_HAND_OVER(engine_init(engine, workload, config, err), engine, out, yk_engine_destroy);
 }
 
 void yk_engine_destroy(yk_engine *engine) {
     if (engine == NULL) return;
-    yk_executor_destroy(engine->executor);
-    yk_passes_destroy(engine->passes);
-    yk_loader_destroy(engine->loader);
-    yk_backend_destroy(engine->backend);
+    yk_team_destroy(engine->team);
+    yk_bitset_free(&engine->delivered);
     yk_free(engine);
 }
 
-yk_phrase yk_engine_phrase(const yk_engine *engine) {
-    const yk_room room = yk_passes_room(engine->passes);
-    yk_phrase phrase = engine->backend->description;
-    YK_APPEND(
-        phrase.text, ", passes of up to %s in %s",
-        yk_count_phrase(room.port_bytes[YK_PORT_LOSS_GRADIENT] / sizeof(float), "sample").text,
-        yk_size_phrase(yk_room_bytes(&room, YK_DEVICE)).text);
-    return phrase;
+void yk_engine_explain(const yk_engine *engine, bool always) {
+    if (always || engine->is_remarkable) yk_team_explain(engine->team);
 }
 
-static yk_status run_passes(yk_engine *engine, const yk_task *task, const yk_exchange *exchange,
-                            yk_scores *scores, yk_error *err) {
-    for (uint64_t done = 0, samples = 0; done < task->count; done += samples) {
-        const yk_program *program = yk_passes_next(engine->passes, task, done, &samples);
-        void *ports[YK_FIRST_OUTPUT_PORT];
-        YK_TRY(yk_check_interrupt(engine->interrupt, err));
-        YK_TRY(yk_executor_stage(engine->executor, ports, err));
-        const yk_rows rows = {ports[YK_PORT_SAMPLES], ports[YK_PORT_LABELS],
-                              program->port_bytes[YK_PORT_KEYS] > 0 ? ports[YK_PORT_KEYS] : NULL};
-        YK_TRY(yk_loader_take(engine->loader, samples, rows, err));
-        const yk_pass pass = {
-            .program = program, .is_first = done == 0, .is_last = done + samples == task->count};
-        YK_TRY(yk_executor_run(engine->executor, pass, exchange, err));
+static yk_status fetch(void *context, size_t tensor, void *into, yk_error *err) {
+    yk_engine *engine = context;
+    engine->outside_status = engine->outside->fetch(engine->outside->context, tensor, into, err);
+    return engine->outside_status;
+}
+
+/* A gradient that is not finite at the least scale goes out as it is, and the lead skips the step.
+ */
+static yk_status unscale(yk_engine *engine, const yk_tensor *about, float *values, yk_error *err) {
+    const yk_host_math *math = yk_host_math_for(yk_isa_best());
+    if (math->scale(values, 1 / engine->scale.factor, yk_shape_elements(&about->shape)))
+        return YK_OK;
+    engine->overflowed = yk_loss_scale_lower(&engine->scale);
+    if (engine->overflowed) return yk_fail(err, YK_ABORTED, "", "%s overflowed", about->name);
+    engine->is_finite = false;
+    return YK_OK;
+}
+
+static yk_status deliver(void *context, size_t tensor, void *values, yk_error *err) {
+    yk_engine *engine = context;
+    const yk_tensor *about = &engine->catalog->tensors[tensor];
+    if (yk_bitset_has(&engine->delivered, tensor)) return YK_OK;
+    if (engine->scales_loss && about->role == YK_TRAINED)
+        YK_TRY(unscale(engine, about, values, err));
+    yk_bitset_add(&engine->delivered, tensor);
+    engine->outside_status =
+        engine->outside->deliver(engine->outside->context, tensor, values, err);
+    return engine->outside_status;
+}
+
+static yk_status run_until_done(yk_engine *engine, yk_stint *stint, yk_totals *totals,
+                                yk_error *err) {
+    const yk_exchange inside = {engine, .fetch = fetch, .deliver = deliver};
+    for (;;) {
+        stint->loss_scale = engine->scales_loss ? engine->scale.factor : 1;
+        engine->overflowed = false;
+        const yk_status status = yk_team_run(engine->team, stint, &inside, totals, err);
+        if (engine->outside_status != YK_OK) return status;
+        if (status == YK_NO_MEMORY) YK_TRY(yk_team_shrink(engine->team, err));
+        else if (status != YK_ABORTED || !engine->overflowed) return status;
     }
-    return yk_executor_finish(engine->executor, exchange, scores, err);
 }
 
 yk_status yk_engine_run(yk_engine *engine, const yk_task *task, const yk_task *next,
                         const yk_exchange *exchange, yk_totals *totals, yk_error *err) {
-    yk_scores scores = {0};
-    yk_loader_begin(engine->loader, task, next);
-    const yk_status status = run_passes(engine, task, exchange, &scores, err);
-    if (status != YK_OK) YK_TRY(yk_executor_abandon(engine->executor, err));
-    *totals = (yk_totals){scores.loss, scores.right};
+    yk_stint stint = {*task, .next = next != NULL ? *next : (yk_task){0}};
+    engine->outside = exchange;
+    engine->outside_status = YK_OK;
+    engine->is_finite = true;
+    yk_bitset_clear(&engine->delivered);
+    const yk_status status = run_until_done(engine, &stint, totals, err);
+    if (task->kind == YK_TASK_TRAIN)
+        yk_loss_scale_conclude(&engine->scale, status == YK_OK && engine->is_finite);
     return status;
 }

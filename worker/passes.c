@@ -21,6 +21,8 @@ typedef struct {
 
 struct yk_passes {
     bool couples_samples, shares_host_memory;
+    yk_dtype activations;
+    yk_allowance allowance;
     ladder ladders[MOST_LADDERS];
     size_t count;
 };
@@ -56,13 +58,15 @@ static yk_status compile_ladder(const yk_passes *passes, ladder *l, const yk_mod
     for (uint64_t units = l->most_units;; units = yk_divide_up(units, 2)) {
         const bool has_groups = l->trains && passes->couples_samples;
         const yk_pass_shape shape = {l->trains, (int64_t)(units * l->unit_samples),
-                                     has_groups ? (int)units : 1};
-        rung *r = &l->rungs[l->count++];
+                                     has_groups ? (int)units : 1, passes->activations};
+        rung *r = &l->rungs[l->count];
         yk_graph *graph = NULL;
         r->units = units;
         YK_TRY(yk_model_graph(model, shape, &graph, err));
-        YK_TRY(yk_program_compile(graph, backend, &r->program, err));
-        if (units == 1) return YK_OK;
+        const yk_status status =
+            yk_program_compile(graph, backend, passes->allowance, &r->program, err);
+        l->count += status == YK_OK;
+        if (units == 1 || (status != YK_OK && status != YK_NO_MEMORY)) return status;
     }
 }
 
@@ -92,6 +96,19 @@ yk_room yk_passes_room(const yk_passes *passes) {
 static size_t bytes_needed(const yk_passes *passes, const yk_room *room) {
     return yk_room_bytes(room, YK_DEVICE) +
            (passes->shares_host_memory ? yk_room_bytes(room, YK_PINNED) : 0);
+}
+
+size_t yk_passes_bytes(const yk_passes *passes) {
+    const yk_room room = yk_passes_room(passes);
+    return bytes_needed(passes, &room);
+}
+
+yk_program *yk_passes_at(const yk_passes *passes, size_t index) {
+    for (const ladder *l = passes->ladders; l < passes->ladders + passes->count; l++) {
+        if (l->top + index < l->count) return l->rungs[l->top + index].program;
+        index -= l->count - l->top;
+    }
+    return NULL;
 }
 
 /* Of the ladders that can still lose a rung, the one whose top rung is largest; or NULL. */
@@ -152,14 +169,27 @@ static yk_status passes_init(yk_passes *passes, const yk_workload *workload, yk_
     return fit(passes, workload->job, budget, err);
 }
 
-yk_status yk_passes_prepare(const yk_workload *workload, yk_backend *backend, yk_budget budget,
-                            yk_passes **out, yk_error *err) {
+static yk_status prepare(const yk_workload *workload, yk_backend *backend, yk_budget budget,
+                         size_t workspace_bytes, yk_passes **out, yk_error *err) {
+    const yk_precision precision = yk_backend_precision(backend, workload->job->precision);
     yk_passes *passes = NULL;
     YK_TRY(YK_NEW(passes, 1, err));
     passes->couples_samples = workload->catalog.couples_samples;
     passes->shares_host_memory = backend->is_host;
+    passes->activations = yk_activation_dtype(precision);
+    passes->allowance = (yk_allowance){precision == YK_PRECISION_TF32, workspace_bytes};
     YK_HAND_OVER(passes_init(passes, workload, backend, budget, err), passes, out,
                  yk_passes_destroy);
+}
+
+/* A kernel may take an eighth of the budget for a faster algorithm, unless that is what keeps the
+ * smallest pass from fitting. */
+yk_status yk_passes_prepare(const yk_workload *workload, yk_backend *backend, yk_budget budget,
+                            yk_passes **out, yk_error *err) {
+    const yk_status status = prepare(workload, backend, budget, budget.total_bytes / 8, out, err);
+    if (status == YK_OK || backend->is_host) return status;
+    yk_error ignored;
+    return prepare(workload, backend, budget, 0, out, &ignored) == YK_OK ? YK_OK : status;
 }
 
 void yk_passes_destroy(yk_passes *passes) {

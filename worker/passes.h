@@ -22,6 +22,10 @@ yk_status yk_passes_prepare(const yk_workload *workload, yk_backend *backend, yk
 void yk_passes_destroy(yk_passes *passes); /* Accepts NULL. */
 
 yk_room yk_passes_room(const yk_passes *passes);
+size_t yk_passes_bytes(const yk_passes *passes); /* Of the budget. */
+
+/* Each program in turn, those that train first; then NULL. */
+yk_program *yk_passes_at(const yk_passes *passes, size_t index);
 
 /* The pass that starts `done` samples into a task, and its size. Small passes come first, since
  * the last one is what hides the pushes. */

@@ -28,6 +28,7 @@ yk_status yk_score_weights(const yk_job *job, const char *path, const yk_engine_
     yk_status status = yk_workload_open(job, path, &workload, err);
     if (status == YK_OK) status = yk_engine_create(workload, config, &engine, err);
     if (status == YK_OK) yk_workload_explain(workload);
+    if (status == YK_OK) yk_engine_explain(engine, false);
     if (status == YK_OK) status = score(workload, engine, out, err);
     yk_engine_destroy(engine);
     yk_workload_destroy(workload);

@@ -31,15 +31,15 @@ static yk_status check_overrides(yk_overrides overrides, yk_error *err) {
 
 static yk_status join(trainer *t, const yk_trainer_config *config, yk_error *err) {
     YK_TRY(check_overrides(config->overrides, err));
-    YK_TRY(yk_engine_check(&config->engine, err));
     YK_TRY(yk_client_open(&config->client, &t->client, err));
     YK_TRY(yk_job_read_written(yk_client_job(t->client), config->overrides, &t->job, err));
     YK_TRY(yk_workload_open(&t->job, NULL, &t->workload, err));
     YK_TRY(yk_engine_create(t->workload, &config->engine, &t->engine, err));
     if (!config->is_quiet) {
         yk_workload_explain(t->workload);
-        yk_log("joined as %s: %s", yk_client_name(t->client), yk_engine_phrase(t->engine).text);
+        yk_log("joined as %s", yk_client_name(t->client));
     }
+    yk_engine_explain(t->engine, !config->is_quiet);
     return yk_client_declare(t->client, &t->workload->catalog, err);
 }
 
@@ -60,12 +60,12 @@ static yk_status fetch(void *client, size_t tensor, void *into, yk_error *err) {
     return yk_client_await(client, tensor, into, err);
 }
 
-static yk_status deliver(void *client, size_t tensor, const void *values, yk_error *err) {
+static yk_status deliver(void *client, size_t tensor, void *values, yk_error *err) {
     return yk_client_push(client, tensor, values, err);
 }
 
 static yk_status do_task(trainer *t, yk_error *err) {
-    const yk_exchange exchange = {t->client, fetch, deliver};
+    const yk_exchange exchange = {t->client, .fetch = fetch, .deliver = deliver};
     yk_task task, next;
     yk_totals totals = {0};
     YK_TRY(yk_client_next(t->client, &task, err));

@@ -99,6 +99,11 @@ static yk_status passed(yk_backend *backend, const yk_event *event, bool *out, y
 static yk_status block(yk_backend *backend, const yk_event *event, yk_error *err) { return YK_OK; }
 static yk_status drain(yk_backend *backend, yk_error *err) { return YK_OK; }
 
+static yk_status read_clock(yk_backend *backend, double *seconds, yk_error *err) {
+    *seconds = omp_get_wtime();
+    return YK_OK;
+}
+
 static void destroy(yk_backend *backend) {
     yk_onednn_destroy(((cpu *)backend)->onednn);
     yk_free(backend);
@@ -119,6 +124,7 @@ static const yk_backend_vtable vtable = {
     .passed = passed,
     .block = block,
     .drain = drain,
+    .clock = read_clock,
     .destroy = destroy,
 };
 

@@ -11,7 +11,10 @@ module(
 module(
     "math",
     test_deps = ["//base:random"],
-    visibility = ["//server:__subpackages__"],
+    visibility = [
+        "//server:__subpackages__",
+        "//worker:__pkg__",
+    ],
     deps = [
         ":isa",
         ":math_loops",

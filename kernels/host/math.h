@@ -1,4 +1,4 @@
-/* A server's arithmetic: sums, norms and optimizers. Needs libc only.
+/* Arithmetic on gradients in host memory: sums, norms and optimizers. Needs libc only.
  *
  * Every instruction set gives the same bits, so that it cannot matter which server holds a chunk.
  * Updates go from one copy of the state to another, because a step may yet be aborted. */
@@ -33,6 +33,7 @@ typedef void yk_update_rule(const yk_update *update, const float *gradient, yk_t
 typedef struct {
     void (*add)(float *sum, const void *unaligned_floats, size_t count);
     double (*sum_squares)(const float *values, size_t count); /* Finite if all the values are. */
+    bool (*scale)(float *values, float factor, size_t count); /* Whether all are then finite. */
     yk_update_rule *sgd, *adam;
 } yk_host_math;
 

@@ -1,5 +1,6 @@
 /* Loops that the compiler vectorises, once for each instruction set. They read as PyTorch's
  * formulas. Nothing is contracted into an FMA, which keeps the bits the same everywhere. */
+#include <float.h>
 #include <math.h>
 #include <xmmintrin.h>
 
@@ -21,6 +22,15 @@ static double sum_squares(const float *values, size_t count) {
     for (; i < count; i++) total += (double)values[i] * values[i];
     for (size_t j = 0; j < CHAINS; j++) total += chains[j];
     return total;
+}
+
+static bool scale(float *values, float factor, size_t count) {
+    int strays = 0;
+    for (size_t i = 0; i < count; i++) {
+        values[i] *= factor;
+        strays |= !(fabsf(values[i]) <= FLT_MAX);
+    }
+    return strays == 0;
 }
 
 /* The moments of a unit that has died decay into denormals, which many processors take a hundred
@@ -66,4 +76,4 @@ static void adam(const yk_update *update, const float *gradient, yk_trained_stat
     _mm_setcsr(mode);
 }
 
-const yk_host_math YK_FOR_ISA(yk_host_math) = {add, sum_squares, sgd, adam};
+const yk_host_math YK_FOR_ISA(yk_host_math) = {add, sum_squares, scale, sgd, adam};

@@ -33,6 +33,7 @@ typedef struct {
     yk_backend backend;
     queue streams[YK_STREAM_COUNT];
     uint64_t seed, draws;
+    size_t bytes_computed;
 } reference;
 
 static uint64_t draw(reference *self, uint64_t below) {
@@ -90,6 +91,12 @@ static yk_status drain(yk_backend *backend, yk_error *err) {
     return YK_OK;
 }
 
+/* It counts work and not time, so that what follows from it is the same in every run. */
+static yk_status read_clock(yk_backend *backend, double *seconds, yk_error *err) {
+    *seconds = 1e-9 * (double)((reference *)backend)->bytes_computed;
+    return drain(backend, err);
+}
+
 static yk_status enqueue(yk_backend *backend, yk_stream id, const work *next, yk_error *err) {
     queue *stream = &((reference *)backend)->streams[id];
     if (stream->queued - stream->finished == QUEUE_DEPTH)
@@ -107,6 +114,7 @@ static yk_status copy(yk_backend *backend, yk_stream stream, yk_span to, yk_span
 static yk_status launch(yk_backend *backend, const yk_kernel *kernel, const yk_operands *operands,
                         yk_error *err) {
     const work next = {.kind = LAUNCH, .kernel = kernel, .operands = *operands};
+    ((reference *)backend)->bytes_computed += yk_type_bytes(kernel->desc.outputs);
     return enqueue(backend, YK_COMPUTE, &next, err);
 }
 
@@ -156,6 +164,7 @@ static const yk_backend_vtable vtable = {
     .passed = passed,
     .block = block,
     .drain = drain,
+    .clock = read_clock,
     .destroy = destroy,
 };
 

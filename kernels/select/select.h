@@ -1,10 +1,12 @@
-/* The one place that turns --device into a backend. */
+/* The one place that turns devices into backends. */
 #pragma once
 
-#include "kernels/backend.h"
+#include "kernels/select/devices.h"
 
-/* Whether this build knows the device, without opening it. NULL is the default device. */
-yk_status yk_device_check(const char *device, yk_error *err);
+yk_status yk_device_open(const yk_devices *devices, size_t index, const yk_device_config *config,
+                         yk_backend **out, yk_error *err);
 
-/* `threads` of 0 takes every core that this process may use. */
-yk_status yk_device_open(const char *device, int threads, yk_backend **out, yk_error *err);
+/* Joins the backends of all the devices. A failure says why there can be no link, and leaves them
+ * able to work without one. */
+yk_status yk_link_open(const yk_devices *devices, yk_backend *const *backends, int64_t deadline_ms,
+                       yk_link **out, yk_error *err);

@@ -31,7 +31,7 @@ class Result(NamedTuple):
 
 def run_yoke(workers: int) -> Result:
     with tempfile.TemporaryDirectory() as output:
-        job = [str(ROOT / "examples/fashion-mnist.yaml"), f"output={output}"]
+        job = [str(ROOT / "examples/fashion-mnist.yaml"), f"output={output}", "--device=cpu"]
         command = [str(ROOT / "bazel-bin/cli/yoke"), "train", *job, f"--workers={workers}"]
         start = time.perf_counter()
         subprocess.check_output(command, timeout=DEADLINE_S)

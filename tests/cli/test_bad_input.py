@@ -24,7 +24,7 @@ def refused(project, *words):
         ("seed: soon", ["job.yaml:11", "`seed`", "a whole number"]),
         ("optimizer: {lr: -1}", ["job.yaml:11", "`optimizer.lr`", "at least 0"]),
         ("schedule: [cosine", ["job.yaml:12", "starts on line 11"]),
-        ("precision: fp16", ["job.yaml:11", "one of: fp32"]),
+        ("precision: int4", ["job.yaml:11", "one of: fp32, tf32, bf16, fp16, auto"]),
     ],
 )
 def test_job_files(project, line, expected):
@@ -40,7 +40,8 @@ def test_job_files(project, line, expected):
         (["--epochs", "2"], "written KEY=VALUE"),
         (["--servers", "0"], "from 1 to 256"),
         (["--threads"], "lacks its value"),
-        (["--device", "cuda:0"], "no CUDA backend"),
+        (["--device", "cuda:0"], "NVIDIA"),
+        (["--device", "gpu"], "cuda:0,1"),
         (["optimizer.rl=1"], "did you mean `optimizer.lr`?"),
         (["batch=1"], "normalises over the batch"),
         (["model.channels=[4,4,4,4]"], "pooled down to nothing"),

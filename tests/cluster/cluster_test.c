@@ -39,8 +39,9 @@ static yk_status run_server(member *self) {
 }
 
 static yk_status run_native(member *self) {
-    const yk_trainer_config config = {
-        {.address = cluster.address}, {.device = "reference"}, .is_quiet = true};
+    const yk_trainer_config config = {{.address = cluster.address},
+                                      {.devices = {YK_DEVICE_REFERENCE, .count = 1}},
+                                      .is_quiet = true};
     return yk_trainer_run(&config, &self->error);
 }
 

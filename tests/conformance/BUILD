@@ -1,16 +1,28 @@
-load("//tools:module.bzl", "unit_test")
+load("//tools:module.bzl", "module", "unit_test")
+
+module(
+    "trial",
+    srcs = [
+        "cases.c",
+        "operands.c",
+    ],
+    hdrs = [
+        "cases.h",
+        "operands.h",
+    ],
+    visibility = ["//tests/gpu:__subpackages__"],
+    deps = [
+        "//base:random",
+        "//kernels/reference",
+        "//worker/graph",
+    ],
+)
 
 unit_test(
     "conformance_test",
-    srcs = [
-        "cases.c",
-        "cases.h",
-    ],
     deps = [
-        "//base:random",
+        ":trial",
         "//kernels/cpu",
-        "//kernels/reference",
-        "//worker/graph",
     ],
 )
 

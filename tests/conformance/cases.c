@@ -5,8 +5,10 @@
 // clang-format off
 #define DIMS(...) {sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}}
 #define ARRAY(...) {YK_F32, YK_ROW_MAJOR, DIMS(__VA_ARGS__)}
-#define IMAGES(...) {YK_F32, YK_CHANNELS_LAST, DIMS(__VA_ARGS__)}
+#define ROWS(...) {ACTIVATION, YK_ROW_MAJOR, DIMS(__VA_ARGS__)}
+#define IMAGES(...) {ACTIVATION, YK_CHANNELS_LAST, DIMS(__VA_ARGS__)}
 #define VECTOR(dtype, n) {dtype, YK_ROW_MAJOR, DIMS(n)}
+#define TO_ROWS .to.dtype = ACTIVATION
 #define ROUNDING .tolerance = 2e-6
 
 #define SLID(in, size, stride, padding) (((in) + 2 * (padding) - (size)) / (stride) + 1)
@@ -40,32 +42,36 @@
 
 #define LOSS(name, n, classes, logit_fill)                                                         \
     {"cross_entropy/" name, YK_OP_CROSS_ENTROPY,                                                   \
-     .inputs = {ARRAY(n, classes), VECTOR(YK_I32, n)}, {logit_fill, FILL_LABELS}, ROUNDING},       \
+     .inputs = {ROWS(n, classes), VECTOR(YK_I32, n)}, {logit_fill, FILL_LABELS}, ROUNDING},        \
     {"cross_entropy_backward/" name, YK_OP_CROSS_ENTROPY_BACKWARD,                                 \
-     .inputs = {ARRAY(n), ARRAY(n, classes), VECTOR(YK_I32, n)},                                   \
+     .inputs = {ARRAY(n), ROWS(n, classes), VECTOR(YK_I32, n)},                                    \
      {FILL_SIGNED, logit_fill, FILL_LABELS}, ROUNDING}
 
 const conformance_case conformance_cases[] = {
-    {"add/ragged_tail", YK_OP_ADD, .inputs = {ARRAY(3, 257), ARRAY(3, 257)}},
+    {"add/ragged_tail", YK_OP_ADD, .inputs = {ROWS(3, 257), ROWS(3, 257)}},
     {"add/threaded", YK_OP_ADD, .inputs = {ARRAY(40001), ARRAY(40001)}},
-    {"relu/ragged_tail", YK_OP_RELU, .inputs = {ARRAY(3, 257)}},
-    {"relu/threaded", YK_OP_RELU, .inputs = {ARRAY(40001)}},
-    {"relu_backward/zeros", YK_OP_RELU_BACKWARD, .inputs = {ARRAY(40001), ARRAY(40001)}, {[1] = FILL_TIES}},
-    {"dropout/threaded", YK_OP_DROPOUT, {.dropout = {0.3f, 2}}, .inputs = {ARRAY(7, 5003), VECTOR(YK_U64, 7)}},
+    {"relu/ragged_tail", YK_OP_RELU, .inputs = {ROWS(3, 257)}},
+    {"relu/threaded", YK_OP_RELU, .inputs = {ROWS(40001)}},
+    {"relu_backward/zeros", YK_OP_RELU_BACKWARD, .inputs = {ROWS(40001), ROWS(40001)}, {[1] = FILL_TIES}},
+    {"dropout/threaded", YK_OP_DROPOUT, {.dropout = {0.3f, 2}}, .inputs = {ROWS(7, 5003), VECTOR(YK_U64, 7)}},
     {"column_sum/scaled", YK_OP_COLUMN_SUM, {.scale = 2.5f}, {ARRAY(37, 19)}, ROUNDING},
+    {"column_sum/wide", YK_OP_COLUMN_SUM, {.scale = 1}, {ROWS(21, 70)}, ROUNDING},
+    {"column_sum/narrow", YK_OP_COLUMN_SUM, {.scale = 1}, {ROWS(300, 2)}, ROUNDING},
 
     {"reorder/to_channels_last", YK_OP_REORDER, {.to = IMAGES(2, 3, 5, 7)}, .inputs = {ARRAY(2, 3, 5, 7)}},
-    {"reorder/flatten", YK_OP_REORDER, {.to = ARRAY(25, 1470)}, .inputs = {IMAGES(25, 30, 7, 7)}},
-    {"reorder/unflatten", YK_OP_REORDER, {.to = IMAGES(3, 5, 3, 2)}, .inputs = {ARRAY(3, 30)}},
-    {"reorder/one_channel", YK_OP_REORDER, {.to = ARRAY(2, 35)}, .inputs = {IMAGES(2, 1, 5, 7)}},
+    {"reorder/flatten", YK_OP_REORDER, {.to = ROWS(25, 1470)}, .inputs = {IMAGES(25, 30, 7, 7)}},
+    {"reorder/unflatten", YK_OP_REORDER, {.to = IMAGES(3, 5, 3, 2)}, .inputs = {ROWS(3, 30)}},
+    {"reorder/one_channel", YK_OP_REORDER, {.to = ROWS(2, 35)}, .inputs = {IMAGES(2, 1, 5, 7)}},
     {"reorder/copy", YK_OP_REORDER, {.to = ARRAY(6)}, .inputs = {ARRAY(2, 3)}},
+    {"reorder/cast", YK_OP_REORDER, {.to = ROWS(3, 343)}, .inputs = {ARRAY(3, 343)}},
 
-    {"matmul/plain", YK_OP_MATMUL, .inputs = {ARRAY(5, 7), ARRAY(7, 11)}, ROUNDING},
-    {"matmul/linear", YK_OP_MATMUL, {.transpose_b = true}, {ARRAY(33, 301), ARRAY(70, 301), ARRAY(70)}, ROUNDING},
-    {"matmul/weight_gradient", YK_OP_MATMUL, {.transpose_a = true}, {ARRAY(33, 70), ARRAY(33, 301)}, ROUNDING},
-    {"matmul/both_transposed", YK_OP_MATMUL, {.transpose_a = true, .transpose_b = true}, {ARRAY(7, 5), ARRAY(11, 7)}, ROUNDING},
-    {"matmul/one_row", YK_OP_MATMUL, {.transpose_b = true}, {ARRAY(1, 9), ARRAY(3, 9), ARRAY(3)}, ROUNDING},
-    {"matmul/one_of_each", YK_OP_MATMUL, {.transpose_a = true}, {ARRAY(1, 4), ARRAY(1, 1)}, ROUNDING},
+    {"matmul/plain", YK_OP_MATMUL, {TO_ROWS}, {ROWS(5, 7), ARRAY(7, 11)}, ROUNDING},
+    {"matmul/linear", YK_OP_MATMUL, {TO_ROWS, .transpose_b = true}, {ROWS(33, 301), ARRAY(70, 301), ARRAY(70)}, ROUNDING},
+    {"matmul/aligned", YK_OP_MATMUL, {TO_ROWS, .transpose_b = true}, {ROWS(32, 64), ARRAY(64, 64), ARRAY(64)}, ROUNDING},
+    {"matmul/weight_gradient", YK_OP_MATMUL, {.transpose_a = true}, {ROWS(33, 70), ROWS(33, 301)}, ROUNDING},
+    {"matmul/both_transposed", YK_OP_MATMUL, {TO_ROWS, .transpose_a = true, .transpose_b = true}, {ARRAY(7, 5), ARRAY(11, 7)}, ROUNDING},
+    {"matmul/one_row", YK_OP_MATMUL, {TO_ROWS, .transpose_b = true}, {ROWS(1, 9), ARRAY(3, 9), ARRAY(3)}, ROUNDING},
+    {"matmul/one_of_each", YK_OP_MATMUL, {.transpose_a = true}, {ROWS(1, 4), ROWS(1, 1)}, ROUNDING},
 
     /*                 n   c   h   w   k  size stride padding */
     CONV("grey",       5,  1, 12, 28, 16, 3, 1, 1),
@@ -87,6 +93,8 @@ const conformance_case conformance_cases[] = {
     NORM("pool",       4,  3, 6, 4, 2, false, true,  FILL_SIGNED),
     NORM("odd_edges",  6, 37, 7, 5, 2, true,  true,  FILL_SIGNED),
     NORM("ties",       4, 32, 6, 6, 2, true,  true,  FILL_TIES),
+    NORM("many_rows",  2, 68, 19, 18, 1, true, true,  FILL_SIGNED),
+    NORM("many_groups",20,17, 2, 3, 10, true, false, FILL_SIGNED),
     /* The mean is 170 deviations from zero, so its own rounding is already 1e-5 of the output. */
     {"batch_norm/large_mean", YK_OP_BATCH_NORM, {.norm = {1}},
      {IMAGES(8, 5, 16, 16), ARRAY(5), ARRAY(5)}, {FILL_OFFSET}, 2e-5},

@@ -3,6 +3,9 @@
 
 #include "kernels/op.h"
 
+/* In a case, this dtype stands for whichever the precision stores activations in. */
+#define ACTIVATION YK_F16
+
 typedef enum {
     FILL_SIGNED,   /* Uniform in [-1, 1). */
     FILL_POSITIVE, /* In [0.5, 1.5), for variances. */

@@ -43,23 +43,23 @@ static yk_status fetch(void *context, size_t i, void *into, yk_error *err) {
     return YK_OK;
 }
 
-static yk_status deliver(void *context, size_t i, const void *values, yk_error *err) {
+static yk_status deliver(void *context, size_t i, void *values, yk_error *err) {
     store *s = context;
     memcpy(s->gradients[i], values, yk_tensor_bytes(&s->graph->parameters[i].tensor));
     return YK_OK;
 }
 
 static double loss_of(yk_executor *executor, const yk_program *program, store *s) {
-    const yk_exchange exchange = {s, fetch, deliver};
+    const yk_exchange exchange = {s, .fetch = fetch, .deliver = deliver};
     void *ports[YK_FIRST_OUTPUT_PORT];
-    assert_ok(yk_executor_stage(executor, ports, test_error));
+    assert_ok(yk_executor_stage(executor, program, 1, ports, test_error));
     for (int n = 0; n < SAMPLES; n++) {
         ((int32_t *)ports[YK_PORT_LABELS])[n] = n % 3;
         if (program->port_bytes[YK_PORT_KEYS] > 0)
             ((uint64_t *)ports[YK_PORT_KEYS])[n] = (uint64_t)n;
     }
     yk_scores scores;
-    assert_ok(yk_executor_run(executor, (yk_pass){program, true, true}, &exchange, test_error));
+    assert_ok(yk_executor_run(executor, (yk_pass){true, true}, &exchange, test_error));
     assert_ok(yk_executor_finish(executor, &exchange, &scores, test_error));
     return scores.loss;
 }
@@ -108,9 +108,9 @@ static void check(yk_graph *g, yk_value output, bool fuses) {
     yk_executor *executor = NULL;
     yk_room room = {0};
     assert_ok(yk_reference_create(0, &backend, test_error));
-    assert_ok(yk_program_compile(g, backend, &program, test_error));
+    assert_ok(yk_program_compile(g, backend, (yk_allowance){0}, &program, test_error));
     yk_room_include(&room, program);
-    assert_ok(yk_executor_create(backend, g, &room, &executor, test_error));
+    assert_ok(yk_executor_create(backend, g, &room, (yk_span){0}, &executor, test_error));
     compare_with_differences(executor, program);
     yk_executor_destroy(executor);
     yk_program_destroy(program);

@@ -30,3 +30,11 @@ module(
         "//job:timeline",
     ],
 )
+
+module(
+    "workbench",
+    deps = [
+        ":fixtures",
+        "//worker:engine",
+    ],
+)

@@ -31,10 +31,10 @@ void test_check_near(double got, double wanted, double tolerance, const char *fi
         test_fail(file, line, "%.9g is not within %g of %.9g", got, tolerance, wanted);
 }
 
-test_path test_scratch(const char *name) {
+yk_path test_scratch(const char *name) {
     const char *folder = getenv("TEST_TMPDIR");
     require(folder != NULL, "run this with `bazel test`, which sets TEST_TMPDIR");
-    test_path path = {""};
+    yk_path path = {""};
     YK_APPEND(path.text, "%s/%s", folder, name);
     return path;
 }

@@ -42,8 +42,4 @@ void test_check_failure(yk_status got, yk_status wanted, const char *words, cons
     test_check_near(got, wanted, tolerance, __FILE__, __LINE__)
 void test_check_near(double got, double wanted, double tolerance, const char *file, int line);
 
-typedef struct {
-    char text[YK_MAX_PATH];
-} test_path;
-
-test_path test_scratch(const char *name); /* In the test's own temporary folder. */
+yk_path test_scratch(const char *name); /* In the test's own temporary folder. */

@@ -9,6 +9,7 @@
 #include "base/shape.h"
 #include "base/thread.h"
 #include "job/order.h"
+#include "job/work.h"
 
 #define RING_BYTES (16 * YK_MIB)
 enum { BLOCK_SAMPLES = 64 }; /* Read between one look at the lock and the next. */
@@ -111,20 +112,24 @@ size_t yk_loader_bytes(const yk_loader *loader) {
            (loader->sample_floats * sizeof(float) + sizeof(int32_t) + sizeof(uint64_t));
 }
 
-static bool same_samples(const yk_task *a, const yk_task *b) {
-    return a->kind == b->kind && a->step == b->step && a->first == b->first && a->count == b->count;
-}
-
 void yk_loader_begin(yk_loader *loader, const yk_task *task, const yk_task *next) {
     yk_monitor_enter(&loader->monitor);
     const bool was_finished = loader->taken == loader->origin + loader->tasks[0].count;
-    if (!was_finished || !same_samples(task, &loader->tasks[1])) {
+    if (!was_finished || !yk_task_equal(task, &loader->tasks[1])) {
         loader->read = loader->taken;
         loader->restarts++;
     }
     loader->origin = loader->taken;
     loader->tasks[0] = *task;
     loader->tasks[1] = next != NULL ? *next : (yk_task){0};
+    yk_monitor_leave(&loader->monitor);
+    yk_monitor_notify(&loader->monitor);
+}
+
+void yk_loader_foresee(yk_loader *loader, const yk_task *next) {
+    yk_monitor_enter(&loader->monitor);
+    YK_ASSERT(loader->tasks[1].count == 0);
+    loader->tasks[1] = *next;
     yk_monitor_leave(&loader->monitor);
     yk_monitor_notify(&loader->monitor);
 }

@@ -22,6 +22,7 @@ size_t yk_loader_bytes(const yk_loader *loader);
 
 /* Starts a task, keeping what was read ahead if it was for this one. `next` may be NULL. */
 void yk_loader_begin(yk_loader *loader, const yk_task *task, const yk_task *next);
+void yk_loader_foresee(yk_loader *loader, const yk_task *next); /* After a `next` of NULL. */
 
 /* The task's next samples. Fails if the disk holds them up for `cluster.step_timeout`. */
 yk_status yk_loader_take(yk_loader *loader, size_t count, yk_rows into, yk_error *err);

@@ -6,6 +6,7 @@
  *
  *     stage ─ fill the ports ─ run      the first pass fetches weights as it reaches them
  *     stage ─ fill the ports ─ run      the last delivers contributions as they are complete
+ *     stage ─ fill the ports ─ send     optional: the next task's first pass, ahead of time
  *     finish
  *
  * After any failure, the exchange's included, call yk_executor_abandon before the next task. */
@@ -17,11 +18,14 @@
 typedef struct {
     void *context;
     yk_status (*fetch)(void *context, size_t parameter, void *into, yk_error *err);
-    yk_status (*deliver)(void *context, size_t parameter, const void *values, yk_error *err);
+    /* `values` is the callee's to change, and stays until the next task. */
+    yk_status (*deliver)(void *context, size_t parameter, void *values, yk_error *err);
+    /* May be NULL. Enqueues on YK_DOWNLOAD the adding of `sum` to other devices', and says whether
+     * the total will be here, to be delivered. A counter's `sum` is empty. */
+    yk_status (*merge)(void *context, size_t parameter, yk_span sum, bool *is_here, yk_error *err);
 } yk_exchange;
 
 typedef struct {
-    const yk_program *program;
     bool is_first, is_last;
 } yk_pass;
 
@@ -39,18 +43,32 @@ size_t yk_room_bytes(const yk_room *room, yk_place place);
 
 typedef struct yk_executor yk_executor;
 
-/* `graph` is that of any of the programs. */
+size_t yk_parameter_bytes(const yk_graph *graph);
+
+/* `graph` is that of any of the programs. `inbox` is pinned memory of yk_parameter_bytes into which
+ * several executors fetch, each parameter at the same place in all; or zeroed. */
 yk_status yk_executor_create(yk_backend *backend, const yk_graph *graph, const yk_room *room,
-                             yk_executor **out, yk_error *err);
+                             yk_span inbox, yk_executor **out, yk_error *err);
 void yk_executor_destroy(yk_executor *executor); /* Accepts NULL. */
 
-/* Gives host memory for the next pass's input ports. The loss gradient is already all ones. */
-yk_status yk_executor_stage(yk_executor *executor, void *ports[YK_FIRST_OUTPUT_PORT],
-                            yk_error *err);
+/* Gives host memory for the next pass's input ports, with the loss gradient filled in. */
+yk_status yk_executor_stage(yk_executor *executor, const yk_program *program, float loss_scale,
+                            void *ports[YK_FIRST_OUTPUT_PORT], yk_error *err);
+yk_status yk_executor_send(yk_executor *executor, yk_error *err); /* Or else `run` does. */
 yk_status yk_executor_run(yk_executor *executor, yk_pass pass, const yk_exchange *exchange,
                           yk_error *err);
+
+/* Delivers what has come down so far, and says whether the last pass that was run is still going.
+ */
+yk_status yk_executor_poll(yk_executor *executor, const yk_exchange *exchange, bool *is_busy,
+                           yk_error *err);
 
 /* Waits for the device, delivers what is left, and sums the task's output ports. */
 yk_status yk_executor_finish(yk_executor *executor, const yk_exchange *exchange, yk_scores *scores,
                              yk_error *err);
 yk_status yk_executor_abandon(yk_executor *executor, yk_error *err);
+
+/* Other devices wait for each of a task's merges. This makes those that have not been made, in the
+ * order of any training program, before the task is abandoned. */
+yk_status yk_executor_merge_rest(yk_executor *executor, const yk_program *program,
+                                 const yk_exchange *exchange, yk_error *err);

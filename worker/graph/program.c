@@ -32,7 +32,8 @@ static yk_status append_run(yk_program *program, const yk_node *node, bool *seen
         seen[node->inputs[i]] = true;
     }
     for (int i = 0; i < node->output_count; i++) seen[node->outputs[i]] = true;
-    const yk_kernel_desc desc = yk_graph_describe(program->graph, node);
+    yk_kernel_desc desc = yk_graph_describe(program->graph, node);
+    desc.allowance = program->allowance;
     yk_command *run = append(program, (yk_command){YK_COMMAND_RUN, .node = node});
     const yk_status status =
         program->backend->call->prepare(program->backend, &desc, &run->kernel, err);
@@ -139,14 +140,14 @@ static yk_status program_init(yk_program *program, yk_error *err) {
     return status;
 }
 
-yk_status yk_program_compile(yk_graph *graph, yk_backend *backend, yk_program **out,
-                             yk_error *err) {
+yk_status yk_program_compile(yk_graph *graph, yk_backend *backend, yk_allowance allowance,
+                             yk_program **out, yk_error *err) {
     yk_program *program = NULL;
     if (YK_NEW(program, 1, err) != YK_OK) {
         yk_graph_destroy(graph);
         return YK_NO_MEMORY;
     }
-    *program = (yk_program){.backend = backend, .graph = graph};
+    *program = (yk_program){.backend = backend, .graph = graph, .allowance = allowance};
     YK_HAND_OVER(program_init(program, err), program, out, yk_program_destroy);
 }
 

@@ -27,13 +27,16 @@ typedef struct {
 typedef struct {
     yk_backend *backend;
     yk_graph *graph;
+    yk_allowance allowance;
     yk_command *commands;
     size_t command_count;
     yk_home *homes; /* By value. */
     size_t arena_bytes;
     size_t port_bytes[YK_PORT_COUNT];
+    double seconds; /* That a pass takes, if anyone has timed it. */
 } yk_program;
 
 /* Takes the graph over, whether or not it succeeds. */
-yk_status yk_program_compile(yk_graph *graph, yk_backend *backend, yk_program **out, yk_error *err);
+yk_status yk_program_compile(yk_graph *graph, yk_backend *backend, yk_allowance allowance,
+                             yk_program **out, yk_error *err);
 void yk_program_destroy(yk_program *program); /* Accepts NULL. */

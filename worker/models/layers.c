@@ -23,9 +23,17 @@ static yk_value per_sample(yk_sequential *s, yk_port port, yk_dtype dtype) {
     return yk_graph_input(s->graph, port, (yk_type){dtype, .shape = YK_SHAPE(s->pass.samples)});
 }
 
+/* Samples come in F32. From here on each layer's output has the dtype of its input. */
+static void take_samples(yk_sequential *s, yk_shape shape, yk_layout given, yk_layout wanted) {
+    const yk_type to = {s->pass.activations, wanted, shape};
+    s->x = yk_graph_input(s->graph, YK_PORT_SAMPLES, (yk_type){YK_F32, given, shape});
+    if (to.dtype != YK_F32 || given != wanted)
+        s->x = YK_NODE(s->graph, YK_OP_REORDER, YK_WITH(.to = to), s->x);
+}
+
 void yk_input_rows(yk_sequential *s) {
     const yk_shape rows = YK_SHAPE(s->pass.samples, (int64_t)yk_shape_elements(&s->sample));
-    s->x = yk_graph_input(s->graph, YK_PORT_SAMPLES, (yk_type){YK_F32, .shape = rows});
+    take_samples(s, rows, YK_ROW_MAJOR, YK_ROW_MAJOR);
 }
 
 void yk_input_images(yk_sequential *s) {
@@ -38,11 +46,8 @@ void yk_input_images(yk_sequential *s) {
     }
     const int64_t *dims = s->sample.dims;
     const yk_shape images = YK_SHAPE(s->pass.samples, dims[0], dims[1], dims[2]);
-    const yk_type planar = {YK_F32, YK_ROW_MAJOR, images},
-                  last = {YK_F32, YK_CHANNELS_LAST, images};
-    const bool are_alike = dims[0] == 1;
-    s->x = yk_graph_input(s->graph, YK_PORT_SAMPLES, are_alike ? last : planar);
-    if (!are_alike) s->x = YK_NODE(s->graph, YK_OP_REORDER, YK_WITH(.to = last), s->x);
+    const bool layouts_are_alike = dims[0] == 1;
+    take_samples(s, images, layouts_are_alike ? YK_CHANNELS_LAST : YK_ROW_MAJOR, YK_CHANNELS_LAST);
 }
 
 void yk_flatten(yk_sequential *s) {
@@ -64,7 +69,8 @@ void yk_linear(yk_sequential *s, int64_t outputs, bool is_head) {
     const int64_t inputs = yk_graph_type(s->graph, s->x).shape.dims[1];
     const yk_value weight = linear_tensor(s, "weight", YK_SHAPE(outputs, inputs), inputs, is_head);
     const yk_value bias = linear_tensor(s, "bias", YK_SHAPE(outputs), inputs, is_head);
-    layer(s, YK_NODE(s->graph, YK_OP_MATMUL, YK_WITH(.transpose_b = true), s->x, weight, bias));
+    const yk_attributes attributes = {.to.dtype = s->pass.activations, .transpose_b = true};
+    layer(s, YK_NODE(s->graph, YK_OP_MATMUL, attributes, s->x, weight, bias));
 }
 
 void yk_relu(yk_sequential *s) { layer(s, YK_NODE(s->graph, YK_OP_RELU, YK_PLAIN, s->x)); }

@@ -10,6 +10,7 @@ typedef struct {
     bool trains;
     int64_t samples;
     int groups; /* Equal slices, over each of which BatchNorm takes its statistics. */
+    yk_dtype activations;
 } yk_pass_shape;
 
 typedef struct {

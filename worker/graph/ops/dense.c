@@ -41,12 +41,17 @@ static void matmul_shape(yk_kernel_desc *desc) {
     const bool flip_a = desc->attributes.transpose_a, flip_b = desc->attributes.transpose_b;
     const int64_t *a = desc->inputs[0].shape.dims, *b = desc->inputs[1].shape.dims;
     YK_ASSERT(a[!flip_a] == b[flip_b]);
-    desc->outputs[0] = (yk_type){desc->inputs[0].dtype, .shape = YK_SHAPE(a[flip_a], b[!flip_b])};
+    desc->outputs[0] =
+        (yk_type){desc->attributes.to.dtype, .shape = YK_SHAPE(a[flip_a], b[!flip_b])};
 }
 
-static yk_value product(yk_grad *grad, yk_value a, bool flip_a, yk_value b, bool flip_b) {
-    return YK_NODE(grad->graph, YK_OP_MATMUL, YK_WITH(.transpose_a = flip_a, .transpose_b = flip_b),
-                   a, b);
+/* The gradient of `value`, which has the same dtype as that. */
+static yk_value product(yk_grad *grad, yk_value value, yk_value a, bool flip_a, yk_value b,
+                        bool flip_b) {
+    const yk_attributes attributes = {.to.dtype = yk_graph_type(grad->graph, value).dtype,
+                                      .transpose_a = flip_a,
+                                      .transpose_b = flip_b};
+    return YK_NODE(grad->graph, YK_OP_MATMUL, attributes, a, b);
 }
 
 /* For C = A B: dA = dC B', and dB = A' dC. A transposed operand takes the transpose of that.
@@ -58,9 +63,11 @@ static void matmul_gradient(yk_grad *grad, const yk_node *node, yk_value dc) {
         YK_GRAD_ADD(grad, node->inputs[2],
                     YK_NODE(grad->graph, YK_OP_COLUMN_SUM, YK_WITH(.scale = 1), dc));
     YK_GRAD_ADD(grad, b,
-                flip_b ? product(grad, dc, true, a, flip_a) : product(grad, a, !flip_a, dc, false));
+                flip_b ? product(grad, b, dc, true, a, flip_a)
+                       : product(grad, b, a, !flip_a, dc, false));
     YK_GRAD_ADD(grad, a,
-                flip_a ? product(grad, b, flip_b, dc, true) : product(grad, dc, false, b, !flip_b));
+                flip_a ? product(grad, a, b, flip_b, dc, true)
+                       : product(grad, a, dc, false, b, !flip_b));
 }
 
 const yk_op_def yk_op_matmul = {

@@ -1,0 +1,49 @@
+load("@cuda//:found.bzl", "TOOLKITS")
+load(":plugin.bzl", "cuda_plugin")
+
+package(default_visibility = ["//visibility:private"])
+
+# The tests compile these same files against a double of NVIDIA's libraries.
+exports_files(
+    glob([
+        "*.c",
+        "*.cu",
+        "*.cuh",
+    ]),
+    visibility = ["//tests/gpu:__subpackages__"],
+)
+
+cc_library(
+    name = "plugin",
+    hdrs = ["plugin.h"],
+    visibility = [
+        "//kernels/select:__pkg__",
+        "//tests/gpu:__subpackages__",
+    ],
+    deps = ["//kernels:backend"],
+)
+
+cc_library(
+    name = "headers",
+    textual_hdrs = glob([
+        "*.h",
+        "*.cuh",
+    ]),
+    visibility = ["//tests/gpu:__subpackages__"],
+    deps = [
+        ":plugin",
+        "//base:library",
+        "//base:memory",
+        "//base:thread",
+        "//kernels:dropout",
+    ],
+)
+
+[cuda_plugin(major, toolkit) for major, toolkit in TOOLKITS.items()]
+
+# Empty where there is no toolkit.
+filegroup(
+    name = "cuda",
+    srcs = ["libyoke_cuda%s.so" % major for major in TOOLKITS],
+    visibility = ["//visibility:public"],
+)

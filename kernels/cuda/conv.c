@@ -1,0 +1,57 @@
+/* Convolutions through cuDNN. Its fast engines want the weights like the images, channels-last and
+ * of the same type, so each launch converts them, or their gradient, at the start of its workspace.
+ */
+#include "base/arithmetic.h"
+#include "kernels/cuda/conv_plan.h"
+#include "kernels/cuda/launchers.h"
+#include "kernels/cuda/ops.h"
+
+/* Which tensor each operand is: two inputs, and the output. */
+static const int roles[][3] = {
+    [YK_OP_CONV] = {YK_CONV_X, YK_CONV_W, YK_CONV_Y},
+    [YK_OP_CONV_BACKWARD_DATA] = {YK_CONV_Y, YK_CONV_W, YK_CONV_X},
+    [YK_OP_CONV_BACKWARD_WEIGHT] = {YK_CONV_Y, YK_CONV_X, YK_CONV_W},
+};
+
+static const yk_type *weights_of(const yk_kernel_desc *desc) {
+    return desc->op == YK_OP_CONV_BACKWARD_WEIGHT ? &desc->outputs[0] : &desc->inputs[1];
+}
+
+static yk_type packed_type(const yk_kernel_desc *desc) {
+    return (yk_type){desc->inputs[0].dtype, YK_CHANNELS_LAST, weights_of(desc)->shape};
+}
+
+static size_t packed_bytes(const yk_kernel_desc *desc) {
+    const yk_type packed = packed_type(desc);
+    return yk_round_up(yk_type_bytes(&packed), YK_ALIGNMENT);
+}
+
+yk_status yk_cuda_conv_prepare(yk_card *card, yk_cuda_kernel *kernel, yk_error *err) {
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    yk_conv conv = {desc->op, desc->attributes.window, .allowance = desc->allowance};
+    for (int i = 0; i < 3; i++)
+        conv.types[roles[desc->op][i]] = i < 2 ? desc->inputs[i] : desc->outputs[0];
+    conv.types[YK_CONV_W] = packed_type(desc);
+    YK_TRY(yk_conv_plan_create(card, &conv, &kernel->plan, err));
+    kernel->kernel.workspace_bytes =
+        packed_bytes(desc) + yk_conv_plan_workspace_bytes(kernel->plan);
+    return YK_OK;
+}
+
+yk_status yk_cuda_conv_run(yk_card *card, const yk_cuda_kernel *kernel, const yk_operands *operands,
+                           yk_error *err) {
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    const yk_type packed = packed_type(desc);
+    const bool reads_weights = desc->op != YK_OP_CONV_BACKWARD_WEIGHT;
+    cudaStream_t stream = card->streams[YK_COMPUTE];
+    void *tensors[YK_CONV_TENSORS];
+    for (int i = 0; i < 3; i++)
+        tensors[roles[desc->op][i]] = i < 2 ? (void *)operands->inputs[i] : operands->outputs[0];
+    void *weights = tensors[YK_CONV_W];
+    char *room = tensors[YK_CONV_W] = operands->workspace;
+
+    if (reads_weights) TRY_CUDA(yk_cuda_convert, &packed, room, weights_of(desc), weights, stream);
+    YK_TRY(yk_conv_plan_run(card, kernel->plan, tensors, room + packed_bytes(desc), err));
+    if (!reads_weights) TRY_CUDA(yk_cuda_convert, weights_of(desc), weights, &packed, room, stream);
+    return YK_OK;
+}

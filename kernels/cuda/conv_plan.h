@@ -1,0 +1,25 @@
+/* One convolution in cuDNN's graph API, with the engine that will run it. */
+#pragma once
+
+#include "kernels/cuda/card.h"
+
+typedef struct yk_conv_plan yk_conv_plan;
+
+/* The tensors, whichever of them is being computed. */
+enum { YK_CONV_X, YK_CONV_W, YK_CONV_Y, YK_CONV_TENSORS };
+
+typedef struct {
+    yk_op op;
+    yk_window window;
+    yk_type types[YK_CONV_TENSORS]; /* All channels-last, and of one dtype. */
+    yk_allowance allowance;
+} yk_conv;
+
+/* Takes the engine that cuDNN expects to be fastest, of those within the allowance. */
+yk_status yk_conv_plan_create(yk_card *card, const yk_conv *conv, yk_conv_plan **out,
+                              yk_error *err);
+void yk_conv_plan_destroy(yk_card *card, yk_conv_plan *plan); /* Accepts NULL. */
+
+size_t yk_conv_plan_workspace_bytes(const yk_conv_plan *plan);
+yk_status yk_conv_plan_run(yk_card *card, const yk_conv_plan *plan,
+                           void *const tensors[YK_CONV_TENSORS], void *workspace, yk_error *err);

@@ -1,0 +1,4 @@
+{
+    global: yk_cuda;
+    local: *;
+};

@@ -1,0 +1,73 @@
+/* Matrix products through cuBLAS. Factors that are wider than the activations, which is to say
+ * weights, are rounded into the workspace first. */
+#include "base/arithmetic.h"
+#include "kernels/cuda/launchers.h"
+#include "kernels/cuda/ops.h"
+
+static yk_dtype narrowest(const yk_kernel_desc *desc) {
+    for (int i = 0; i < 2; i++)
+        if (desc->inputs[i].dtype != YK_F32) return desc->inputs[i].dtype;
+    return desc->outputs[0].dtype;
+}
+
+static cudaDataType_t cuda_type(yk_dtype dtype) {
+    if (dtype == YK_BF16) return CUDA_R_16BF;
+    return dtype == YK_F16 ? CUDA_R_16F : CUDA_R_32F;
+}
+
+static yk_type as_factor(const yk_kernel_desc *desc, int input) {
+    return (yk_type){narrowest(desc), .shape = desc->inputs[input].shape};
+}
+
+static size_t rounded_bytes(const yk_kernel_desc *desc, int input) {
+    const yk_type type = as_factor(desc, input);
+    if (type.dtype == desc->inputs[input].dtype) return 0;
+    return yk_round_up(yk_type_bytes(&type), YK_ALIGNMENT);
+}
+
+yk_status yk_cuda_matmul_prepare(yk_card *card, yk_cuda_kernel *kernel, yk_error *err) {
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    kernel->kernel.workspace_bytes = rounded_bytes(desc, 0) + rounded_bytes(desc, 1);
+    return YK_OK;
+}
+
+static yk_status round_factors(yk_card *card, const yk_kernel_desc *desc,
+                               const yk_operands *operands, const void *factors[2], yk_error *err) {
+    char *room = operands->workspace;
+    for (int i = 0; i < 2; room += rounded_bytes(desc, i++)) {
+        const yk_type type = as_factor(desc, i);
+        factors[i] = rounded_bytes(desc, i) > 0 ? room : operands->inputs[i];
+        if (rounded_bytes(desc, i) > 0)
+            TRY_CUDA(yk_cuda_convert, &type, room, &desc->inputs[i], operands->inputs[i],
+                     card->streams[YK_COMPUTE]);
+    }
+    return YK_OK;
+}
+
+static cublasOperation_t operation(bool transposes) {
+    return transposes ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
+
+yk_status yk_cuda_matmul_run(yk_card *card, const yk_cuda_kernel *kernel,
+                             const yk_operands *operands, yk_error *err) {
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    const bool flip_a = desc->attributes.transpose_a, flip_b = desc->attributes.transpose_b;
+    const bool has_bias = desc->input_count > 2;
+    const void *factors[2];
+    YK_TRY(round_factors(card, desc, operands, factors, err));
+    if (has_bias)
+        TRY_CUDA(yk_cuda_fill_rows, desc->outputs, operands->outputs[0], operands->inputs[2],
+                 card->streams[YK_COMPUTE]);
+
+    /* cuBLAS reads our rows as columns, so C = A B is asked for as C' = B' A'. */
+    const int64_t *a = desc->inputs[0].shape.dims, *b = desc->inputs[1].shape.dims;
+    const int m = (int)a[flip_a], k = (int)a[!flip_a], n = (int)b[!flip_b];
+    const float alpha = 1, beta = has_bias ? 1 : 0;
+    const cudaDataType_t type = cuda_type(narrowest(desc));
+    const bool uses_tf32 = desc->allowance.tf32 && type == CUDA_R_32F;
+    TRY_CUBLAS(cublasGemmEx, card->cublas, operation(flip_b), operation(flip_a), n, m, k, &alpha,
+               factors[1], type, (int)b[1], factors[0], type, (int)a[1], &beta,
+               operands->outputs[0], cuda_type(desc->outputs[0].dtype), n,
+               uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    return YK_OK;
+}

@@ -1,0 +1,78 @@
+"""Builds the backend with one toolkit, as libyoke_cudaMAJOR.so."""
+
+# Code for sm_X0 runs on every sm_XY, and our kernels use nothing that came in between. The PTX is
+# for the cards that are not listed.
+_ARCHITECTURES = {
+    "12": ["60", "70", "80", "90"],
+    "13": ["75", "80", "90", "100", "120"],
+}
+
+def host_sources(toolkit, sources):
+    return [name for name in sources if toolkit["has_nccl"] or not name.endswith("nccl_link.c")]
+
+def _nvcc(ctx):
+    source = ctx.file.src
+    headers = [dep[CcInfo].compilation_context.headers for dep in ctx.attr.deps]
+    outputs = [ctx.actions.declare_file(ctx.label.name + ending) for ending in [".pic.o", ".ptxas"]]
+    flags = ["-gencode=arch=compute_%s,code=sm_%s" % (sm, sm) for sm in ctx.attr.architectures]
+    flags += ["-gencode=arch=compute_90,code=compute_90", "-std=c++17", "-O3", "-I."]
+    flags += ["-ccbin=/usr/bin/g++", "-Xptxas=-v", "-Xfatbin=-compress-all"]
+    flags.append("-Xcompiler=-fPIC,-fno-exceptions,-fno-threadsafe-statics")
+    ctx.actions.run_shell(
+        inputs = depset([source], transitive = headers),
+        outputs = outputs,
+        command = 'log=$1; shift; "$@" 2>"$log" || { cat "$log" >&2; exit 1; }',
+        arguments = [outputs[1].path, ctx.attr.nvcc] + flags + ["-c", source.path, "-o", outputs[0].path],
+        use_default_shell_env = True,
+        mnemonic = "Nvcc",
+        progress_message = "Compiling %s for %s" % (source.short_path, ", ".join(ctx.attr.architectures)),
+    )
+    return [DefaultInfo(files = depset(outputs[:1])), OutputGroupInfo(report = outputs[1:])]
+
+_nvcc_object = rule(
+    implementation = _nvcc,
+    attrs = {
+        "src": attr.label(allow_single_file = [".cu"]),
+        "deps": attr.label_list(providers = [CcInfo]),
+        "nvcc": attr.string(),
+        "architectures": attr.string_list(),
+    },
+)
+
+# buildifier: disable=unnamed-macro
+def cuda_plugin(major, toolkit):
+    """The library, and ptxasMAJOR: what ptxas reported of each kernel's registers and spills.
+
+    Args:
+      major: "12" or "13".
+      toolkit: its entry in TOOLKITS.
+    """
+    objects = []
+    for source in native.glob(["*.cu"]):
+        objects.append("cuda%s/%s" % (major, source[:-len(".cu")]))
+        _nvcc_object(
+            name = objects[-1],
+            src = source,
+            architectures = _ARCHITECTURES[major],
+            nvcc = toolkit["nvcc"],
+            deps = [":headers"],
+        )
+    native.filegroup(
+        name = "ptxas" + major,
+        srcs = objects,
+        output_group = "report",
+        visibility = ["//tests/gpu:__pkg__"],
+    )
+    native.cc_binary(
+        name = "libyoke_cuda%s.so" % major,
+        srcs = host_sources(toolkit, native.glob(["*.c"])) + objects,
+        copts = ["-Wno-deprecated-declarations"],  # cuDNN 9.0 needs the handle that 9.8 frowns on.
+        linkopts = [toolkit[name] for name in ["cudart", "cublas", "cudnn"]] + [
+            "-ldl",
+            "-lrt",
+            "-Wl,--version-script=$(location exports.lds)",
+            "-Wl,-z,defs",
+        ],
+        linkshared = True,
+        deps = [":headers", "exports.lds", "@cuda//:headers" + major],
+    )

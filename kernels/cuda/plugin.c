@@ -1,0 +1,11 @@
+#include "kernels/cuda/plugin.h"
+
+#include "kernels/cuda/card.h"
+
+const yk_cuda_plugin yk_cuda = {
+    .interface = YK_CUDA_INTERFACE,
+    .open = yk_card_open,
+#ifdef YK_HAVE_NCCL
+    .link = yk_nccl_link,
+#endif
+};

@@ -1,0 +1,81 @@
+#include "tests/conformance/operands.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/random.h"
+#include "worker/graph/registry.h"
+
+static void settle_dtype(yk_type *type, yk_precision precision) {
+    if (type->dtype == ACTIVATION) type->dtype = yk_activation_dtype(precision);
+}
+
+yk_kernel_desc conformance_describe(const conformance_case *c, yk_precision precision) {
+    yk_kernel_desc desc = {c->op, c->attributes,
+                           .allowance = {precision == YK_PRECISION_TF32, 256 * YK_MIB}};
+    settle_dtype(&desc.attributes.to, precision);
+    for (int *n = &desc.input_count; *n < YK_MAX_INPUTS && c->inputs[*n].shape.rank > 0; ++*n) {
+        desc.inputs[*n] = c->inputs[*n];
+        settle_dtype(&desc.inputs[*n], precision);
+    }
+    yk_op_infer(&desc);
+    return desc;
+}
+
+static float draw(fill kind, uint64_t key, size_t i) {
+    const float unit = yk_random_unit(key, i);
+    switch (kind) {
+    case FILL_POSITIVE: return unit + 0.5f;
+    case FILL_TIES: return floorf(3 * unit) - 1;
+    case FILL_OFFSET: return 2 * unit + 99;
+    case FILL_EXTREME: return 400 * unit - 200;
+    default: return 2 * unit - 1;
+    }
+}
+
+static bool is_product(yk_op op) {
+    return op == YK_OP_MATMUL || (op >= YK_OP_CONV && op <= YK_OP_CONV_BACKWARD_WEIGHT);
+}
+
+/* The bits of a float, cut down to one that `precision` holds exactly. */
+static uint32_t cut(float value, yk_precision precision) {
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    if (precision == YK_PRECISION_FP32) return bits;
+    if (precision == YK_PRECISION_BF16) return bits & 0xffff0000;
+    return fabsf(value) < 0x1p-14f ? 0 : bits & 0xffffe000;
+}
+
+static void put(uint32_t bits, yk_dtype dtype, void *into, size_t i) {
+    const uint32_t rebiased = bits == 0 ? 0 : ((bits & 0x7fffffff) >> 13) - ((127 - 15) << 10);
+    if (dtype == YK_BF16) ((uint16_t *)into)[i] = (uint16_t)(bits >> 16);
+    else if (dtype == YK_F16) ((uint16_t *)into)[i] = (uint16_t)((bits >> 16 & 0x8000) | rebiased);
+    else memcpy((float *)into + i, &bits, sizeof bits);
+}
+
+void conformance_fill(const conformance_case *c, yk_precision precision, int input, yk_dtype dtype,
+                      void *into) {
+    const uint64_t key = yk_random(c->op, (uint64_t)input);
+    if (c->inputs[input].dtype != ACTIVATION && !is_product(c->op)) precision = YK_PRECISION_FP32;
+    for (size_t i = 0; i < yk_shape_elements(&c->inputs[input].shape); i++) {
+        if (c->fills[input] == FILL_LABELS)
+            ((int32_t *)into)[i] =
+                (int32_t)(yk_random(key, i) % (uint64_t)c->inputs[input - 1].shape.dims[1]);
+        else if (dtype == YK_U64) ((uint64_t *)into)[i] = yk_random(key, i);
+        else put(cut(draw(c->fills[input], key, i), precision), dtype, into, i);
+    }
+}
+
+static double one_rounding(yk_dtype dtype) {
+    if (dtype == YK_BF16) return 0x1p-8;
+    return dtype == YK_F16 ? 0x1p-11 : 0;
+}
+
+/* Tensor cores truncate as they accumulate, which over a few hundred steps comes to 2^-15. And
+ * cuDNN gives a weight gradient in the activations' type, however it is stored in the end. */
+double conformance_tolerance(const conformance_case *c, yk_precision precision, yk_dtype dtype) {
+    const bool may_truncate = is_product(c->op) && precision != YK_PRECISION_FP32;
+    if (c->op == YK_OP_CONV_BACKWARD_WEIGHT) dtype = yk_activation_dtype(precision);
+    return c->tolerance + one_rounding(dtype) + (may_truncate ? 0x1p-15 : 0);
+}

@@ -1,0 +1,121 @@
+#include "tests/support/workbench.h"
+
+#include <math.h>
+
+#include "base/memory.h"
+
+void workbench_init(workbench *w) {
+    *w = (workbench){0};
+    TEST_JOB(&w->job, "batch=37", "slice=4", "epochs=9");
+    test_give_data(&w->job, 111);
+    w->job.model.dropout = 0.25;
+}
+
+yk_status workbench_start(workbench *w, const char *device) {
+    yk_engine_config config = {.threads = 2};
+    assert_ok(yk_devices_find(device, &config.devices, test_error));
+    assert_ok(yk_workload_open(&w->job, NULL, &w->workload, test_error));
+    return yk_engine_create(w->workload, &config, &w->engine, test_error);
+}
+
+void workbench_close(workbench *w) {
+    yk_engine_destroy(w->engine);
+    yk_workload_destroy(w->workload);
+    w->engine = NULL;
+    w->workload = NULL;
+}
+
+static yk_status check_withdrawal(workbench *w, yk_error *err) {
+    if (w->calls_before_abort == 0 || --w->calls_before_abort > 0) return YK_OK;
+    return yk_fail(err, YK_ABORTED, "", "withdrawn");
+}
+
+static yk_status fetch(void *context, size_t tensor, void *into, yk_error *err) {
+    workbench *w = context;
+    YK_TRY(check_withdrawal(w, err));
+    w->fetches++;
+    yk_weights_get(w->workload->weights, tensor, into);
+    return YK_OK;
+}
+
+static yk_status deliver(void *context, size_t tensor, void *values, yk_error *err) {
+    workbench *w = context;
+    const yk_tensor *about = &w->workload->catalog.tensors[tensor];
+    YK_TRY(check_withdrawal(w, err));
+    w->sums.deliveries[tensor]++;
+    for (size_t i = 0; about->dtype == YK_F32 && i < yk_shape_elements(&about->shape); i++)
+        w->sums.at[tensor][i] += ((const float *)values)[i];
+    return YK_OK;
+}
+
+yk_status workbench_run(workbench *w, uint64_t step, yk_range slices) {
+    yk_task tasks[2];
+    yk_totals totals;
+    for (uint64_t i = 0; i < 2; i++)
+        assert_true(yk_timeline_task(&w->workload->timeline,
+                                     &(yk_assignment){YK_TASK_TRAIN, step + i, 1, slices},
+                                     &tasks[i]));
+    const yk_exchange exchange = {w, .fetch = fetch, .deliver = deliver};
+    YK_TRY(yk_engine_run(w->engine, &tasks[0], &tasks[1], &exchange, &totals, test_error));
+    w->sums.loss += totals.loss;
+    return YK_OK;
+}
+
+workbench_sums workbench_expect(const workbench *w, uint64_t step) {
+    workbench reference = {.job = w->job};
+    assert_ok(workbench_start(&reference, "reference"));
+    for (uint64_t i = 0; i < WORKBENCH_SLICES; i++)
+        assert_ok(workbench_run(&reference, step, (yk_range){i, 1}));
+    workbench_close(&reference);
+    return reference.sums;
+}
+
+double workbench_error(const workbench_sums *got, const workbench_sums *expected) {
+    double worst = 0;
+    for (size_t t = 0; t < WORKBENCH_TENSORS; t++) {
+        double largest = 1e-30, error = 0;
+        for (size_t i = 0; got->deliveries[t] > 0 && i < WORKBENCH_FLOATS; i++) {
+            const double difference = fabsf(got->at[t][i] - expected->at[t][i]);
+            largest = fmax(largest, fabsf(expected->at[t][i]));
+            error = isnan(difference) ? INFINITY : fmax(error, difference);
+        }
+        worst = fmax(worst, error / largest);
+    }
+    return worst;
+}
+
+static void compare(const workbench *w, const workbench_sums *expected, int tasks,
+                    double tolerance) {
+    for (size_t t = 0; t < w->workload->catalog.tensor_count; t++)
+        assert_int_equal(w->sums.deliveries[t], tasks);
+    assert_true(fabsf(expected->at[0][0]) > 1e-9);
+    assert_near(workbench_error(&w->sums, expected), 0, tolerance);
+    assert_near(w->sums.loss / expected->loss, 1, tolerance);
+}
+
+void workbench_check_batch(workbench *w, uint64_t step, const workbench_sums *expected,
+                           double tolerance) {
+    w->sums = (workbench_sums){0};
+    assert_ok(workbench_run(w, step, WHOLE_BATCH));
+    compare(w, expected, 1, tolerance);
+}
+
+void workbench_check_divisions(workbench *w, double tolerance) {
+    const workbench_sums expected = workbench_expect(w, 1), following = workbench_expect(w, 2);
+    const uint64_t allocations = yk_allocation_count();
+    for (uint64_t cut = 1; cut < WORKBENCH_SLICES; cut++) {
+        w->calls_before_abort = 2 * (int)cut - 1; /* There are 7 fetches and 10 deliveries. */
+        w->sums = (workbench_sums){0};
+        assert_int_equal(workbench_run(w, 1, WHOLE_BATCH), YK_ABORTED);
+        assert_near(workbench_error(&w->sums, &expected), 0, tolerance);
+        w->sums = (workbench_sums){0};
+        assert_ok(workbench_run(w, 1, (yk_range){0, cut}));
+        assert_ok(workbench_run(w, 1, (yk_range){cut, WORKBENCH_SLICES - cut}));
+        compare(w, &expected, 2, tolerance);
+    }
+    w->fetches = 0;
+    workbench_check_batch(w, 1, &expected, tolerance);
+    assert_int_equal(w->fetches, 7);
+    workbench_check_batch(w, 2, &following, tolerance); /* It was sent ahead. */
+    assert_int_equal(yk_allocation_count(), allocations);
+}

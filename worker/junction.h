@@ -1,0 +1,28 @@
+/* Where the exchanges of a worker's devices meet, so that the host pulls and pushes each tensor
+ * once.
+ *
+ *     fetch      the first device to need a tensor fetches it into the inbox that all upload from
+ *     merge      over a link, one device gets each total and brings it down; they take turns
+ *     deliver    without a link, the last device to bring a tensor down adds up all of theirs
+ *
+ * Each device calls from its own thread, and the exchange outside sees one call at a time. */
+#pragma once
+
+#include "job/task.h"
+#include "kernels/link.h"
+#include "worker/graph/executor.h"
+
+typedef struct yk_junction yk_junction;
+
+/* `link` may be NULL. It and the catalog must outlive the junction. */
+yk_status yk_junction_create(const yk_catalog *catalog, size_t devices, yk_link *link,
+                             yk_junction **out, yk_error *err);
+void yk_junction_destroy(yk_junction *junction); /* Accepts NULL. */
+
+/* Starts a task, of which each device has one of `parts`. */
+void yk_junction_open(yk_junction *junction, const yk_task *parts, const yk_exchange *outside);
+yk_exchange yk_junction_exchange(yk_junction *junction, size_t device);
+
+/* Nothing more of this task goes out, and fetches and deliveries say YK_ABORTED. A device must call
+ * it before it stands down, since its share of the merges is rubbish from then on. */
+void yk_junction_close(yk_junction *junction);

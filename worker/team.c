@@ -1,0 +1,238 @@
+#include "worker/team.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/thread.h"
+#include "kernels/select/select.h"
+#include "worker/junction.h"
+#include "worker/shares.h"
+
+enum { IDLE_MS = 60000 }; /* These waits have no deadlines of their own: each device's have. */
+
+typedef struct {
+    yk_team *team;
+    yk_runner *runner;
+    yk_thread thread;
+    bool has_work; /* Under the monitor. The rest is the thread's while it is set. */
+    yk_stint stint;
+    yk_totals totals;
+    yk_status status;
+    yk_error error;
+} member;
+
+struct yk_team {
+    const yk_workload *workload;
+    yk_interrupt interrupt;
+    size_t count;
+    yk_backend *backends[YK_MAX_DEVICES];
+    member members[YK_MAX_DEVICES];
+    yk_link *link;
+    yk_span inbox;
+    yk_junction *junction;
+    atomic_bool is_broken; /* A device has failed, so the others must stop waiting for its sums. */
+    yk_monitor monitor;
+    bool is_closing;
+};
+
+static int must_stop(void *context) {
+    yk_team *team = context;
+    yk_error ignored;
+    return team->is_broken || yk_check_interrupt(team->interrupt, &ignored) != YK_OK;
+}
+
+static void do_share(member *m) {
+    yk_team *team = m->team;
+    const yk_exchange exchange = yk_junction_exchange(team->junction, (size_t)(m - team->members));
+    m->totals = (yk_totals){0};
+    m->status = YK_OK;
+    if (m->stint.task.count > 0) {
+        m->status = yk_runner_run(m->runner, &m->stint, &exchange, &m->totals, &m->error);
+        if (m->status == YK_OK) return;
+        yk_junction_close(team->junction);
+    }
+    const yk_status status = yk_runner_stand_down(m->runner, &exchange, &m->error);
+    if (status == YK_OK) return;
+    m->status = status == YK_NO_MEMORY ? YK_SYSTEM : status; /* It has missed a merge. */
+    yk_junction_close(team->junction);
+    team->is_broken = true;
+}
+
+static void *serve(void *argument) {
+    member *m = argument;
+    yk_monitor *monitor = &m->team->monitor;
+    yk_monitor_enter(monitor);
+    while (!m->team->is_closing) {
+        if (!m->has_work) {
+            yk_monitor_wait(monitor, yk_now_ms() + IDLE_MS);
+            continue;
+        }
+        yk_monitor_leave(monitor);
+        do_share(m);
+        yk_monitor_enter(monitor);
+        m->has_work = false;
+        yk_monitor_notify(monitor);
+    }
+    yk_monitor_leave(monitor);
+    return NULL;
+}
+
+/* The trial must leave the worker most of the time that it has to join. */
+static void try_to_link(yk_team *team, const yk_devices *devices) {
+    const int64_t deadline_ms = yk_now_ms() + team->workload->job->cluster.join_timeout_ms / 10;
+    yk_error why;
+    if (yk_link_open(devices, team->backends, deadline_ms, &team->link, &why) != YK_OK &&
+        devices->kind == YK_DEVICE_CUDA)
+        yk_log("warning: summing in host memory, which is slower: %s; %s", why.cause, why.remedy);
+}
+
+static yk_status open_devices(yk_team *team, const yk_engine_config *config, yk_error *err) {
+    const yk_device_config each = {
+        config->threads, team->workload->job->cluster.step_timeout_ms, {must_stop, team}};
+    for (size_t i = 0; i < team->count; i++)
+        YK_TRY(yk_device_open(&config->devices, i, &each, &team->backends[i], err));
+    if (team->count == 1) return YK_OK;
+    try_to_link(team, &config->devices);
+    yk_backend *any = team->backends[0];
+    return any->call->reserve(any, YK_PINNED, yk_parameter_bytes(team->workload->model.outline),
+                              &team->inbox, err);
+}
+
+static yk_status team_init(yk_team *team, const yk_engine_config *config, yk_error *err) {
+    YK_TRY(open_devices(team, config, err));
+    const yk_runner_config each = {
+        team->workload, config->memory_bytes, {must_stop, team}, team->inbox};
+    for (size_t i = 0; i < team->count; i++) {
+        member *m = &team->members[i];
+        m->team = team;
+        YK_TRY(yk_runner_create(team->backends[i], &each, &m->runner, err));
+        if (i > 0) YK_TRY(yk_thread_start(&m->thread, "device", serve, m, err));
+    }
+    return yk_junction_create(&team->workload->catalog, team->count, team->link, &team->junction,
+                              err);
+}
+
+yk_status yk_team_create(const yk_workload *workload, const yk_engine_config *config, yk_team **out,
+                         yk_error *err) {
+    yk_team *team = NULL;
+    YK_TRY(YK_NEW(team, 1, err));
+    team->workload = workload;
+    team->interrupt = config->interrupt;
+    team->count = config->devices.count;
+    yk_monitor_init(&team->monitor);
+    YK_HAND_OVER(team_init(team, config, err), team, out, yk_team_destroy);
+}
+
+void yk_team_destroy(yk_team *team) {
+    if (team == NULL) return;
+    yk_monitor_enter(&team->monitor);
+    team->is_closing = true;
+    yk_monitor_notify(&team->monitor);
+    yk_monitor_leave(&team->monitor);
+    for (size_t i = 0; i < team->count; i++) yk_thread_join(&team->members[i].thread);
+    yk_junction_destroy(team->junction);
+    yk_link_destroy(team->link);
+    for (size_t i = 0; i < team->count; i++) yk_runner_destroy(team->members[i].runner);
+    if (team->inbox.at != NULL) team->backends[0]->call->release(team->backends[0], team->inbox);
+    for (size_t i = 0; i < team->count; i++) yk_backend_destroy(team->backends[i]);
+    yk_monitor_destroy(&team->monitor);
+    yk_free(team);
+}
+
+static yk_precision precision_of(const yk_team *team, size_t device) {
+    return yk_backend_precision(team->backends[device], team->workload->job->precision);
+}
+
+bool yk_team_uses(const yk_team *team, yk_precision precision) {
+    for (size_t i = 0; i < team->count; i++)
+        if (precision_of(team, i) == precision) return true;
+    return false;
+}
+
+static double cost(void *team, size_t device, const yk_task *part) {
+    return yk_runner_seconds(((const yk_team *)team)->members[device].runner, part);
+}
+
+static void deal(const yk_team *team, const yk_task *task, yk_task *parts) {
+    yk_shares_deal(task, team->count, cost, (void *)team, parts);
+}
+
+static void explain_device(const yk_team *team, size_t device, const yk_task *part, uint64_t of) {
+    const yk_precision wanted = team->workload->job->precision, used = precision_of(team, device);
+    yk_phrase precision = {""}, share = {""};
+    YK_APPEND(precision.text, "%s", yk_precision_name(used));
+    if (wanted != used && wanted != YK_PRECISION_AUTO)
+        YK_APPEND(precision.text, " for want of %s", yk_precision_name(wanted));
+    if (team->count > 1 && of > 0)
+        YK_APPEND(share.text, ", taking %s of %s", yk_number_phrase(part->slices).text,
+                  yk_count_phrase(of, "slice").text);
+    yk_log("%s: %s, %s%s", team->backends[device]->description.text, precision.text,
+           yk_runner_phrase(team->members[device].runner).text, share.text);
+}
+
+void yk_team_explain(const yk_team *team) {
+    const yk_timeline *timeline = &team->workload->timeline;
+    yk_task whole = {.kind = YK_TASK_TRAIN}, parts[YK_MAX_DEVICES];
+    if (timeline->steps > 0) {
+        whole.count = yk_timeline_batch(timeline, 1).samples.count;
+        whole.slices = yk_timeline_batch(timeline, 1).slices;
+    }
+    deal(team, &whole, parts);
+    for (size_t i = 0; i < team->count; i++) explain_device(team, i, &parts[i], whole.slices);
+    if (team->link != NULL) yk_log("summing with %s", team->link->description.text);
+}
+
+/* The failure that the others follow from, or that is the hardest to go on after. */
+static const member *gravest(const yk_team *team) {
+    static const yk_status mild[] = {YK_OK, YK_ABORTED, YK_NO_MEMORY, YK_INTERRUPTED};
+    const member *found = team->members;
+    size_t most = 0;
+    for (const member *m = team->members; m < team->members + team->count; m++) {
+        size_t gravity = 0;
+        while (gravity < YK_COUNT(mild) && mild[gravity] != m->status) gravity++;
+        if (gravity > most) found = m;
+        most = YK_MAX(most, gravity);
+    }
+    return found;
+}
+
+static void do_shares(yk_team *team) {
+    yk_monitor_enter(&team->monitor);
+    for (size_t i = 1; i < team->count; i++) team->members[i].has_work = true;
+    yk_monitor_notify(&team->monitor);
+    yk_monitor_leave(&team->monitor);
+    do_share(team->members);
+    yk_monitor_enter(&team->monitor);
+    for (size_t i = 1; i < team->count; i++)
+        while (team->members[i].has_work) yk_monitor_wait(&team->monitor, yk_now_ms() + IDLE_MS);
+    yk_monitor_leave(&team->monitor);
+}
+
+yk_status yk_team_run(yk_team *team, const yk_stint *stint, const yk_exchange *exchange,
+                      yk_totals *totals, yk_error *err) {
+    yk_task parts[YK_MAX_DEVICES], next_parts[YK_MAX_DEVICES];
+    deal(team, &stint->task, parts);
+    deal(team, &stint->next, next_parts);
+    for (size_t i = 0; i < team->count; i++)
+        team->members[i].stint = (yk_stint){parts[i], next_parts[i], stint->loss_scale};
+    yk_junction_open(team->junction, parts, exchange);
+    do_shares(team);
+
+    *totals = (yk_totals){0};
+    for (const member *m = team->members; m < team->members + team->count; m++) {
+        totals->loss += m->totals.loss;
+        totals->correct += m->totals.correct;
+    }
+    const member *worst = gravest(team);
+    if (worst->status != YK_OK) *err = worst->error;
+    return worst->status;
+}
+
+yk_status yk_team_shrink(yk_team *team, yk_error *err) {
+    for (member *m = team->members; m < team->members + team->count; m++) {
+        if (m->status != YK_NO_MEMORY) continue;
+        *err = m->error;
+        YK_TRY(yk_runner_shrink(m->runner, err));
+    }
+    return YK_OK;
+}
