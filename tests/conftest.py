@@ -2,8 +2,9 @@ import os
 
 import pytest
 
-from tests.support.project import Project
+pytest.register_assert_rewrite("tests.support")
 
+from tests.support.project import Project  # noqa: E402
 
 # The default device is then the CPU on any machine. tests/gpu/ brings its own cards.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""

@@ -20,7 +20,8 @@ typedef struct {
 } ladder;
 
 struct yk_passes {
-    bool couples_samples, shares_host_memory;
+    yk_backend *backend;
+    bool couples_samples;
     yk_dtype activations;
     yk_allowance allowance;
     ladder ladders[MOST_LADDERS];
@@ -54,7 +55,7 @@ static void want_batch(yk_passes *passes, yk_batch batch) {
 }
 
 static yk_status compile_ladder(const yk_passes *passes, ladder *l, const yk_model *model,
-                                yk_backend *backend, yk_error *err) {
+                                yk_error *err) {
     for (uint64_t units = l->most_units;; units = yk_divide_up(units, 2)) {
         const bool has_groups = l->trains && passes->couples_samples;
         const yk_pass_shape shape = {l->trains, (int64_t)(units * l->unit_samples),
@@ -64,7 +65,7 @@ static yk_status compile_ladder(const yk_passes *passes, ladder *l, const yk_mod
         r->units = units;
         YK_TRY(yk_model_graph(model, shape, &graph, err));
         const yk_status status =
-            yk_program_compile(graph, backend, passes->allowance, &r->program, err);
+            yk_program_compile(graph, passes->backend, passes->allowance, &r->program, err);
         l->count += status == YK_OK;
         if (units == 1 || (status != YK_OK && status != YK_NO_MEMORY)) return status;
     }
@@ -95,7 +96,7 @@ yk_room yk_passes_room(const yk_passes *passes) {
 
 static size_t bytes_needed(const yk_passes *passes, const yk_room *room) {
     return yk_room_bytes(room, YK_DEVICE) +
-           (passes->shares_host_memory ? yk_room_bytes(room, YK_PINNED) : 0);
+           (passes->backend->is_host ? yk_room_bytes(room, YK_PINNED) : 0);
 }
 
 size_t yk_passes_bytes(const yk_passes *passes) {
@@ -133,6 +134,9 @@ static yk_status fail_to_fit(const yk_passes *passes, const yk_job *job, yk_budg
                  yk_number_phrase(enough_mib).text,
                  budget.is_users ? "--memory" : "the free memory",
                  yk_size_phrase(budget.total_bytes).text);
+    if (!passes->backend->is_host)
+        YK_APPEND(err->cause, " on %s", passes->backend->description.text);
+    if (!budget.is_users) YK_APPEND(err->remedy, ", or stop other programs that hold memory");
     const bool is_mostly_activations = room->arena_bytes > 2 * room->parameter_bytes &&
                                        room->arena_bytes > needed - budget.total_bytes;
     if (passes->couples_samples && passes->ladders[0].trains && job->slice > 2 &&
@@ -154,8 +158,8 @@ static yk_status fit(yk_passes *passes, const yk_job *job, yk_budget budget, yk_
     }
 }
 
-static yk_status passes_init(yk_passes *passes, const yk_workload *workload, yk_backend *backend,
-                             yk_budget budget, yk_error *err) {
+static yk_status passes_init(yk_passes *passes, const yk_workload *workload, yk_budget budget,
+                             yk_error *err) {
     const yk_timeline *timeline = &workload->timeline;
     if (timeline->steps > 0) {
         want_batch(passes, yk_timeline_batch(timeline, 1));
@@ -163,8 +167,8 @@ static yk_status passes_init(yk_passes *passes, const yk_workload *workload, yk_
     }
     want(passes, false, 1, YK_MIN(workload->valid.count, (uint64_t)workload->job->batch));
     for (ladder *l = passes->ladders; l < passes->ladders + passes->count; l++) {
-        YK_TRY(compile_ladder(passes, l, &workload->model, backend, err));
-        drop_wasteful(l, backend->ample_bytes);
+        YK_TRY(compile_ladder(passes, l, &workload->model, err));
+        drop_wasteful(l, passes->backend->ample_bytes);
     }
     return fit(passes, workload->job, budget, err);
 }
@@ -175,11 +179,10 @@ static yk_status prepare(const yk_workload *workload, yk_backend *backend, yk_bu
     yk_passes *passes = NULL;
     YK_TRY(YK_NEW(passes, 1, err));
     passes->couples_samples = workload->catalog.couples_samples;
-    passes->shares_host_memory = backend->is_host;
+    passes->backend = backend;
     passes->activations = yk_activation_dtype(precision);
     passes->allowance = (yk_allowance){precision == YK_PRECISION_TF32, workspace_bytes};
-    YK_HAND_OVER(passes_init(passes, workload, backend, budget, err), passes, out,
-                 yk_passes_destroy);
+    YK_HAND_OVER(passes_init(passes, workload, budget, err), passes, out, yk_passes_destroy);
 }
 
 /* A kernel may take an eighth of the budget for a faster algorithm, unless that is what keeps the

@@ -7,8 +7,26 @@ _ARCHITECTURES = {
     "13": ["75", "80", "90", "100", "120"],
 }
 
-def host_sources(toolkit, sources):
-    return [name for name in sources if toolkit["has_nccl"] or not name.endswith("nccl_link.c")]
+HOST_SOURCES = [
+    "card.c",
+    "conv.c",
+    "conv_plan.c",
+    "failures.c",
+    "matmul.c",
+    "nccl_link.c",
+    "ops.c",
+    "plugin.c",
+]
+
+DEVICE_SOURCES = [
+    "column_sum.cu",
+    "loss.cu",
+    "norm_backward.cu",
+    "norm_forward.cu",
+    "pointwise.cu",
+    "pool.cu",
+    "reorder.cu",
+]
 
 def _nvcc(ctx):
     source = ctx.file.src
@@ -16,7 +34,7 @@ def _nvcc(ctx):
     outputs = [ctx.actions.declare_file(ctx.label.name + ending) for ending in [".pic.o", ".ptxas"]]
     flags = ["-gencode=arch=compute_%s,code=sm_%s" % (sm, sm) for sm in ctx.attr.architectures]
     flags += ["-gencode=arch=compute_90,code=compute_90", "-std=c++17", "-O3", "-I."]
-    flags += ["-ccbin=/usr/bin/g++", "-Xptxas=-v", "-Xfatbin=-compress-all"]
+    flags += ["-ccbin=/usr/bin/g++", "-Xptxas=-v", "-Xfatbin=-compress-all", "-Wno-deprecated-gpu-targets"]
     flags.append("-Xcompiler=-fPIC,-fno-exceptions,-fno-threadsafe-statics")
     ctx.actions.run_shell(
         inputs = depset([source], transitive = headers),
@@ -27,7 +45,7 @@ def _nvcc(ctx):
         mnemonic = "Nvcc",
         progress_message = "Compiling %s for %s" % (source.short_path, ", ".join(ctx.attr.architectures)),
     )
-    return [DefaultInfo(files = depset(outputs[:1])), OutputGroupInfo(report = outputs[1:])]
+    return [DefaultInfo(files = depset(outputs[:1]))]
 
 _nvcc_object = rule(
     implementation = _nvcc,
@@ -41,14 +59,14 @@ _nvcc_object = rule(
 
 # buildifier: disable=unnamed-macro
 def cuda_plugin(major, toolkit):
-    """The library, and ptxasMAJOR: what ptxas reported of each kernel's registers and spills.
+    """The library. Beside each object lies what ptxas reported of its kernels, for the tests.
 
     Args:
       major: "12" or "13".
       toolkit: its entry in TOOLKITS.
     """
     objects = []
-    for source in native.glob(["*.cu"]):
+    for source in DEVICE_SOURCES:
         objects.append("cuda%s/%s" % (major, source[:-len(".cu")]))
         _nvcc_object(
             name = objects[-1],
@@ -57,22 +75,18 @@ def cuda_plugin(major, toolkit):
             nvcc = toolkit["nvcc"],
             deps = [":headers"],
         )
-    native.filegroup(
-        name = "ptxas" + major,
-        srcs = objects,
-        output_group = "report",
+    native.cc_library(
+        name = "backend" + major,
+        srcs = [name for name in HOST_SOURCES if toolkit["has_nccl"] or name != "nccl_link.c"] + objects,
+        copts = ["-Wno-deprecated-declarations"],  # cuDNN 9.0 needs the handle that 9.8 frowns on.
+        linkopts = [toolkit[name] for name in ["cudart", "cublas", "cudnn"]] + ["-lrt"],
         visibility = ["//tests/gpu:__pkg__"],
+        deps = [":headers", "@cuda//:headers" + major],
+        alwayslink = True,
     )
     native.cc_binary(
         name = "libyoke_cuda%s.so" % major,
-        srcs = host_sources(toolkit, native.glob(["*.c"])) + objects,
-        copts = ["-Wno-deprecated-declarations"],  # cuDNN 9.0 needs the handle that 9.8 frowns on.
-        linkopts = [toolkit[name] for name in ["cudart", "cublas", "cudnn"]] + [
-            "-ldl",
-            "-lrt",
-            "-Wl,--version-script=$(location exports.lds)",
-            "-Wl,-z,defs",
-        ],
+        linkopts = ["-Wl,--version-script=$(location exports.lds)", "-Wl,--no-undefined"],
         linkshared = True,
-        deps = [":headers", "exports.lds", "@cuda//:headers" + major],
+        deps = ["backend" + major, "exports.lds"],
     )

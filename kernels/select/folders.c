@@ -69,7 +69,7 @@ static void visit_configured(const walk *w, const char *path) {
 void yk_visit_build_folders(yk_folder_visitor *visit, void *context) {
     const walk w = {visit, context};
     each_listed(&w, "YOKE_CUDA_PATH", visit_folder);
-    each_match(&w, yk_program_folder().text, "/{../lib/yoke,../kernels/cuda,../../kernels/cuda}",
+    each_match(&w, yk_program_folder().text, "/{../lib/yoke,../kernels/cuda,../../../kernels/cuda}",
                visit_folder);
 }
 

@@ -1,74 +1,18 @@
 """Yoke against PyTorch, from the same initial weights."""
 
 import gzip
-import json
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
 
 from tests.support import oracle
+from tests.support.comparison import CHANNELS, OPTIMIZERS, SCHEDULES, TOLERANCE, Comparison
 from tests.support.project import CLASSES, ROOT
 
-TOLERANCE = 1e-4
 CLUSTERS = [(1, 1), (3, 1), (1, 2), (3, 2)]
-CHANNELS = {"mlp": (), "cnn": (5, 18)}
-OPTIMIZERS = {
-    "sgd": {"name": "sgd", "lr": 0.05},
-    "nesterov": {
-        "name": "sgd",
-        "lr": 0.02,
-        "momentum": 0.9,
-        "nesterov": True,
-        "weight_decay": 0.01,
-    },
-    "adam": {"name": "adam", "lr": 0.003, "betas": [0.8, 0.99], "weight_decay": 0.01},
-    "adamw": {"name": "adamw", "lr": 0.003},
-}
-SCHEDULES = {
-    "constant": {"name": "constant"},
-    "cosine": {"name": "cosine", "warmup": 3, "min_lr": 1e-4},
-    "linear": {"name": "linear", "warmup": 2},
-    "step": {"name": "step", "step_size": 4, "gamma": 0.5},
-    "inverse_sqrt": {"name": "inverse_sqrt", "warmup": 3},
-    "one_cycle": {"name": "one_cycle"},
-}
-
-
-class Comparison:
-    """One job, run by PyTorch on construction and by Yoke on each call of `check`."""
-
-    def __init__(self, project, model, optimizer, schedule, batch=23, slice_size=5, epochs=2):
-        torch.manual_seed(0)
-        self.project = project
-        self.model = oracle.build_model((3, 9, 10), CLASSES, [12], CHANNELS[model])
-        save_file(self.model.state_dict(), project.folder / "start.safetensors")
-        sizes = {"batch": batch, "slice_size": slice_size, "epochs": epochs}
-        self.steps = oracle.train(
-            self.model, project.x, project.y, optimizer=optimizer, schedule=schedule, **sizes
-        )
-        self.valid = oracle.score(self.model, project.vx, project.vy)
-        self.words = [f"model={model}", "model.weights=start.safetensors", "--overwrite"]
-        self.words += [f"optimizer={json.dumps(optimizer)}", f"schedule={json.dumps(schedule)}"]
-        self.words += [f"batch={batch}", f"slice={slice_size}", f"epochs={epochs}"]
-        if CHANNELS[model]:
-            self.words.append(f"model.channels={list(CHANNELS[model])}")
-
-    def check(self, *words, **options):
-        self.project.train(*self.words, *words, **options)
-        for got, expected in zip(self.project.metrics(), self.steps, strict=True):
-            assert got["lr"] == pytest.approx(expected["lr"], rel=1e-9)
-            assert {key: got[key] for key in expected} == pytest.approx(expected, abs=TOLERANCE)
-        valid = self.project.metrics("valid")[-1]
-        assert {key: valid[key] for key in self.valid} == pytest.approx(self.valid, abs=TOLERANCE)
-        assert (
-            valid["samples"] == sum(share["samples"] for share in valid["workers"].values()) == 37
-        )
-        weights = self.project.weights()
-        torch.testing.assert_close(weights, dict(self.model.state_dict()), atol=TOLERANCE, rtol=0)
 
 
 @pytest.mark.parametrize("clips", [False, True], ids=["unclipped", "clipped"])

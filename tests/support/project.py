@@ -81,9 +81,9 @@ class Project:
         assert result.returncode == 0, result.stderr
         return result
 
-    def refuses(self, *words):
+    def refuses(self, *words, **options):
         """The one message with which the command is refused, before any training."""
-        result = self.run(*words)
+        result = self.run(*words, **options)
         lines = result.stderr.splitlines()
         assert (result.returncode, result.stdout, len(lines)) == (2, "", 2), result.stderr
         assert lines[0].startswith("yoke: error: ")

@@ -1,6 +1,7 @@
 #include "tests/support/workbench.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/memory.h"
 
@@ -9,6 +10,7 @@ void workbench_init(workbench *w) {
     TEST_JOB(&w->job, "batch=37", "slice=4", "epochs=9");
     test_give_data(&w->job, 111);
     w->job.model.dropout = 0.25;
+    for (size_t t = 0; t < WORKBENCH_TENSORS; t++) w->gains[t] = 1;
 }
 
 yk_status workbench_start(workbench *w, const char *device) {
@@ -35,6 +37,8 @@ static yk_status fetch(void *context, size_t tensor, void *into, yk_error *err) 
     YK_TRY(check_withdrawal(w, err));
     w->fetches++;
     yk_weights_get(w->workload->weights, tensor, into);
+    for (size_t i = 0; i < yk_shape_elements(&w->workload->catalog.tensors[tensor].shape); i++)
+        ((float *)into)[i] *= w->gains[tensor];
     return YK_OK;
 }
 
@@ -63,6 +67,8 @@ yk_status workbench_run(workbench *w, uint64_t step, yk_range slices) {
 
 workbench_sums workbench_expect(const workbench *w, uint64_t step) {
     workbench reference = {.job = w->job};
+    memcpy(reference.gains, w->gains, sizeof w->gains);
+    reference.job.precision = YK_PRECISION_FP32;
     assert_ok(workbench_start(&reference, "reference"));
     for (uint64_t i = 0; i < WORKBENCH_SLICES; i++)
         assert_ok(workbench_run(&reference, step, (yk_range){i, 1}));
@@ -104,7 +110,7 @@ void workbench_check_divisions(workbench *w, double tolerance) {
     const workbench_sums expected = workbench_expect(w, 1), following = workbench_expect(w, 2);
     const uint64_t allocations = yk_allocation_count();
     for (uint64_t cut = 1; cut < WORKBENCH_SLICES; cut++) {
-        w->calls_before_abort = 2 * (int)cut - 1; /* There are 7 fetches and 10 deliveries. */
+        w->calls_before_abort = 2 * (int)cut - 1; /* Up to the last delivery. */
         w->sums = (workbench_sums){0};
         assert_int_equal(workbench_run(w, 1, WHOLE_BATCH), YK_ABORTED);
         assert_near(workbench_error(&w->sums, &expected), 0, tolerance);
@@ -115,7 +121,7 @@ void workbench_check_divisions(workbench *w, double tolerance) {
     }
     w->fetches = 0;
     workbench_check_batch(w, 1, &expected, tolerance);
-    assert_int_equal(w->fetches, 7);
+    assert_int_equal(w->fetches, WORKBENCH_FETCHES);
     workbench_check_batch(w, 2, &following, tolerance); /* It was sent ahead. */
     assert_int_equal(yk_allocation_count(), allocations);
 }

@@ -5,7 +5,9 @@
 #include "tests/support/fixtures.h"
 #include "worker/engine.h"
 
-enum { WORKBENCH_SLICES = 10, WORKBENCH_TENSORS = 12, WORKBENCH_FLOATS = 300 };
+enum { WORKBENCH_SLICES = 10, WORKBENCH_TENSORS = 10, WORKBENCH_FLOATS = 300 };
+enum { WORKBENCH_FETCHES = 7 };                    /* In a task. */
+enum { WORKBENCH_HIDDEN = 6, WORKBENCH_HEAD = 8 }; /* The weights of the two linear layers. */
 #define WHOLE_BATCH ((yk_range){0, WORKBENCH_SLICES})
 
 typedef struct {
@@ -18,7 +20,8 @@ typedef struct {
     yk_job job;
     yk_workload *workload;
     yk_engine *engine;
-    workbench_sums sums; /* Of all that has been delivered. */
+    workbench_sums sums;            /* Of all that has been delivered. */
+    float gains[WORKBENCH_TENSORS]; /* What the initial weights are multiplied by. */
     int fetches;
     int calls_before_abort; /* Of the exchange; 0 for never. */
 } workbench;

@@ -1,0 +1,55 @@
+load("@cuda//:found.bzl", "TOOLKITS")
+load("//tools:module.bzl", "module", "unit_test")
+
+package(default_testonly = True)
+
+module(
+    "emulation",
+    data = ["//tests/gpu/double"],
+    deps = [
+        "//base:library",
+        "//tests/gpu/double:counts",
+        "//tests/support:check",
+    ],
+)
+
+unit_test(
+    "conformance_test",
+    deps = [
+        ":emulation",
+        "//kernels/select",
+        "//tests/conformance:trial",
+    ],
+)
+
+unit_test(
+    "engine_test",
+    tags = ["threaded"],
+    deps = [
+        ":emulation",
+        "//tests/support:workbench",
+    ],
+)
+
+[
+    cc_test(
+        name = "planning%s_test" % major,
+        size = "small",
+        srcs = ["planning_test.c"],
+        copts = ["-Wno-deprecated-declarations"],
+        linkopts = ["-Wl,--wrap=cudnnBackendSetAttribute"] + [
+            "-Wl,-rpath," + toolkit[name].rpartition("/")[0]
+            for name in [
+                "cublas",
+                "cudnn",
+            ]
+        ],
+        tags = ["nvidia"],
+        deps = [
+            "//kernels/cuda:backend" + major,
+            "//tests/conformance:trial",
+            "//tests/support:check",
+        ],
+    )
+    for major, toolkit in TOOLKITS.items()
+]

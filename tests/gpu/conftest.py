@@ -1,0 +1,51 @@
+import json
+import os
+
+import pytest
+
+from tests.support.project import ROOT
+
+DOUBLE = ROOT / "bazel-bin/tests/gpu/double/libdouble.so"
+BUILDS = ["libyoke_cuda12.so", "libyoke_cuda13.so"]
+LIBRARIES = ["libcublas.so.12", "libcublas.so.13", "libcudnn.so.9", "libnccl.so.2"]
+
+
+class Host:
+    """A host with emulated cards: folders in which the double stands under every library's name."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.install("driver", "libcuda.so.1")
+        self.install("cuda", *BUILDS, *LIBRARIES)
+
+    def install(self, folder, *names):
+        (self.folder / folder).mkdir(parents=True, exist_ok=True)
+        for name in names:
+            (self.folder / folder / name).symlink_to(DOUBLE.resolve())
+
+    def remove(self, *names):
+        for name in names:
+            (self.folder / "cuda" / name).unlink()
+
+    def env(self, cards, **settings):
+        """The settings are those of double/world.h, without their prefix."""
+        settings = {"cudnn_cuda": 12, "report": self.folder / "report"} | settings
+        return os.environ | {
+            "LD_LIBRARY_PATH": str(self.folder / "driver"),
+            "YOKE_CUDA_PATH": str(self.folder / "cuda"),
+            "DOUBLE_CARDS": cards,
+            **{f"DOUBLE_{name.upper()}": str(value) for name, value in settings.items()},
+        }
+
+    def take_counts(self):
+        """Those of each process that has launched anything since the last call."""
+        lines = (self.folder / "report").read_text().splitlines()
+        (self.folder / "report").unlink()
+        return [counts for counts in map(json.loads, lines) if any(counts["launches"])]
+
+
+@pytest.fixture
+def host(tmp_path):
+    if not DOUBLE.exists():
+        pytest.skip("the double needs the headers of CUDA, cuBLAS, cuDNN and NCCL")
+    return Host(tmp_path / "host")

@@ -1,0 +1,45 @@
+load(":double.bzl", "doubles")
+
+package(
+    default_testonly = True,
+    default_visibility = ["//tests/gpu:__pkg__"],
+)
+
+cc_library(
+    name = "counts",
+    hdrs = ["counts.h"],
+)
+
+# tests/gpu/test_mutants.py shows that the tests catch each of these.
+doubles(mutants = {
+    "no_stream_wait": {
+        "source": "card.c",
+        "edit": "/cudaStreamWaitEvent/d",
+    },
+    "no_barrier": {
+        "source": "column_sum.cu",
+        "header": "tile.cuh",
+        "edit": "/All have written/d",
+    },
+    "no_barrier_between_folds": {
+        "source": "column_sum.cu",
+        "header": "tile.cuh",
+        "edit": "/have been folded/d",
+    },
+    "no_weight_transpose": {
+        "source": "conv.c",
+        "edit": "s/YK_CHANNELS_LAST/YK_ROW_MAJOR/",
+    },
+    "no_matrix_transpose": {
+        "source": "matmul.c",
+        "edit": "s/? CUBLAS_OP_T/? CUBLAS_OP_N/",
+    },
+    "tf32_in_fp32": {
+        "source": "conv_plan.c",
+        "edit": "s/!conv->allowance.tf32/false/",
+    },
+    "no_wait_for_nccl": {
+        "source": "nccl_link.c",
+        "edit": "s/= settle(r, result, deadline_ms, err)/= result == ncclInProgress ? YK_OK : YK_SYSTEM/",
+    },
+})

@@ -1,0 +1,38 @@
+"""The double bites: each fault that double/BUILD plants in the backend fails a C test."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.gpu.conftest import DOUBLE
+from tests.support.project import DEADLINE_S, ROOT
+
+
+@pytest.mark.parametrize(
+    ("mutant", "test", "words"),
+    [
+        ("no_stream_wait", "engine_test", "one_card_in_any_order_of_its_streams"),
+        ("no_wait_for_nccl", "engine_test", "last call is still in progress"),
+        ("no_barrier", "conformance_test", "column_sum/scaled in fp32"),
+        ("no_barrier_between_folds", "conformance_test", "column_sum/scaled in fp32"),
+        ("no_weight_transpose", "conformance_test", "conv/colour in fp32"),
+        ("no_matrix_transpose", "conformance_test", "the double: check: a matrix"),
+        ("tf32_in_fp32", "conformance_test", "conv/grey in fp32"),
+    ],
+)
+def test_the_fault_is_caught(host, tmp_path, mutant, test, words):
+    library = DOUBLE.with_name(f"lib{mutant}.so")
+    assert library.exists()
+    env = {"DOUBLE_LIBRARY": str(library), "TEST_TMPDIR": str(tmp_path), "CMOCKA_TEST_ABORT": "1"}
+    result = subprocess.run(
+        [ROOT / "bazel-bin/tests/gpu" / test],
+        cwd=tmp_path,
+        env=os.environ | env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=DEADLINE_S,
+    )
+    assert result.returncode != 0
+    assert words in "\n".join(result.stdout.splitlines()[-6:]), result.stdout

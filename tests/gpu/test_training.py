@@ -1,0 +1,129 @@
+"""Whole jobs on emulated cards."""
+
+import re
+
+import pytest
+import torch
+
+from tests.support.comparison import CHANNELS, OPTIMIZERS, SCHEDULES, TOLERANCE, Comparison
+
+
+def compare(project, model="cnn", optimizer="adamw"):
+    return Comparison(project, model, OPTIMIZERS[optimizer], SCHEDULES["one_cycle"])
+
+
+@pytest.mark.parametrize("order", ["forward", "reverse"])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("model", CHANNELS)
+def test_fp32_gives_pytorchs_result(project, host, model, optimizer, order):
+    comparison = compare(project, model, optimizer)
+    for seed, cards in enumerate(["90", "61,86"]):
+        comparison.check("--device", "cuda", env=host.env(cards, order=order, seed=seed))
+        [counts] = host.take_counts()
+        assert (counts["reductions"] > 0) == (counts["launches"][1] > 0) == ("," in cards)
+
+
+@pytest.mark.parametrize(
+    ("precision", "cards", "used"),
+    [
+        ("tf32", "86", ["tf32"]),
+        ("bf16", "90", ["bf16"]),
+        ("fp16", "70", ["fp16"]),
+        ("auto", "61,75,80", ["fp32", "fp16", "bf16"]),
+        ("bf16", "70,80", ["fp32 for want of bf16", "bf16"]),
+    ],
+)
+@pytest.mark.parametrize("model", CHANNELS)
+def test_lower_precisions_come_close(project, host, model, precision, cards, used):
+    """Their rounding flips a ReLU or a pool now and then, which costs more than the rounding."""
+    comparison = Comparison(project, model, OPTIMIZERS["sgd"], SCHEDULES["constant"])
+    result = comparison.check(f"precision={precision}", tolerance=0.1, env=host.env(cards))
+    assert re.findall(r"cuda:\d \(.*\): (.*?),", result.stderr) == used
+    assert f"precision {precision}: the result will depend" in result.stdout
+    first_error = abs(project.metrics()[0]["loss"] - comparison.steps[0]["loss"])
+    assert 1e-6 < first_error < 2**-8 * comparison.steps[0]["loss"]
+
+
+def run_with_a_cpu_worker(project, env, *words):
+    lead = project.start("server", "job.yaml", "cluster.min_workers=2", *words)
+    join = ["worker", "--join", project.address(), "--name"]
+    gpus = project.start(*join, "gpus", "--device", "cuda:0,1", env=env)
+    cpu = project.start(*join, "cpu", "--device", "cpu")
+    return [project.finish(process) for process in (lead, gpus, cpu)]
+
+
+@pytest.mark.parametrize("has_nccl", [True, False], ids=["nccl", "host_memory"])
+def test_two_gpus_and_a_cpu_give_the_cpu_only_result(project, host, has_nccl):
+    words = ["model.dropout=0.2", "slice=3"]
+    project.train(*words, "--device", "cpu", "output=alone")
+    if not has_nccl:
+        host.remove("libnccl.so.2")
+    results = run_with_a_cpu_worker(project, host.env("61/2048/1,90/8192/2"), *words)
+    assert [result.returncode for result in results] == [0] * 3, results
+    assert ("summing with NCCL" if has_nccl else "there is no libnccl.so.2") in results[1].stderr
+
+    [counts] = host.take_counts()
+    assert all(counts["launches"])
+    assert (counts["reductions"] > 0) == has_nccl
+    for ours, alone in zip(project.metrics(), project.metrics(output="alone"), strict=True):
+        assert set(ours["workers"]) == {"gpus", "cpu"}
+        assert ours["loss"] == pytest.approx(alone["loss"], abs=TOLERANCE)
+    torch.testing.assert_close(project.weights(), project.weights("alone"), atol=TOLERANCE, rtol=0)
+
+
+def test_a_cpu_shares_a_job_with_gpus_of_two_precisions(project, host):
+    project.train("--device", "cpu", "output=alone")
+    results = run_with_a_cpu_worker(project, host.env("70,90"), "precision=auto")
+    assert [result.returncode for result in results] == [0] * 3, results
+    used = re.findall(r"\): (\w+), passes", results[1].stderr + results[2].stderr)
+    assert used == ["fp16", "bf16", "fp32"]
+    losses = [[step["loss"] for step in project.metrics(output=run)] for run in ("out", "alone")]
+    assert losses[0] == pytest.approx(losses[1], abs=0.02)
+
+
+def test_a_worker_exits_after_a_sticky_error_and_the_job_loses_nothing(project, host):
+    comparison = compare(project)
+    run_with_a_cpu_worker(project, host.env("86,86"), *comparison.words)
+    (project.folder / "out").rename(project.folder / "counted")
+    late = host.take_counts()[0]["launches"][1] - 100
+
+    lead, gpus, cpu = run_with_a_cpu_worker(
+        project, host.env("86,86", fault=f"sticky:{late}"), *comparison.words
+    )
+    assert (lead.returncode, gpus.returncode, cpu.returncode) == (0, 1, 0)
+    for said in (gpus.stderr, lead.stderr):
+        assert re.search(r"cuda:1: .*(illegal memory access|emulated failure)", said), said
+    assert "gpus" in project.metrics()[0]["workers"]
+    assert "gpus" not in project.metrics("valid")[-1]["workers"]
+    comparison.compare()
+
+
+def test_workers_on_one_host_share_out_its_gpus(project, host):
+    result = compare(project).check("--workers", 2, env=host.env("86,75"))
+    assert re.search(r"worker-1: cuda:0 .*", result.stderr)
+    assert re.search(r"worker-2: cuda:1 .*", result.stderr)
+    assert sorted(counts["launches"].index(0) for counts in host.take_counts()) == [0, 1]
+
+
+def test_the_budget_is_what_the_card_has_free_less_headroom(project, host):
+    def largest_pass(cards, *words):
+        job = ["model.channels=[40]", "batch=100", "steps=1", "--overwrite"]
+        result = project.train(*job, *words, env=host.env(cards))
+        assert host.take_counts()[0]["refusals"] == 0
+        return int(re.search(r"passes of up to (\d+) samples", result.stderr)[1])
+
+    assert largest_pass("86/8192") == 100
+    assert largest_pass("86/385") == largest_pass("86/8192", "--memory", "1MiB") < 100
+    assert largest_pass("86/385", "--memory", "1GiB") < 100
+    result = project.run("train", "job.yaml", "--overwrite", env=host.env("86/300"))
+    assert result.returncode == 1
+    assert "cuda:0" in result.stderr
+    assert "free memory" in result.stderr
+
+
+def test_eval_on_two_gpus(project, host):
+    project.train("--device", "cpu")
+    words = ["eval", "job.yaml", "--weights", "out/model.safetensors"]
+    on_gpus = project.run(*words, "--device", "cuda:1,0", env=host.env("86,61"))
+    assert on_gpus.stdout == project.run(*words, "--device", "cpu").stdout != ""
+    assert all(host.take_counts()[0]["launches"])
