@@ -14,6 +14,7 @@ cc_binary(
         "worker.c",
     ],
     data = ["//kernels/cuda"],
+    visibility = ["//tests/gpu/check:__pkg__"],
     deps = [
         ":children",
         ":flags",

@@ -3,6 +3,9 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+# shellcheck disable=SC2034 # For the scripts that source this one.
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/yoke
+
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
 die() { say "$@"; exit 1; }
 
@@ -43,7 +46,9 @@ need_build_packages() {
 bazel=${YOKE_BAZEL:-/usr/bin/bazel}
 
 run_bazel() {
-    (cd "$root" && "$bazel" "$1" --show_result=0 --show_progress_rate_limit=5 \
+    local quiet=(--show_result=0)
+    [[ $1 != query ]] || quiet=()
+    (cd "$root" && "$bazel" "$1" "${quiet[@]}" --show_progress_rate_limit=5 \
         --noshow_loading_progress "${@:2}")
 }
 

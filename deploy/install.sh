@@ -6,7 +6,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 usage() {
     echo "Usage: deploy/install.sh --prefix DIR"
-    echo "Installs DIR/bin/yoke, DIR/lib/libyoke.so, DIR/include/yoke.h and DIR/share/yoke."
+    echo "Installs DIR/bin/yoke, DIR/lib/libyoke.so, DIR/include/yoke.h and DIR/share/yoke, with"
+    echo "DIR/bin/yoke-gpu-check and a GPU backend in DIR/lib/yoke for each CUDA toolkit found."
 }
 
 case $#:${1:-} in
@@ -23,10 +24,17 @@ if ! mkdir -p -- "$prefix" || [[ ! -w $prefix ]]; then
 fi
 
 need_build_packages coreutils
-run_bazel build //cli:yoke //worker/client:libyoke.so //worker/client:public_header
+run_bazel build //cli:yoke //tests/gpu/check:yoke-gpu-check //worker/client:libyoke.so \
+    //worker/client:public_header
+# Asked for by name, since bazel-bin may still hold a build for a toolkit that has gone.
+builds=$(run_bazel query 'filter(libyoke_cuda, //kernels/cuda:all)')
 stop_bazel
 built=$root/bazel-bin
-install -D -m 755 -t "$prefix/bin" "$built/cli/yoke"
+install -D -m 755 -t "$prefix/bin" "$built/cli/yoke" "$built/tests/gpu/check/yoke-gpu-check"
+for build in $builds; do
+    install -D -m 755 -t "$prefix/lib/yoke" "$built/kernels/cuda/${build#*:}"
+done
+install -D -m 644 -t "$prefix/share/yoke" "$root/tests/gpu/check/peer.py"
 install -D -m 755 -t "$prefix/lib" "$built/worker/client/libyoke.so"
 install -D -m 644 -t "$prefix/include" "$built/worker/client/yoke.h"
 install -D -m 644 -t "$prefix/share/yoke/examples" "$root"/examples/*.{yaml,c}

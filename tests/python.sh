@@ -3,7 +3,6 @@
 # It is YOKE_PYTHON if that is set, and otherwise one that is made once in the user's cache.
 
 export PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/yoke
 python=${YOKE_PYTHON:-$cache/python/bin/python}
 
 make_python() {

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Fetches whichever of the CUDA 12 and CUDA 13 toolkits the build does not find, with cuBLAS, cuDNN
+# and NCCL, from conda-forge into ~/.cache/yoke. Each takes about 3 GB. Arguments limit it: 12
+set -euo pipefail
+# shellcheck source=deploy/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+versions=("$@")
+((${#versions[@]} > 0)) || versions=(12 13)
+for version in "${versions[@]}"; do
+    [[ $version == 1[23] ]] || { echo "Usage: deploy/toolkits.sh [12] [13]" >&2; exit 2; }
+done
+
+need_build_packages
+found=$(run_bazel query 'filter(libyoke_cuda, //kernels/cuda:all)')
+conda=$(command -v micromamba || command -v mamba || command -v conda) || conda=
+for version in "${versions[@]}"; do
+    [[ $found != *cuda$version.so* ]] || continue
+    [[ -n $conda ]] || die "fetching CUDA $version needs micromamba, mamba or conda; install one"
+    # cuDNN 9.11 dropped the cards that the CUDA 12 build is there for.
+    cudnn='cudnn>=9'
+    [[ $version == 13 ]] || cudnn='cudnn>=9,<9.11'
+    say "installing CUDA $version into $cache/cuda$version"
+    rm -rf "$cache/cuda$version"
+    "$conda" create -y -q -p "$cache/cuda$version" --override-channels -c conda-forge \
+        "cuda-version=$version" cuda-nvcc-impl cuda-cudart-static libcublas-dev nccl "$cudnn" >&2 ||
+        die "could not install CUDA $version"
+    stop_bazel # It looks for toolkits when it starts.
+done

@@ -1,0 +1,17 @@
+cc_binary(
+    name = "yoke-gpu-check",
+    srcs = glob([
+        "*.c",
+        "*.h",
+    ]),
+    data = [
+        "peer.py",
+        "//cli:yoke",
+    ],
+    deps = [
+        "//base:clock",
+        "//kernels/select",
+        "//tests/conformance:trial",
+        "//third_party:jansson",
+    ],
+)

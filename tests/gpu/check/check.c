@@ -1,0 +1,178 @@
+#include "tests/gpu/check/check.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "kernels/select/select.h"
+#include "tests/conformance/trial.h"
+
+#define EACH_PRECISION(precision)                                                                  \
+    for (yk_precision precision = 0; (precision) < YK_PRECISION_AUTO; (precision)++)
+
+enum { STEP_MS = 90000 }; /* So that one hang leaves time for the rest. */
+
+static const job_size tiny = {8, {4, 4, 8}, 12, 3, 6, 2};
+static const job_size for_results = {32, {32, 64, 64}, 250, 16, 12, 2};
+static const job_size for_speed = {32, {128, 256, 512}, 1024, 1024, 60, 10};
+
+static int64_t next_deadline_ms(const check *c) {
+    return YK_MIN(c->deadline_ms, yk_now_ms() + STEP_MS);
+}
+
+static yk_phrase one_card(const check *c, size_t index) {
+    return yk_devices_share(&c->devices, c->devices.count, index);
+}
+
+/* The rest of the line of `text` that holds `start`, or NULL. */
+static const char *after(const char *text, const char *start) {
+    const char *found = strstr(text, start);
+    return found != NULL ? found + strlen(start) : NULL;
+}
+
+static void note_line(check *c, const char *text, const char *start) {
+    const char *line = strstr(text, start);
+    if (line != NULL) table_note(&c->table, line, strcspn(line, "\n"));
+}
+
+static yk_phrase label(yk_precision precision) {
+    yk_phrase phrase = {""};
+    YK_APPEND(phrase.text, "\n%s: ", yk_precision_name(precision));
+    return phrase;
+}
+
+yk_status check_one_card(const yk_devices *card, yk_error *err) {
+    yk_backend *backend = NULL;
+    YK_TRY(yk_device_open(card, 0, &(yk_device_config){.patience_ms = STEP_MS}, &backend, err));
+    printf("%s\n", backend->description.text);
+    EACH_PRECISION(precision) {
+        if (yk_backend_precision(backend, precision) != precision) continue;
+        const yk_status status = conformance_check(backend, precision, err);
+        printf("%s: %s\n", yk_precision_name(precision), status == YK_OK ? "passed" : err->cause);
+        fflush(stdout);
+    }
+    yk_backend_destroy(backend);
+    return YK_OK;
+}
+
+static void conform(check *c, size_t index, int passes[YK_PRECISION_AUTO]) {
+    const yk_phrase device = one_card(c, index);
+    const char *const words[] = {c->self.text, "--conformance", "--device", device.text, NULL};
+    command_output output;
+    yk_error why;
+    yk_log("conformance on %s", device.text);
+    if (command_run(words, next_deadline_ms(c), &output, &why) != YK_OK)
+        table_fail(&c->table, YK_PRECISION_FP32, CONFORMANCE, &why);
+    note_line(c, output.text, "cuda:");
+    EACH_PRECISION(precision) {
+        const char *verdict = after(output.text, label(precision).text);
+        if (verdict == NULL) continue;
+        c->precisions[index] |= 1U << precision;
+        yk_error_set(&why, "", "%.*s", (int)strcspn(verdict, "\n"), verdict);
+        if (strcmp(why.cause, "passed") == 0) passes[precision]++;
+        else table_fail(&c->table, precision, CONFORMANCE, &why);
+    }
+}
+
+void check_conformance(check *c) {
+    int passes[YK_PRECISION_AUTO] = {0};
+    for (size_t i = 0; i < c->devices.count; i++) conform(c, i, passes);
+    EACH_PRECISION(precision) {
+        yk_phrase *cell = &c->table.cells[precision][CONFORMANCE];
+        if (cell->text[0] == '\0' && passes[precision] > 0)
+            YK_APPEND(cell->text, "ok, %s",
+                      yk_count_phrase((uint64_t)passes[precision], "GPU").text);
+    }
+}
+
+/* Rounding flips a ReLU or a pool now and then, and momentum carries each flip on, so the bounds
+ * are far above the rounding itself. A wrong gradient is further off still within a few steps. */
+static yk_status compare_losses(const job_result *got, const job_result *expected, int steps,
+                                yk_precision precision, yk_phrase *cell, yk_error *err) {
+    static const double tolerances[YK_PRECISION_AUTO] = {1e-3, 1e-2, 3e-2, 1e-2};
+    double worst = 0;
+    for (int i = 0; i < steps; i++) worst = fmax(worst, fabs(got->losses[i] - expected->losses[i]));
+    if (worst > tolerances[precision])
+        return yk_fail(err, YK_JOB_FAILED, "",
+                       "a step's loss is %.2g from the CPU's, and %g is allowed", worst,
+                       tolerances[precision]);
+    YK_APPEND(cell->text, "ok, within %.0e", worst);
+    return YK_OK;
+}
+
+static bool any_card_has(const check *c, yk_precision precision) {
+    for (size_t i = 0; i < c->devices.count; i++)
+        if (c->precisions[i] >> precision & 1) return true;
+    return false;
+}
+
+yk_status check_training(check *c, yk_error *err) {
+    const job_setting job = {c->yoke.text, c->folder.text, c->is_tiny ? tiny : for_results};
+    const yk_phrase devices = yk_devices_share(&c->devices, 1, 0);
+    job_result expected, got;
+    yk_log("training on the CPU");
+    YK_TRY(job_write(&job, err));
+    YK_TRY(job_run(&job, "cpu", YK_PRECISION_FP32, next_deadline_ms(c), &expected, err));
+    EACH_PRECISION(precision) {
+        if (!any_card_has(c, precision)) continue;
+        yk_log("training in %s on %s", yk_precision_name(precision), devices.text);
+        yk_status status = job_run(&job, devices.text, precision, next_deadline_ms(c), &got, err);
+        note_line(c, got.output.text, "summing ");
+        if (status == YK_OK)
+            status = compare_losses(&got, &expected, job.size.steps, precision,
+                                    &c->table.cells[precision][TRAINING], err);
+        if (status != YK_OK) table_fail(&c->table, precision, TRAINING, err);
+    }
+    return YK_OK;
+}
+
+/* A peer that is missing or broken is no failure of Yoke's. */
+static void time_peer(check *c, const job_size *size, const double *ours) {
+    char settings[512] = "";
+    YK_APPEND(settings,
+              "{\"device\": \"%s\", \"side\": %d, \"channels\": [%d, %d, %d], \"batch\": %d, "
+              "\"steps\": %d, \"warm_up\": %d, \"precisions\": \"",
+              c->is_tiny ? "cpu" : one_card(c, 0).text, size->side, size->channels[0],
+              size->channels[1], size->channels[2], size->batch, size->steps, size->warm_up_steps);
+    EACH_PRECISION(p) if (ours[p] > 0) YK_APPEND(settings, "%s ", yk_precision_name(p));
+    YK_APPEND(settings, "\"}");
+    command_output output;
+    yk_error why;
+    yk_log("timing PyTorch");
+    if (command_run((const char *const[]){c->python, c->peer.text, settings, NULL}, c->deadline_ms,
+                    &output, &why) != YK_OK)
+        YK_APPEND(c->table.notes, "PyTorch was not timed in full (see --python): %s\n", why.cause);
+    note_line(c, output.text, "PyTorch ");
+    EACH_PRECISION(precision) {
+        const char *figure = after(output.text, label(precision).text);
+        const double theirs = figure != NULL ? strtod(figure, NULL) : 0;
+        if (theirs <= 0) continue;
+        c->table.cells[precision][PEER_SPEED] = yk_number_phrase((uint64_t)theirs);
+        YK_APPEND(c->table.cells[precision][RATIO].text, "%.2fx", ours[precision] / theirs);
+    }
+}
+
+yk_status check_speed(check *c, yk_error *err) {
+    const job_setting job = {c->yoke.text, c->folder.text, c->is_tiny ? tiny : for_speed};
+    double ours[YK_PRECISION_AUTO] = {0};
+    job_result got;
+    YK_TRY(job_write(&job, err));
+    EACH_PRECISION(precision) {
+        if (!(c->precisions[0] >> precision & 1)) continue;
+        yk_log("timing %s on %s", yk_precision_name(precision), one_card(c, 0).text);
+        if (job_run(&job, one_card(c, 0).text, precision, next_deadline_ms(c), &got, err) !=
+            YK_OK) {
+            table_fail(&c->table, precision, YOKE_SPEED, err);
+            continue;
+        }
+        ours[precision] = got.samples_per_s;
+        c->table.cells[precision][YOKE_SPEED] = yk_number_phrase((uint64_t)got.samples_per_s);
+    }
+    time_peer(c, &job.size, ours);
+    if (c->is_tiny)
+        YK_APPEND(c->table.notes, "--tiny: the speeds mean nothing, and PyTorch's are a CPU's\n");
+    return YK_OK;
+}

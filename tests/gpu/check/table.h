@@ -1,0 +1,21 @@
+/* The check's findings, a row for each precision. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/precision.h"
+#include "base/text.h"
+
+enum { CONFORMANCE, TRAINING, YOKE_SPEED, PEER_SPEED, RATIO, COLUMN_COUNT };
+
+typedef struct {
+    yk_phrase cells[YK_PRECISION_AUTO][COLUMN_COUNT]; /* Empty for what was not run. */
+    char notes[16384];
+    bool has_failed;
+} table;
+
+/* Adds a line under the table, unless it is there already. */
+void table_note(table *t, const char *line, size_t length);
+
+void table_fail(table *t, yk_precision precision, int column, const yk_error *why);
+void table_print(const table *t, FILE *out);
