@@ -31,6 +31,8 @@ builds=$(run_bazel query 'filter(libyoke_cuda, //kernels/cuda:all)')
 stop_bazel
 built=$root/bazel-bin
 install -D -m 755 -t "$prefix/bin" "$built/cli/yoke" "$built/tests/gpu/check/yoke-gpu-check"
+rm -f "$prefix"/lib/yoke/libyoke_cuda*.so
+[[ -n $builds ]] || say "no CUDA toolkit was found, so there is no GPU backend; see docs/gpus.md"
 for build in $builds; do
     install -D -m 755 -t "$prefix/lib/yoke" "$built/kernels/cuda/${build#*:}"
 done

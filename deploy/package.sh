@@ -50,9 +50,11 @@ done
 tar -c -C "$staging" --owner=0 --group=0 --sort=name yoke | xz -T0 >"$archive.partial"
 mv -- "$archive.partial" "$archive"
 
-glibc=$(objdump -p "${programs[@]}" "$tree"/lib/yoke/* | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
+newest() {
+    objdump -p "${programs[@]}" "$tree"/lib/yoke/* | grep -o "$1_[0-9.]*" | sort -V | tail -n 1
+}
 builds=$(find "$tree/lib/yoke" -name 'libyoke_cuda*' -printf '%f\n' | sort | tr -dc '0-9\n' | xargs)
-say "wrote $archive, $(du -h -- "$archive" | cut -f 1), for glibc ${glibc#*_} and later"
+say "wrote $archive, $(du -h -- "$archive" | cut -f 1), for hosts with $(newest GLIBC) and $(newest GLIBCXX)"
 if [[ -n $builds ]]; then
     say "it has builds for CUDA ${builds// / and }; on a host with a GPU, run yoke/bin/yoke-gpu-check"
 else

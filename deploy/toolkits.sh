@@ -11,11 +11,14 @@ for version in "${versions[@]}"; do
     [[ $version == 1[23] ]] || { echo "Usage: deploy/toolkits.sh [12] [13]" >&2; exit 2; }
 done
 
-need_build_packages
+[[ ! -v YOKE_CUDA_TOOLKITS ]] || die "the build tries only what YOKE_CUDA_TOOLKITS lists; unset it"
+need_build_packages ca-certificates
 found=$(run_bazel query 'filter(libyoke_cuda, //kernels/cuda:all)')
 conda=$(command -v micromamba || command -v mamba || command -v conda) || conda=
 for version in "${versions[@]}"; do
     [[ $found != *cuda$version.so* ]] || continue
+    [[ ! -e $cache/cuda$version/complete ]] ||
+        die "the build cannot use $cache/cuda$version, and has said why; delete it to fetch it again"
     [[ -n $conda ]] || die "fetching CUDA $version needs micromamba, mamba or conda; install one"
     # cuDNN 9.11 dropped the cards that the CUDA 12 build is there for.
     cudnn='cudnn>=9'
@@ -25,5 +28,6 @@ for version in "${versions[@]}"; do
     "$conda" create -y -q -p "$cache/cuda$version" --override-channels -c conda-forge \
         "cuda-version=$version" cuda-nvcc-impl cuda-cudart-static libcublas-dev nccl "$cudnn" >&2 ||
         die "could not install CUDA $version"
+    touch "$cache/cuda$version/complete"
     stop_bazel # It looks for toolkits when it starts.
 done

@@ -13,7 +13,8 @@ struct yk_link {
      * that `gives` nothing has its floats zeroed first.
      *
      * Every rank must make the same calls in the same order, each from the thread that drives its
-     * backend. Any failure is final, and the others' streams then wait until `destroy`. */
+     * backend. A failure is that backend's too, and the others' streams then wait until `destroy`.
+     */
     yk_status (*sum)(yk_link *, size_t rank, yk_span floats, bool gives, size_t root, yk_error *);
     void (*destroy)(yk_link *); /* Before the backends. It cancels whatever is queued. */
     yk_phrase description;      /* "NCCL 2.28.9" */

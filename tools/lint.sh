@@ -13,7 +13,7 @@ need_modules numpy safetensors ruff==0.16.9 mypy==1.20.0
 files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 
 say clang-format
-files '*.c' '*.h' | xargs -0 clang-format-14 --dry-run --Werror
+files '*.c' '*.h' '*.cc' '*.cu' '*.cuh' | xargs -0 clang-format-14 --dry-run --Werror
 
 say shellcheck
 files '*.sh' .ci/run | xargs -0 shellcheck
@@ -27,5 +27,17 @@ say mypy
 
 say clang-tidy
 run_bazel build //proto:generate_messages //worker/client:public_header
-files '*.c' | xargs -0 -P "$(nproc)" -I '{}' clang-tidy-14 --quiet '{}' -- -std=c11 -D_GNU_SOURCE \
-    -fno-caret-diagnostics -DYK_ISA=avx2 -mavx2 -mfma -I. -isystem bazel-bin -Ibazel-bin/worker/client
+tidy() { xargs -0 -P "$(nproc)" -I '{}' clang-tidy-14 --quiet '{}' -- -fno-caret-diagnostics -I. "$@"; }
+c_flags=(-std=c11 -D_GNU_SOURCE -DYK_ISA=avx2 -mavx2 -mfma -isystem bazel-bin -Ibazel-bin/worker/client)
+files '*.c' ':!kernels/cuda' ':!tests/gpu/planning_test.c' | tidy "${c_flags[@]}"
+
+# Kernels are read as the double builds them, since clang 14 does not know these toolkits.
+headers=$(find "$("$bazel" info output_base)/external/cuda" -maxdepth 2 -name nccl.h | sort | tail -n 1)
+if [[ -z $headers ]]; then
+    say "skipped: clang-tidy on the CUDA code, for want of a toolkit"
+    exit
+fi
+cuda_flags=(-isystem "${headers%/*}" -Wno-deprecated-declarations)
+files 'kernels/cuda/*.c' tests/gpu/planning_test.c | tidy "${c_flags[@]}" "${cuda_flags[@]}"
+files '*.cc' | tidy -std=gnu++17 "${cuda_flags[@]}"
+files '*.cu' | tidy -xc++ -std=gnu++17 "${cuda_flags[@]}" -include tests/gpu/double/device_code.h

@@ -1,6 +1,9 @@
 #include "worker/engine.h"
 
+#include <math.h>
+
 #include "base/bitset.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "kernels/host/math.h"
 #include "worker/loss_scale.h"
@@ -8,7 +11,7 @@
 struct yk_engine {
     const yk_catalog *catalog;
     yk_team *team;
-    bool is_remarkable, scales_loss;
+    bool is_remarkable, scales_loss, has_warned;
     yk_loss_scale scale; /* One for all the devices, since their gradients are summed first. */
 
     /* The task's. */
@@ -85,10 +88,20 @@ static yk_status run_until_done(yk_engine *engine, yk_stint *stint, yk_totals *t
         stint->loss_scale = engine->scales_loss ? engine->scale.factor : 1;
         engine->overflowed = false;
         const yk_status status = yk_team_run(engine->team, stint, &inside, totals, err);
-        if (engine->outside_status != YK_OK) return status;
+        const bool was_withdrawn = engine->outside_status == YK_ABORTED;
+        if (engine->outside_status != YK_OK && !was_withdrawn) return status;
         if (status == YK_NO_MEMORY) YK_TRY(yk_team_shrink(engine->team, err));
         else if (status != YK_ABORTED || !engine->overflowed) return status;
+        if (was_withdrawn) return yk_fail(err, YK_ABORTED, "", "the task was withdrawn");
     }
+}
+
+static void warn_of_range(yk_engine *engine) {
+    if (!engine->scales_loss || engine->has_warned) return;
+    yk_log(
+        "warning: a result is not finite at any loss scale. fp16 cannot hold an activation above "
+        "65,504; if that is the cause, normalise the data, or set `precision` to bf16 or fp32");
+    engine->has_warned = true;
 }
 
 yk_status yk_engine_run(yk_engine *engine, const yk_task *task, const yk_task *next,
@@ -99,6 +112,7 @@ yk_status yk_engine_run(yk_engine *engine, const yk_task *task, const yk_task *n
     engine->is_finite = true;
     yk_bitset_clear(&engine->delivered);
     const yk_status status = run_until_done(engine, &stint, totals, err);
+    if (status == YK_OK && (!engine->is_finite || !isfinite(totals->loss))) warn_of_range(engine);
     if (task->kind == YK_TASK_TRAIN)
         yk_loss_scale_conclude(&engine->scale, status == YK_OK && engine->is_finite);
     return status;

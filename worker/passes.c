@@ -134,9 +134,12 @@ static yk_status fail_to_fit(const yk_passes *passes, const yk_job *job, yk_budg
                  yk_number_phrase(enough_mib).text,
                  budget.is_users ? "--memory" : "the free memory",
                  yk_size_phrase(budget.total_bytes).text);
-    if (!passes->backend->is_host)
-        YK_APPEND(err->cause, " on %s", passes->backend->description.text);
     if (!budget.is_users) YK_APPEND(err->remedy, ", or stop other programs that hold memory");
+    if (!budget.is_users && !passes->backend->is_host) {
+        YK_APPEND(err->cause, " on %s, after headroom for its libraries",
+                  passes->backend->description.text);
+        YK_APPEND(err->remedy, ", or leave the card out of --device");
+    }
     const bool is_mostly_activations = room->arena_bytes > 2 * room->parameter_bytes &&
                                        room->arena_bytes > needed - budget.total_bytes;
     if (passes->couples_samples && passes->ladders[0].trains && job->slice > 2 &&
@@ -190,7 +193,7 @@ static yk_status prepare(const yk_workload *workload, yk_backend *backend, yk_bu
 yk_status yk_passes_prepare(const yk_workload *workload, yk_backend *backend, yk_budget budget,
                             yk_passes **out, yk_error *err) {
     const yk_status status = prepare(workload, backend, budget, budget.total_bytes / 8, out, err);
-    if (status == YK_OK || backend->is_host) return status;
+    if (backend->is_host || (status != YK_NO_MEMORY && status != YK_BAD_INPUT)) return status;
     yk_error ignored;
     return prepare(workload, backend, budget, 0, out, &ignored) == YK_OK ? YK_OK : status;
 }

@@ -38,6 +38,9 @@ static yk_status find_budget(yk_runner *runner, yk_error *err) {
     YK_TRY(runner->backend->call->free_bytes(runner->backend, &free_bytes, err));
     budget->is_users = given_bytes > 0 && (is_host || given_bytes <= free_bytes);
     budget->total_bytes = budget->is_users ? given_bytes : free_bytes;
+    if (given_bytes > 0 && !budget->is_users)
+        yk_log("%s has only %s to spare, which is less than --memory",
+               runner->backend->description.text, yk_size_phrase(free_bytes).text);
     if (!is_host) return YK_OK;
 
     const size_t held_bytes = yk_memory_held_bytes();
@@ -68,14 +71,13 @@ static void forget_plan(yk_runner *runner) {
 }
 
 /* What is free is only a guess: it may lie in pieces, or another process may take it first. Each
- * budget here is enough below the last plan to cost that its largest pass. */
+ * budget here is a byte short of the last plan, which costs that its largest pass. */
 yk_status yk_runner_shrink(yk_runner *runner, yk_error *err) {
     const yk_error want = *err;
     yk_status status = YK_NO_MEMORY;
     while (status == YK_NO_MEMORY && runner->passes != NULL) {
-        const size_t cut_bytes = yk_passes_room(runner->passes).arena_bytes / 8 + 1;
         yk_budget *budget = &runner->budget;
-        budget->total_bytes = budget->spent_bytes + yk_passes_bytes(runner->passes) - cut_bytes;
+        budget->total_bytes = budget->spent_bytes + yk_passes_bytes(runner->passes) - 1;
         budget->is_users = false;
         forget_plan(runner);
         status = plan(runner, err);

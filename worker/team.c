@@ -82,17 +82,18 @@ static void try_to_link(yk_team *team, const yk_devices *devices) {
     const int64_t deadline_ms = yk_now_ms() + team->workload->job->cluster.join_timeout_ms / 10;
     yk_error why;
     if (yk_link_open(devices, team->backends, deadline_ms, &team->link, &why) != YK_OK &&
-        devices->kind == YK_DEVICE_CUDA)
+        devices->kind == YK_DEVICE_CUDA && !must_stop(team))
         yk_log("warning: summing in host memory, which is slower: %s; %s", why.cause, why.remedy);
 }
 
 static yk_status open_devices(yk_team *team, const yk_engine_config *config, yk_error *err) {
-    const yk_device_config each = {
-        config->threads, team->workload->job->cluster.step_timeout_ms, {must_stop, team}};
+    /* A hung device must cost its worker before the lead gives up on the whole job. */
+    const int64_t patience_ms = team->workload->job->cluster.step_timeout_ms / 2;
+    const yk_device_config each = {config->threads, patience_ms, {must_stop, team}};
     for (size_t i = 0; i < team->count; i++)
         YK_TRY(yk_device_open(&config->devices, i, &each, &team->backends[i], err));
     if (team->count == 1) return YK_OK;
-    try_to_link(team, &config->devices);
+    if (team->workload->timeline.steps > 0) try_to_link(team, &config->devices);
     yk_backend *any = team->backends[0];
     return any->call->reserve(any, YK_PINNED, yk_parameter_bytes(team->workload->model.outline),
                               &team->inbox, err);
@@ -125,13 +126,13 @@ yk_status yk_team_create(const yk_workload *workload, const yk_engine_config *co
 
 void yk_team_destroy(yk_team *team) {
     if (team == NULL) return;
+    yk_link_destroy(team->link); /* While the threads that used it are still there. */
     yk_monitor_enter(&team->monitor);
     team->is_closing = true;
     yk_monitor_notify(&team->monitor);
     yk_monitor_leave(&team->monitor);
     for (size_t i = 0; i < team->count; i++) yk_thread_join(&team->members[i].thread);
     yk_junction_destroy(team->junction);
-    yk_link_destroy(team->link);
     for (size_t i = 0; i < team->count; i++) yk_runner_destroy(team->members[i].runner);
     if (team->inbox.at != NULL) team->backends[0]->call->release(team->backends[0], team->inbox);
     for (size_t i = 0; i < team->count; i++) yk_backend_destroy(team->backends[i]);
@@ -179,6 +180,8 @@ void yk_team_explain(const yk_team *team) {
     }
     deal(team, &whole, parts);
     for (size_t i = 0; i < team->count; i++) explain_device(team, i, &parts[i], whole.slices);
+    if (whole.slices > 0 && whole.slices < team->count)
+        yk_log("warning: a batch has fewer slices than this worker has devices; lower `slice`");
     if (team->link != NULL) yk_log("summing with %s", team->link->description.text);
 }
 

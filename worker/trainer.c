@@ -10,6 +10,7 @@ typedef struct {
     yk_job job;
     yk_workload *workload;
     yk_engine *engine;
+    yk_interrupt interrupt; /* The caller's. */
 } trainer;
 
 /* Any other key would make this worker compute something that the others do not. */
@@ -29,12 +30,22 @@ static yk_status check_overrides(yk_overrides overrides, yk_error *err) {
     return YK_OK;
 }
 
+/* A worker that waits for its device must still notice that the job has ended. */
+static int must_stop(void *context) {
+    const trainer *t = context;
+    yk_error ignored;
+    return yk_check_interrupt(t->interrupt, &ignored) != YK_OK ||
+           (t->client != NULL && yk_client_check(t->client, &ignored) != YK_OK);
+}
+
 static yk_status join(trainer *t, const yk_trainer_config *config, yk_error *err) {
     YK_TRY(check_overrides(config->overrides, err));
     YK_TRY(yk_client_open(&config->client, &t->client, err));
     YK_TRY(yk_job_read_written(yk_client_job(t->client), config->overrides, &t->job, err));
     YK_TRY(yk_workload_open(&t->job, NULL, &t->workload, err));
-    YK_TRY(yk_engine_create(t->workload, &config->engine, &t->engine, err));
+    yk_engine_config engine = config->engine;
+    engine.interrupt = (yk_interrupt){must_stop, t};
+    YK_TRY(yk_engine_create(t->workload, &engine, &t->engine, err));
     if (!config->is_quiet) {
         yk_workload_explain(t->workload);
         yk_log("joined as %s", yk_client_name(t->client));
@@ -85,10 +96,13 @@ static yk_status work(trainer *t, yk_error *err) {
 }
 
 yk_status yk_trainer_run(const yk_trainer_config *config, yk_error *err) {
-    trainer t = {0};
+    trainer t = {.interrupt = config->engine.interrupt};
     yk_status status = join(&t, config, err);
     if (status == YK_OK) status = work(&t, err);
+    if (status == YK_INTERRUPTED && t.client != NULL && yk_client_check(t.client, err) != YK_OK)
+        status = yk_client_check(t.client, err);
     yk_client_close(t.client, status, err);
+    t.client = NULL;
     yk_engine_destroy(t.engine);
     yk_workload_destroy(t.workload);
     return status == YK_FINISHED ? YK_OK : status;

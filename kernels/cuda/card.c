@@ -87,12 +87,19 @@ static yk_status passed(yk_backend *backend, const yk_event *event, bool *out, y
     return result == cudaErrorNotReady ? YK_OK : yk_card_check_cuda(card, result, "computing", err);
 }
 
-static yk_status check_patience(const yk_device_config *config, int64_t start_ms, yk_error *err) {
-    YK_TRY(yk_check_interrupt(config->interrupt, err));
-    if (yk_now_ms() - start_ms <= config->patience_ms) return YK_OK;
+/* A card with no kernels left is most likely waiting to sum with one that hangs. It waits half as
+ * long again, so that it is the other that gets named. */
+static yk_status check_patience(const yk_card *card, int64_t waited_ms, yk_error *err) {
+    const int64_t patience_ms = card->config.patience_ms;
+    YK_TRY(yk_check_interrupt(card->config.interrupt, err));
+    if (waited_ms <= patience_ms) return YK_OK;
+    const bool has_computed = cudaStreamQuery(card->streams[YK_COMPUTE]) == cudaSuccess;
+    if (has_computed && waited_ms <= patience_ms + patience_ms / 2) return YK_OK;
     return yk_fail(err, YK_SYSTEM, "look for Xid lines in `dmesg`, or raise `cluster.step_timeout`",
-                   "the card has not finished its work in %s",
-                   yk_duration_phrase(config->patience_ms).text);
+                   "%s not finished in %s",
+                   has_computed ? "a copy, or a sum with other cards, has"
+                                : "the card's kernels have",
+                   yk_duration_phrase(waited_ms).text);
 }
 
 static yk_status block(yk_backend *backend, const yk_event *event, yk_error *err) {
@@ -101,7 +108,7 @@ static yk_status block(yk_backend *backend, const yk_event *event, yk_error *err
         bool has_passed = false;
         YK_TRY(passed(backend, event, &has_passed, err));
         if (has_passed) return YK_OK;
-        const yk_status status = check_patience(&card->config, start_ms, err);
+        const yk_status status = check_patience(card, yk_now_ms() - start_ms, err);
         if (status != YK_OK) return yk_card_fail(card, status, err);
     }
 }

@@ -44,7 +44,7 @@ yk_status yk_cuda_conv_run(yk_card *card, const yk_cuda_kernel *kernel, const yk
     const yk_type packed = packed_type(desc);
     const bool reads_weights = desc->op != YK_OP_CONV_BACKWARD_WEIGHT;
     cudaStream_t stream = card->streams[YK_COMPUTE];
-    void *tensors[YK_CONV_TENSORS];
+    void *tensors[YK_CONV_TENSORS] = {0};
     for (int i = 0; i < 3; i++)
         tensors[roles[desc->op][i]] = i < 2 ? (void *)operands->inputs[i] : operands->outputs[0];
     void *weights = tensors[YK_CONV_W];

@@ -103,16 +103,18 @@ static yk_status describe_graph(yk_card *card, const yk_conv *conv, yk_conv_plan
     return YK_OK;
 }
 
-/* We want the plain sum of products in float, so that cards differ by rounding alone. In F32,
- * tensor cores mean TF32. */
+/* Cards should differ by rounding alone. In F32, tensor cores mean TF32. Winograd's smallest tile
+ * costs about one bit, which only F32 can spare, and is what makes F32 fast on most cards. */
 static bool is_too_coarse(const yk_conv *conv, cudnnBackendNumericalNote_t note) {
+    const bool is_wide = conv->types[0].dtype == YK_F32;
     switch (note) {
-    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:
-        return conv->types[0].dtype == YK_F32 && !conv->allowance.tf32;
+    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: return is_wide && !conv->allowance.tf32;
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD: return !is_wide;
     case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
     case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
     case CUDNN_NUMERICAL_NOTE_FFT:
-    case CUDNN_NUMERICAL_NOTE_WINOGRAD: return true;
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13: return true;
     default: return false;
     }
 }

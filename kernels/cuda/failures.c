@@ -1,7 +1,8 @@
 /* NVIDIA's error codes, as causes and remedies. */
 #include "kernels/cuda/card.h"
 
-static const char memory_remedy[] = "stop other programs on the card, or give a lower --memory";
+static const char memory_remedy[] =
+    "stop other programs that hold memory, or leave the card out of --device";
 static const char fault_remedy[] =
     "start the worker again; if it recurs, look for Xid lines in `dmesg` and run yoke-gpu-check";
 

@@ -18,6 +18,7 @@ enum { TRIAL_FLOATS = 1 << 18, PARTING_MS = 10000 };
     DO(ncclGetUniqueId)                                                                            \
     DO(ncclCommInitRankConfig)                                                                     \
     DO(ncclCommGetAsyncError)                                                                      \
+    DO(ncclCommCount)                                                                              \
     DO(ncclReduce)                                                                                 \
     DO(ncclCommAbort)                                                                              \
     DO(ncclGetErrorString)
@@ -27,7 +28,8 @@ typedef struct nccl_link nccl_link;
 
 typedef struct {
     nccl_link *link;
-    yk_card card; /* A copy, so that our failures are not the backend's. */
+    yk_card *card;    /* The backend's, once the trial is over. */
+    yk_card stand_in; /* A copy for the trial, whose failures must not be the backend's. */
     ncclComm_t communicator;
     yk_span pinned, device; /* For the trial. */
     yk_thread thread;
@@ -52,7 +54,7 @@ static int index_of(const rank *r) { return (int)(r - r->link->ranks); }
 
 static yk_status check_wait(const rank *r, int64_t deadline_ms, yk_error *err) {
     if (r->link->first_to_fail != NULL) return yk_fail(err, YK_SYSTEM, "", "another card failed");
-    YK_TRY(yk_check_interrupt(r->card.config.interrupt, err));
+    YK_TRY(yk_check_interrupt(r->card->config.interrupt, err));
     if (yk_now_ms() < deadline_ms) return YK_OK;
     return yk_fail(err, YK_SYSTEM, remedy, "NCCL did not finish in time");
 }
@@ -64,6 +66,10 @@ static yk_status settle(rank *r, ncclResult_t result, int64_t deadline_ms, yk_er
         const ncclResult_t asked = r->link->ncclCommGetAsyncError(r->communicator, &result);
         if (asked != ncclSuccess) result = asked;
     }
+    /* NCCL 2.22 to 2.25 keep a finished call in its thread's own storage until the communicator is
+     * next used, which for us may be after that thread has gone. So use it now. */
+    if (result == ncclSuccess && r->communicator != NULL)
+        result = r->link->ncclCommCount(r->communicator, &(int){0});
     if (result == ncclSuccess) return YK_OK;
     return yk_fail(err, YK_SYSTEM, remedy, "NCCL: %s", r->link->ncclGetErrorString(result));
 }
@@ -71,15 +77,15 @@ static yk_status settle(rank *r, ncclResult_t result, int64_t deadline_ms, yk_er
 static yk_status reduce(rank *r, yk_span floats, size_t root, int64_t deadline_ms, yk_error *err) {
     const ncclResult_t result =
         r->link->ncclReduce(floats.at, floats.at, floats.size_bytes / sizeof(float), ncclFloat,
-                            ncclSum, (int)root, r->communicator, r->card.streams[YK_DOWNLOAD]);
+                            ncclSum, (int)root, r->communicator, r->card->streams[YK_DOWNLOAD]);
     const yk_status status = settle(r, result, deadline_ms, err);
-    return status == YK_OK ? YK_OK : yk_card_fail(&r->card, status, err);
+    return status == YK_OK ? YK_OK : yk_card_fail(r->card, status, err);
 }
 
 static yk_status sum(yk_link *base, size_t index, yk_span floats, bool gives, size_t root,
                      yk_error *err) {
     rank *r = &((nccl_link *)base)->ranks[index];
-    yk_card *card = &r->card;
+    yk_card *card = r->card;
     YK_TRY(yk_card_enter(card, err));
     if (!gives)
         TRY_CUDA(cudaMemsetAsync, floats.at, 0, floats.size_bytes, card->streams[YK_DOWNLOAD]);
@@ -90,7 +96,7 @@ static yk_status join(rank *r, yk_error *err) {
     nccl_link *link = r->link;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    YK_TRY(yk_card_enter(&r->card, err));
+    YK_TRY(yk_card_enter(r->card, err));
     const ncclResult_t result = link->ncclCommInitRankConfig(&r->communicator, (int)link->count,
                                                              link->id, index_of(r), &config);
     return settle(r, result == ncclSuccess ? ncclInProgress : result, link->trial_deadline_ms, err);
@@ -102,7 +108,7 @@ static yk_span trial_part(yk_span whole, size_t root) {
 }
 
 static yk_status add_known_numbers(rank *r, yk_error *err) {
-    yk_card *card = &r->card;
+    yk_card *card = r->card;
     const yk_backend_vtable *call = card->backend.call;
     const int64_t start_ms = yk_now_ms(), deadline_ms = r->link->trial_deadline_ms;
     for (size_t i = 0; i < r->link->count * TRIAL_FLOATS; i++)
@@ -152,7 +158,7 @@ static void *try_out(void *argument) {
         r->link->returned++;
         return NULL;
     }
-    r->card.error = error;
+    r->stand_in.error = error;
     atomic_compare_exchange_strong(&r->link->first_to_fail, &none, r);
     return leave(r);
 }
@@ -181,7 +187,6 @@ static yk_status link_init(nccl_link *link, void *nccl, yk_backend *const *backe
     for (size_t i = 0; i < link->count; i++) {
         rank *r = &link->ranks[i];
         const size_t bytes = link->count * TRIAL_FLOATS * sizeof(float);
-        *r = (rank){link, .card = *(yk_card *)backends[i]};
         YK_TRY(backends[i]->call->reserve(backends[i], YK_PINNED, bytes, &r->pinned, err));
         YK_TRY(backends[i]->call->reserve(backends[i], YK_DEVICE, bytes, &r->device, err));
     }
@@ -192,18 +197,19 @@ static yk_status link_init(nccl_link *link, void *nccl, yk_backend *const *backe
     return settle(link->ranks, link->ncclGetUniqueId(&link->id), 0, err);
 }
 
-/* A card that NCCL has left stuck fails in this drain, and says so at its next use. */
-static void release_buffers(const nccl_link *link, yk_backend *const *backends) {
-    for (size_t i = 0; i < link->count; i++) {
-        yk_card *card = (yk_card *)backends[i];
-        const int64_t patience_ms = card->config.patience_ms;
-        yk_error ignored;
-        card->config.patience_ms = PARTING_MS;
-        backends[i]->call->drain(backends[i], &ignored);
-        card->config.patience_ms = patience_ms;
-        backends[i]->call->release(backends[i], link->ranks[i].pinned);
-        backends[i]->call->release(backends[i], link->ranks[i].device);
-    }
+/* A card that NCCL has left stuck fails here, and says so at its next use. */
+static void drain_briefly(yk_card *card) {
+    const int64_t patience_ms = card->config.patience_ms;
+    yk_error ignored;
+    card->config.patience_ms = PARTING_MS;
+    card->backend.call->drain(&card->backend, &ignored);
+    card->config.patience_ms = patience_ms;
+}
+
+static void end_trial(rank *r, yk_backend *backend) {
+    backend->call->release(backend, r->pinned);
+    backend->call->release(backend, r->device);
+    r->card = (yk_card *)backend;
 }
 
 yk_status yk_nccl_link(void *nccl, yk_backend *const *backends, size_t count, int64_t deadline_ms,
@@ -213,13 +219,17 @@ yk_status yk_nccl_link(void *nccl, yk_backend *const *backends, size_t count, in
     link->link = (yk_link){.sum = sum, .destroy = destroy};
     link->count = count;
     link->trial_deadline_ms = deadline_ms;
+    for (size_t i = 0; i < count; i++)
+        link->ranks[i] =
+            (rank){link, &link->ranks[i].stand_in, .stand_in = *(yk_card *)backends[i]};
     yk_status status = link_init(link, nccl, backends, err);
-    if (status == YK_OK && !on_every_rank(link, try_out, deadline_ms + PARTING_MS))
-        return yk_fail(err, YK_SYSTEM, remedy, "NCCL hangs, and cannot be stopped");
+    const bool hangs = status == YK_OK && !on_every_rank(link, try_out, deadline_ms + PARTING_MS);
+    for (size_t i = 0; i < count; i++) drain_briefly((yk_card *)backends[i]);
+    if (hangs) return yk_fail(err, YK_SYSTEM, remedy, "NCCL hangs, and cannot be stopped");
     if (link->first_to_fail != NULL) {
-        *err = link->first_to_fail->card.error;
+        *err = link->first_to_fail->stand_in.error;
         status = YK_SYSTEM;
     }
-    release_buffers(link, backends);
+    for (size_t i = 0; i < count; i++) end_trial(&link->ranks[i], backends[i]);
     YK_HAND_OVER(status, &link->link, out, destroy);
 }

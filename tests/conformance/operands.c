@@ -72,10 +72,13 @@ static double one_rounding(yk_dtype dtype) {
     return dtype == YK_F16 ? 0x1p-11 : 0;
 }
 
-/* Tensor cores truncate as they accumulate, which over a few hundred steps comes to 2^-15. And
+/* A GPU's libraries may add a thousand terms one by one in any order, which alone comes to 2^-19,
+ * or use Winograd's method. TF32 in the place of F32 would be ten times the 2^-17 allowed for that.
+ * Tensor cores truncate as they accumulate, which over a few hundred steps comes to 2^-15. And
  * cuDNN gives a weight gradient in the activations' type, however it is stored in the end. */
-double conformance_tolerance(const conformance_case *c, yk_precision precision, yk_dtype dtype) {
-    const bool may_truncate = is_product(c->op) && precision != YK_PRECISION_FP32;
+double conformance_tolerance(const conformance_case *c, yk_precision precision, yk_dtype dtype,
+                             bool is_on_gpu) {
+    const double summing = precision == YK_PRECISION_FP32 ? 0x1p-17 : 0x1p-15;
     if (c->op == YK_OP_CONV_BACKWARD_WEIGHT) dtype = yk_activation_dtype(precision);
-    return c->tolerance + one_rounding(dtype) + (may_truncate ? 0x1p-15 : 0);
+    return c->tolerance + one_rounding(dtype) + (is_on_gpu && is_product(c->op) ? summing : 0);
 }

@@ -12,4 +12,5 @@ void conformance_fill(const conformance_case *c, yk_precision precision, int inp
                       void *into);
 
 /* For an output of `dtype`, as a fraction of its largest magnitude. */
-double conformance_tolerance(const conformance_case *c, yk_precision precision, yk_dtype dtype);
+double conformance_tolerance(const conformance_case *c, yk_precision precision, yk_dtype dtype,
+                             bool is_on_gpu);

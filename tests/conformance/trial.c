@@ -106,8 +106,10 @@ static yk_status check_case(yk_backend *backend, yk_backend *reference, const co
         trial got = {backend, conformance_describe(c, precision), .in_place = in_place};
         status = run(&got, c, precision, err);
         for (int i = 0; status == YK_OK && i < got.desc.output_count; i++)
-            status = compare(&got, &expected, i,
-                             conformance_tolerance(c, precision, got.desc.outputs[i].dtype), err);
+            status = compare(
+                &got, &expected, i,
+                conformance_tolerance(c, precision, got.desc.outputs[i].dtype, !backend->is_host),
+                err);
         finish(&got);
     }
     finish(&expected);

@@ -6,8 +6,7 @@
 
 #define EXACT 1e-5
 /* Rounding flips a few ReLUs and pools, and each flip moves a gradient by a sample's worth. */
-#define FP16_TOLERANCE 0.05
-#define BF16_TOLERANCE 0.25
+#define ROUNDED 0.05
 
 static workbench w;
 
@@ -103,12 +102,12 @@ TEST(shares_follow_speed) {
 }
 
 TEST(each_precision_is_as_close_as_it_should_be) {
-    static const double tolerances[] = {EXACT, FP16_TOLERANCE, BF16_TOLERANCE, FP16_TOLERANCE};
     for (w.job.precision = 0; w.job.precision < YK_PRECISION_AUTO; w.job.precision++) {
-        const double_counts step = watch_a_step("86", "", tolerances[w.job.precision]);
-        assert_int_equal(step.tensor_core_launches > 0, w.job.precision != YK_PRECISION_FP32);
+        const bool rounds = w.job.precision != YK_PRECISION_FP32;
+        const double_counts step = watch_a_step("86", "", rounds ? ROUNDED : EXACT);
+        assert_int_equal(step.tensor_core_launches > 0, rounds);
     }
-    watch_a_step("61,70,90", "", BF16_TOLERANCE);
+    watch_a_step("61,70,90", "", ROUNDED);
     w.job.precision = YK_PRECISION_BF16; /* A card that lacks it stays exact. */
     watch_a_step("70", "", EXACT);
 }
@@ -123,10 +122,10 @@ TEST(an_overflow_is_done_again_at_a_lower_scale) {
     for (int cards = 1; cards <= 2; cards++) {
         start(cards == 1 ? "70" : "70,75", "", cards);
         w.fetches = 0;
-        workbench_check_batch(&w, 1, &first, FP16_TOLERANCE);
+        workbench_check_batch(&w, 1, &first, ROUNDED);
         assert_true(w.fetches > WORKBENCH_FETCHES);
         w.fetches = 0;
-        workbench_check_batch(&w, 2, &second, FP16_TOLERANCE);
+        workbench_check_batch(&w, 2, &second, ROUNDED);
         assert_int_equal(w.fetches, WORKBENCH_FETCHES);
     }
 }
@@ -136,7 +135,7 @@ TEST(the_scale_saves_small_gradients) {
     w.job.precision = YK_PRECISION_FP16;
     w.gains[WORKBENCH_HEAD] = 0x1p-12f;
     w.gains[WORKBENCH_HIDDEN] = 0x1p-8f;
-    watch_a_step("70", "", FP16_TOLERANCE);
+    watch_a_step("70", "", ROUNDED);
 }
 
 TEST(a_gradient_that_is_never_finite_goes_out_for_the_lead_to_skip) {
@@ -147,7 +146,7 @@ TEST(a_gradient_that_is_never_finite_goes_out_for_the_lead_to_skip) {
     assert_ok(workbench_run(&w, 1, WHOLE_BATCH));
     assert_true(w.sums.deliveries[0] == 1 && isnan(w.sums.at[WORKBENCH_HEAD][0]));
     w.gains[WORKBENCH_HEAD] = 1;
-    workbench_check_batch(&w, 2, &expected, FP16_TOLERANCE);
+    workbench_check_batch(&w, 2, &expected, ROUNDED);
 }
 
 static size_t launches_after_start(const char *cards, size_t card, size_t *in_a_step) {
@@ -219,9 +218,22 @@ TEST(a_card_that_hangs_runs_into_a_deadline) {
     const workbench_sums expected = workbench_expect(&w, 1);
     size_t in_a_step = 0;
     const size_t at_start = launches_after_start("86,75", 1, &in_a_step);
-    w.job.cluster.step_timeout_ms = 3000;
+    w.job.cluster.step_timeout_ms = 8000;
     check_card_is_lost("86,75", fault_at("hang", at_start + in_a_step).text, 0, &expected,
-                       "has not finished its work in 3");
+                       "cuda:1: the card's kernels have not finished");
+}
+
+TEST(a_failure_of_nccl_at_any_sum_stops_every_card) {
+    enum { IN_TRIAL = 2, IN_A_STEP = 9 };
+    const workbench_sums expected = workbench_expect(&w, 1);
+    for (size_t n = 1; n <= IN_A_STEP; n += 4)
+        check_card_is_lost("86,75", fault_at("nccl_fails", IN_TRIAL + n).text, (int)n, &expected,
+                           "cuda:1: NCCL");
+}
+
+TEST(a_card_that_is_full_is_named) {
+    emulate("86/1,75", "", 0);
+    assert_fails(workbench_start(&w, "cuda"), YK_NO_MEMORY, "on cuda:0");
 }
 
 #define CASE(name) cmocka_unit_test_setup_teardown(name, begin, end)
@@ -235,4 +247,5 @@ TEST_MAIN(CASE(one_card_in_any_order_of_its_streams), CASE(cards_that_sum_with_n
           CASE(a_refused_allocation_replans_with_smaller_passes),
           CASE(so_does_a_launch_that_is_refused_at_any_point),
           CASE(nothing_is_delivered_after_a_fault_at_any_point),
-          CASE(a_card_that_hangs_runs_into_a_deadline))
+          CASE(a_card_that_hangs_runs_into_a_deadline),
+          CASE(a_failure_of_nccl_at_any_sum_stops_every_card), CASE(a_card_that_is_full_is_named))

@@ -127,6 +127,19 @@ static void plan_layer(const layer *l, yk_precision precision, bool expects_core
     }
 }
 
+/* On a real card, they should try the kind of engine that large layers get. For TF32, cuDNN finds
+ * them too small on some cards, and only the check's training job does. */
+static void plan_conformance_cases(yk_precision precision, bool expects_cores) {
+    bool has_cores[YK_OP_COUNT] = {false};
+    for (size_t i = 0; i < conformance_case_count; i++)
+        if (strncmp(conformance_cases[i].name, "conv", 4) == 0)
+            has_cores[conformance_cases[i].op] |=
+                plan(&conformance_cases[i], precision, 256 * YK_MIB);
+    for (yk_op op = YK_OP_CONV; expects_cores && op <= YK_OP_CONV_BACKWARD_WEIGHT; op++)
+        require(has_cores[op], "no case of %s in %s uses tensor cores", yk_op_defs[op]->name,
+                yk_precision_name(precision));
+}
+
 static void plan_for(card_profile card) {
     if (card.sm < 75 && cudnnGetVersion() >= 91100) skip();
     take_profile(card);
@@ -134,9 +147,8 @@ static void plan_for(card_profile card) {
     for (yk_precision precision = 0; precision < YK_PRECISION_AUTO; precision++) {
         if (card.sm < 80 && (precision == YK_PRECISION_TF32 || precision == YK_PRECISION_BF16))
             continue;
-        for (size_t i = 0; i < conformance_case_count; i++)
-            if (strncmp(conformance_cases[i].name, "conv", 4) == 0)
-                plan(&conformance_cases[i], precision, 256 * YK_MIB);
+        plan_conformance_cases(precision,
+                               card.sm >= 70 && yk_activation_dtype(precision) != YK_F32);
         for (size_t i = 0; i < YK_COUNT(layers); i++)
             plan_layer(&layers[i], precision, card.sm >= 70 && precision != YK_PRECISION_FP32);
     }

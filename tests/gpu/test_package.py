@@ -53,16 +53,15 @@ def test_the_check_fills_its_table(project, host, unpacked):
         "ok, 2 GPUs",
     ]
     for row in rows.values():
-        assert re.fullmatch(r"ok, within \S+ [\d,]+ [\d,]+ [\d.]+x", " ".join(row[1:]))
+        assert re.fullmatch(r"ok, within \S+ NCCL [\d,]+ [\d,]+ [\d.]+x", " ".join(row[1:]))
     assert "Emulated 70" in result.stdout
-    assert "summing with NCCL" in result.stdout
 
 
 def test_the_check_says_what_it_could_not_run(project, host, unpacked):
     result, rows = run_check(project, unpacked, host.env("61"), "--python", "nonesuch")
     assert result.returncode == 0, result.stdout
-    assert rows["tf32"] == rows["bf16"] == ["-"] * 5
-    assert rows["fp32"][3:] == ["-", "-"]
+    assert rows["tf32"] == rows["bf16"] == ["-"] * 6
+    assert rows["fp32"][4:] == ["-", "-"]
     assert "PyTorch was not timed" in result.stdout
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from tests.support.comparison import CHANNELS, OPTIMIZERS, SCHEDULES, TOLERANCE, Comparison
+from tests.support.project import wait_for
 
 
 def compare(project, model="cnn", optimizer="adamw"):
@@ -37,7 +38,8 @@ def test_fp32_gives_pytorchs_result(project, host, model, optimizer, order):
 def test_lower_precisions_come_close(project, host, model, precision, cards, used):
     """Their rounding flips a ReLU or a pool now and then, which costs more than the rounding."""
     comparison = Comparison(project, model, OPTIMIZERS["sgd"], SCHEDULES["constant"])
-    result = comparison.check(f"precision={precision}", tolerance=0.1, env=host.env(cards))
+    result = project.train(*comparison.words, f"precision={precision}", env=host.env(cards))
+    comparison.compare(tolerance=0.01, norm_tolerance=0.1)
     assert re.findall(r"cuda:\d \(.*\): (.*?),", result.stderr) == used
     assert f"precision {precision}: the result will depend" in result.stdout
     first_error = abs(project.metrics()[0]["loss"] - comparison.steps[0]["loss"])
@@ -98,6 +100,31 @@ def test_a_worker_exits_after_a_sticky_error_and_the_job_loses_nothing(project, 
     comparison.compare()
 
 
+def test_a_worker_with_a_hung_card_leaves_with_its_lead(project, host):
+    project.train("steps=1", "output=counted", "data.valid=null", env=host.env("86"))
+    env = host.env("86", fault=f"hang:{host.take_counts()[0]['launches'][0] + 1}")
+    lead = project.start("server", "job.yaml", "data.valid=null")
+    worker = project.start("worker", "--join", project.address(), env=env)
+    wait_for(project.metrics, "the first step")
+    lead.terminate()
+    assert project.finish(worker).returncode == 1
+    assert len(project.metrics()) == 1
+
+
+def test_the_batch_does_not_decide_what_a_refusing_card_can_do(project, host):
+    """The weights' gradients take most of the memory here, so smaller passes save little."""
+    job = ["model={name: mlp, hidden: [256, 256]}", "data.valid=null", "steps=1", "batch=16"]
+    said = project.train(*job, env=host.env("86", fault="memory:1380000")).stderr
+    assert "out of memory (CUDA error 2); going on with passes of up to" in said
+
+
+def test_activations_beyond_fp16_are_explained(project, host):
+    project.save(x=project.x * 1e6)
+    result = project.run("train", "job.yaml", "precision=auto", env=host.env("75"))
+    assert result.returncode == 1
+    assert result.stderr.count("set `precision` to bf16 or fp32") == 1
+
+
 def test_workers_on_one_host_share_out_its_gpus(project, host):
     result = compare(project).check("--workers", 2, env=host.env("86,75"))
     assert re.search(r"worker-1: cuda:0 .*", result.stderr)
@@ -119,6 +146,16 @@ def test_the_budget_is_what_the_card_has_free_less_headroom(project, host):
     assert result.returncode == 1
     assert "cuda:0" in result.stderr
     assert "free memory" in result.stderr
+
+
+def test_a_small_card_takes_smaller_passes_and_limits_no_other(project, host):
+    job = ["model.channels=[40]", "batch=100", "steps=2"]
+    project.train(*job, "--device", "cpu", "output=alone")
+    said = project.train(*job, env=host.env("86/385,86/8192")).stderr
+    small, large = (tuple(map(int, m)) for m in re.findall(r"up to (\d+) .* taking (\d+)", said))
+    assert small[0] < large[0] == 100
+    assert 0 < small[1] <= large[1]
+    torch.testing.assert_close(project.weights(), project.weights("alone"), atol=TOLERANCE, rtol=0)
 
 
 def test_eval_on_two_gpus(project, host):

@@ -52,15 +52,17 @@ class Comparison:
         if CHANNELS[model]:
             self.words.append(f"model.channels={list(CHANNELS[model])}")
 
-    def check(self, *words, tolerance=TOLERANCE, **options):
+    def check(self, *words, **options):
         result = self.project.train(*self.words, *words, **options)
-        self.compare(tolerance)
+        self.compare()
         return result
 
-    def compare(self, tolerance=TOLERANCE):
+    def compare(self, tolerance=TOLERANCE, norm_tolerance=TOLERANCE):
         for got, expected in zip(self.project.metrics(), self.steps, strict=True):
             assert got["lr"] == pytest.approx(expected["lr"], rel=1e-9)
-            assert {key: got[key] for key in expected} == pytest.approx(expected, abs=tolerance)
+            assert got["samples"] == expected["samples"]
+            assert got["loss"] == pytest.approx(expected["loss"], abs=tolerance)
+            assert got["grad_norm"] == pytest.approx(expected["grad_norm"], abs=norm_tolerance)
         valid = self.project.metrics("valid")[-1]
         assert {key: valid[key] for key in self.valid} == pytest.approx(self.valid, abs=tolerance)
         assert (

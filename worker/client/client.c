@@ -63,6 +63,13 @@ static yk_status check_job(const yk_client *client, yk_error *err) {
     return client->relay.status;
 }
 
+yk_status yk_client_check(yk_client *client, yk_error *err) {
+    yk_monitor_enter(&client->relay.monitor);
+    const yk_status status = check_job(client, err);
+    yk_monitor_leave(&client->relay.monitor);
+    return status;
+}
+
 static yk_status check_task(yk_client *client, yk_error *err) {
     YK_TRY(check_job(client, err));
     if (!client->in_task) return fail_misuse(err, "there is no task in hand");

@@ -38,6 +38,10 @@ void yk_client_close(yk_client *client, yk_status status, const yk_error *why);
 const char *yk_client_job(const yk_client *client);
 const char *yk_client_name(const yk_client *client);
 
+/* YK_OK while the job goes on with this worker, and else what the other calls would say. It is for
+ * long work between those calls, and any thread may call it. */
+yk_status yk_client_check(yk_client *client, yk_error *err);
+
 /* Call once. From here on a tensor is its index in the catalog. If the job already has another
  * model or other data, the first `next` fails and names the first difference. */
 yk_status yk_client_declare(yk_client *client, const yk_catalog *catalog, yk_error *err);

@@ -89,10 +89,11 @@ void check_conformance(check *c) {
 }
 
 /* Rounding flips a ReLU or a pool now and then, and momentum carries each flip on, so the bounds
- * are far above the rounding itself. A wrong gradient is further off still within a few steps. */
+ * are far above the rounding itself. The loss falls by 0.5 in this job, and a fifth of that is
+ * lost if the convolutions pass no gradient back. */
 static yk_status compare_losses(const job_result *got, const job_result *expected, int steps,
                                 yk_precision precision, yk_phrase *cell, yk_error *err) {
-    static const double tolerances[YK_PRECISION_AUTO] = {1e-3, 1e-2, 3e-2, 1e-2};
+    static const double tolerances[YK_PRECISION_AUTO] = {1e-3, 1e-2, 2e-2, 1e-2};
     double worst = 0;
     for (int i = 0; i < steps; i++) worst = fmax(worst, fabs(got->losses[i] - expected->losses[i]));
     if (worst > tolerances[precision])
@@ -121,6 +122,9 @@ yk_status check_training(check *c, yk_error *err) {
         yk_log("training in %s on %s", yk_precision_name(precision), devices.text);
         yk_status status = job_run(&job, devices.text, precision, next_deadline_ms(c), &got, err);
         note_line(c, got.output.text, "summing ");
+        if (status == YK_OK && c->devices.count > 1)
+            YK_APPEND(c->table.cells[precision][SUMMING].text, "%s",
+                      strstr(got.output.text, "summing with NCCL") != NULL ? "NCCL" : "the host");
         if (status == YK_OK)
             status = compare_losses(&got, &expected, job.size.steps, precision,
                                     &c->table.cells[precision][TRAINING], err);

@@ -23,7 +23,7 @@ static yk_status write_idx(yk_path path, const uint32_t *dims, size_t rank, yk_b
     return yk_file_replace(path.text, pieces, 2, err);
 }
 
-/* Each image is one part its class's pattern and three parts noise. */
+/* Each image is one part its class's pattern, of 4 x 4 squares, and three parts noise. */
 static yk_status write_data(const job_setting *setting, yk_error *err) {
     const uint32_t side = (uint32_t)setting->size.side,
                    count = BATCHES * (uint32_t)setting->size.batch;
@@ -33,9 +33,11 @@ static yk_status write_data(const job_setting *setting, yk_error *err) {
     uint8_t *labels = images + count * pixels;
     for (size_t n = 0; n < count; n++) {
         labels[n] = (uint8_t)(n % CLASSES);
-        for (size_t i = 0; i < pixels; i++)
+        for (size_t i = 0; i < pixels; i++) {
+            const size_t square = i / side / 4 * side + i % side / 4;
             images[n * pixels + i] =
-                (uint8_t)(yk_random(labels[n], i) % 64 + yk_random(CLASSES + n, i) % 192);
+                (uint8_t)(yk_random(labels[n], square) % 64 + yk_random(CLASSES + n, i) % 192);
+        }
     }
     yk_status status = write_idx(path_in(setting, "x"), (uint32_t[]){count, 3, side, side}, 4,
                                  (yk_bytes){images, count * pixels}, err);
@@ -52,8 +54,7 @@ yk_status job_write(const job_setting *setting, yk_error *err) {
               "model: {name: cnn, classes: %d, channels: [%d, %d, %d], hidden: [128]}\n"
               "data: {format: idx, layout: nchw, train: {x: x, y: y}, mean: 0.5, std: 0.25}\n"
               "batch: %d\nslice: %d\nsteps: %d\noutput: out\n"
-              "optimizer: {name: sgd, lr: 0.01, momentum: 0.9}\n"
-              "cluster: {join_timeout: 200s}\n",
+              "optimizer: {name: sgd, lr: 0.01, momentum: 0.9}\n",
               CLASSES, size->channels[0], size->channels[1], size->channels[2], size->batch,
               size->slice, size->steps);
     YK_TRY(write_data(setting, err));

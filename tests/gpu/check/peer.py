@@ -1,7 +1,7 @@
 """yoke-gpu-check's timed job in one eager PyTorch process. Prints samples/s for each precision.
 
-PyTorch has every ordinary advantage: channels-last, cuDNN's autotuner, a fused optimizer, batches
-that wait ready in pinned memory, and no reading back of the loss.
+PyTorch has every ordinary advantage: the better of its two memory formats, cuDNN's autotuner, a
+fused optimizer, batches that wait ready in pinned memory, and no reading back of the loss.
 """
 
 import json
@@ -14,6 +14,7 @@ from torch import nn
 from torch.nn import functional
 
 CLASSES, BATCHES = 10, 4
+LAYOUTS = (torch.contiguous_format, torch.channels_last)
 NARROW = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -28,7 +29,7 @@ class Job:
     precisions: str
 
 
-def build_model(job: Job) -> nn.Module:
+def build_model(job: Job, layout: torch.memory_format) -> nn.Module:
     layers: list[nn.Module] = []
     for before, after in zip([3, *job.channels], job.channels, strict=False):
         layers += [nn.Conv2d(before, after, 3, padding=1, bias=False), nn.BatchNorm2d(after)]
@@ -36,14 +37,14 @@ def build_model(job: Job) -> nn.Module:
     features = job.channels[-1] * (job.side >> len(job.channels)) ** 2
     layers += [nn.Flatten(), nn.Linear(features, 128), nn.ReLU(), nn.Linear(128, CLASSES)]
     model = nn.Sequential(*layers).to(job.device)
-    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return model.to(memory_format=layout)  # type: ignore[call-overload,no-any-return]
 
 
-def samples_per_second(job: Job, precision: str) -> float:
+def samples_per_second(job: Job, precision: str, layout: torch.memory_format) -> float:
     kind = torch.device(job.device).type
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-    model = build_model(job)
+    model = build_model(job, layout)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, fused=True)
     scaler = torch.GradScaler(kind, enabled=precision == "fp16")
     images = torch.randn(BATCHES, job.batch, 3, job.side, job.side, pin_memory=kind == "cuda")
@@ -55,7 +56,7 @@ def samples_per_second(job: Job, precision: str) -> float:
             y = labels[step % BATCHES].to(job.device, non_blocking=True)
             optimizer.zero_grad()
             with torch.autocast(kind, NARROW.get(precision), enabled=precision in NARROW):
-                loss = functional.cross_entropy(model(x.to(memory_format=torch.channels_last)), y)
+                loss = functional.cross_entropy(model(x.to(memory_format=layout)), y)
             scaler.scale(loss).backward()
             scaler.step(optimizer)
             scaler.update()
@@ -71,4 +72,5 @@ if __name__ == "__main__":
     timed = Job(**json.loads(sys.argv[1]))
     print(f"PyTorch {torch.__version__}", flush=True)
     for name in timed.precisions.split():
-        print(f"{name}: {samples_per_second(timed, name):.1f}", flush=True)
+        best = max(samples_per_second(timed, name, layout) for layout in LAYOUTS)
+        print(f"{name}: {best:.1f}", flush=True)

@@ -72,16 +72,21 @@ Descriptor &descriptor_of(const void *pointer, bool is_final) {
     return *d;
 }
 
+/* To ask for none is to ask how many there are. */
+int64_t how_many(size_t available, int64_t most) {
+    return most == 0 ? int64_t(available) : std::min(most, int64_t(available));
+}
+
 template <typename T>
 void give(const std::vector<T> &values, int64_t most, int64_t *count, void *into) {
-    *count = most == 0 ? int64_t(values.size()) : std::min<int64_t>(most, values.size());
+    *count = how_many(values.size(), most);
     if (most > 0) std::copy_n(values.begin(), *count, static_cast<T *>(into));
 }
 
 /* Descriptors are given by filling in the caller's, which must be fresh and of the right type. */
 void give_engines(const std::vector<int> &list, const Descriptor *graph,
                   cudnnBackendDescriptorType_t type, int64_t most, int64_t *count, void *into) {
-    *count = most == 0 ? int64_t(list.size()) : std::min<int64_t>(most, list.size());
+    *count = how_many(list.size(), most);
     for (int64_t i = 0; most > 0 && i < *count; i++) {
         Descriptor &d = descriptor_of(static_cast<void **>(into)[i], false);
         REQUIRE(d.type == type, "the receiving descriptor is of the wrong type");

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <thread>
 
 #include "tests/gpu/double/world.h"
 
@@ -37,6 +38,7 @@ struct ncclComm : Object {
     Clique *clique;
     int rank, ranks;
     size_t calls = 0;
+    std::thread::id holder;            /* In whose own storage some versions keep the last call. */
     std::function<bool()> in_progress; /* Says whether it has now finished. */
 };
 
@@ -84,6 +86,15 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
     return ncclSuccess;
 }
 
+ncclResult_t ncclCommCount(ncclComm_t comm, int *count) {
+    LOCK();
+    REQUIRE(is_alive(comm) && !comm->in_progress,
+            "the communicator's last call is still in progress");
+    comm->holder = {};
+    *count = comm->ranks;
+    return ncclSuccess;
+}
+
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
     LOCK();
     REQUIRE(is_alive(comm), "there is no such communicator");
@@ -101,7 +112,14 @@ ncclResult_t ncclReduce(const void *sendbuff, void *recvbuff, size_t count, nccl
     REQUIRE(root >= 0 && root < comm->ranks, "there is no such root");
     REQUIRE(lies_in(current, sendbuff, bytes) && lies_in(current, recvbuff, bytes),
             "that is not the card's memory");
+    REQUIRE(comm->holder == std::thread::id() || comm->holder == std::this_thread::get_id(),
+            "the last call lies with another thread, which may have gone");
     check_stream(__func__, stream);
+    size_t failing_call = 0;
+    if (has_fault("nccl_fails", &failing_call) && comm->rank == 1 &&
+        comm->calls + 1 == failing_call)
+        return ncclSystemError;
+    comm->holder = std::this_thread::get_id();
     std::deque<Reduction> &all = comm->clique->reductions;
     if (comm->calls == all.size()) all.push_back({count, root, {}});
     Reduction *r = &all[comm->calls++];

@@ -129,6 +129,12 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     return cudaSuccess;
 }
 
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    ENTER_RUNTIME();
+    check_stream(__func__, stream);
+    return stream->queue.empty() ? cudaSuccess : cudaErrorNotReady;
+}
+
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned int flags) {
     ENTER_RUNTIME();
     *event = make<CUevent_st>();

@@ -3,6 +3,7 @@
  *   sticky:N, hang:N    the last card faults, or stops for ever, in its Nth launch
  *   launch_memory:N     the last card's Nth launch is refused for want of memory
  *   memory:BYTES        no card has more than this in one piece, whatever it says is free
+ *   nccl_fails:N        the second rank's Nth sum fails
  *   driver_mismatch, nccl_refuses, nccl_never_joins, nccl_never_sums, nccl_miscounts */
 #include "tests/gpu/double/world.h"
 
@@ -21,6 +22,8 @@ double_counts counts;
 thread_local int current = -1;
 
 namespace {
+
+constexpr double LAUNCH_NS = 200; /* Which is why many small passes are slower than one. */
 
 std::map<const Object *, std::unique_ptr<Object>> objects;
 std::vector<CUstream_st *> streams;
@@ -56,7 +59,7 @@ bool advance(CUstream_st *stream) {
     set_access(stream->card, true);
     work.run();
     set_access(stream->card, false);
-    owner.clock_ns += work.cost / owner.speed;
+    owner.clock_ns += (work.cost + (work.computes ? LAUNCH_NS : 0)) / owner.speed;
     stream->queue.pop_front();
     return true;
 }
