@@ -31,6 +31,12 @@ static inline bool yk_bitset_has(const yk_bitset *set, size_t bit) {
     return set->words[bit / 64] >> bit % 64 & 1;
 }
 
+static inline bool yk_bitset_is_empty(const yk_bitset *set) {
+    for (size_t w = 0; w < set->word_count; w++)
+        if (set->words[w] != 0) return false;
+    return true;
+}
+
 static inline void yk_bitset_add(yk_bitset *set, size_t bit) {
     set->words[bit / 64] |= (uint64_t)1 << bit % 64;
 }

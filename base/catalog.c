@@ -136,6 +136,10 @@ yk_status yk_catalog_compare(const yk_catalog *job, const yk_catalog *offered, y
     YK_TRY(compare_counts("tensor", job->tensor_count, offered->tensor_count, err));
     YK_TRY(compare_counts("training sample", job->train_samples, offered->train_samples, err));
     YK_TRY(compare_counts("validation sample", job->valid_samples, offered->valid_samples, err));
+    if (job->data_digest != offered->data_digest && job->data_digest != 0 &&
+        offered->data_digest != 0)
+        return yk_fail(err, YK_BAD_INPUT, "copy the job's data files to this host again",
+                       "this worker's samples or labels are not those of the job");
     if (job->couples_samples != offered->couples_samples)
         return yk_fail(err, YK_BAD_INPUT, "give every worker the same model",
                        "this worker and the job differ on whether the model couples samples");

@@ -9,11 +9,14 @@ int64_t yk_now_ms(void) {
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-double yk_unix_seconds(void) {
+static double seconds_on(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+
+double yk_now_seconds(void) { return seconds_on(CLOCK_MONOTONIC); }
+double yk_unix_seconds(void) { return seconds_on(CLOCK_REALTIME); }
 
 void yk_pause(int64_t start_ms) {
     enum { EAGER_MS = 3, NAP_NS = 50000 };

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 int64_t yk_now_ms(void);
+double yk_now_seconds(void); /* The same clock, for measuring. */
 double yk_unix_seconds(void);
 
 /* One turn of a loop that has been polling since `start_ms`. It only offers the core to other

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -118,3 +119,15 @@ yk_path yk_program_folder(void) {
         *strrchr(path.text, '/') = '\0';
     return path;
 }
+
+yk_path yk_path_in(const char *folder, const char *name) {
+    yk_path path = {""};
+    YK_APPEND(path.text, "%s/%s", folder, name);
+    return path;
+}
+
+static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *walk) {
+    return remove(path);
+}
+
+void yk_folder_remove(const char *path) { nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS); }

@@ -9,7 +9,7 @@
 enum { YK_MAX_PATH = 2048 };
 
 typedef struct {
-    char text[YK_MAX_PATH];
+    char text[YK_MAX_PATH + 128]; /* With room for the names that we add to a user's. */
 } yk_path;
 
 typedef struct {
@@ -28,7 +28,9 @@ yk_status yk_file_replace(const char *path, const yk_bytes *pieces, size_t count
 yk_status yk_file_write(int fd, const char *path, yk_bytes bytes, yk_error *err);
 
 yk_status yk_folder_make(const char *path, yk_error *err); /* Its parents too. */
+void yk_folder_remove(const char *path);                   /* With all that it holds, if it can. */
 
+yk_path yk_path_in(const char *folder, const char *name); /* Cut short if it is too long. */
 yk_path yk_program_folder(void); /* That holds this program, past any links. Empty if unknown. */
 
 /* The absolute form of a path as typed: `~` and `~user` expand, and a relative path starts at

@@ -8,7 +8,8 @@
  * commit from a peer before it hears from the lead can act on it at once. */
 typedef struct {
     uint32_t attempt; /* Rises whenever all uncommitted work is dropped. */
-    uint64_t version; /* Of the committed weights: 0 none yet, 1 the initial ones, ... */
+    uint64_t
+        version; /* Of the committed weights: 0 none, 1 the initial ones. A rollback lowers it. */
 } yk_moment;
 
 static inline bool yk_moment_equal(yk_moment a, yk_moment b) {

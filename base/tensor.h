@@ -52,4 +52,5 @@ typedef struct {
     size_t tensor_count;
     uint64_t train_samples, valid_samples;
     bool couples_samples; /* The model normalises over the batch, so no slice may be of one. */
+    uint64_t data_digest; /* Any hash of the samples, or of some of them. 0 if there is none. */
 } yk_catalog;

@@ -8,6 +8,7 @@ cc_binary(
         "commands.c",
         "commands.h",
         "eval.c",
+        "keygen.c",
         "main.c",
         "server.c",
         "train.c",
@@ -20,11 +21,13 @@ cc_binary(
         ":flags",
         ":progress",
         ":signals",
+        "//proto:secret",
         "//server",
         "//server:leader",
         "//server:output",
         "//worker:scorer",
         "//worker:trainer",
+        "//worker/client",
     ],
 )
 

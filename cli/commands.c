@@ -22,6 +22,26 @@ yk_status yk_engine_config_of(const yk_arguments *arguments, yk_engine_config *o
     return yk_devices_find(arguments->text[YK_FLAG_DEVICE], &out->devices, err);
 }
 
+yk_client_config yk_client_config_of(const yk_arguments *arguments) {
+    return (yk_client_config){
+        .address = arguments->text[YK_FLAG_JOIN],
+        .name = arguments->text[YK_FLAG_NAME],
+        .insecure = yk_is_insecure(arguments),
+        .patience_ms = arguments->number[YK_FLAG_WAIT],
+        .interrupt = yk_on_signal,
+        .key_file = arguments->text[YK_FLAG_KEY],
+    };
+}
+
+yk_status yk_start_mode_of(const yk_arguments *arguments, yk_start_mode *out, yk_error *err) {
+    const bool resumes = arguments->text[YK_FLAG_RESUME] != NULL;
+    const bool overwrites = arguments->text[YK_FLAG_OVERWRITE] != NULL;
+    *out = resumes ? YK_RESUME : overwrites ? YK_OVERWRITE : YK_FRESH;
+    if (!resumes || !overwrites) return YK_OK;
+    return yk_fail(err, YK_BAD_INPUT, "give one of them",
+                   "--resume keeps an earlier run, and --overwrite replaces it");
+}
+
 bool yk_is_insecure(const yk_arguments *arguments) {
     const char *variable = getenv("YOKE_INSECURE");
     return arguments->text[YK_FLAG_INSECURE] != NULL ||

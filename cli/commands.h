@@ -2,6 +2,8 @@
 #pragma once
 
 #include "cli/flags.h"
+#include "server/output.h"
+#include "worker/client/client.h"
 #include "worker/engine.h"
 
 typedef struct {
@@ -12,16 +14,23 @@ typedef struct {
     yk_status (*run)(const yk_arguments *arguments, int *exit_status, yk_error *err);
 } yk_command_def;
 
-extern const yk_command_def yk_train_command, yk_server_command, yk_worker_command, yk_eval_command;
+extern const yk_command_def yk_train_command, yk_server_command, yk_worker_command, yk_eval_command,
+    yk_keygen_command;
 
 #define YK_ENGINE_FLAGS (YK_FLAG(DEVICE) | YK_FLAG(MEMORY) | YK_FLAG(THREADS))
 #define YK_JOIN_FLAGS                                                                              \
-    (YK_FLAG(JOIN) | YK_FLAG(NAME) | YK_FLAG(WAIT) | YK_FLAG(INSECURE) | YK_FLAG(SUPERVISED))
+    (YK_FLAG(JOIN) | YK_FLAG(NAME) | YK_FLAG(WAIT) | YK_FLAG(KEY) | YK_FLAG(INSECURE) |            \
+     YK_FLAG(SUPERVISED))
 
 yk_status yk_job_of(const yk_arguments *arguments, yk_job *job, yk_error *err);
 yk_status yk_engine_config_of(const yk_arguments *arguments, yk_engine_config *out, yk_error *err);
+yk_client_config yk_client_config_of(const yk_arguments *arguments);
+yk_status yk_start_mode_of(const yk_arguments *arguments, yk_start_mode *out, yk_error *err);
 bool yk_is_insecure(const yk_arguments *arguments);   /* By the flag, or by YOKE_INSECURE=1. */
 bool yk_is_supervised(const yk_arguments *arguments); /* Started by `train`. */
+
+/* What the lead writes to --address-fd after its address and a line end. */
+enum { YK_NEWS_STARTED = '+', YK_NEWS_RECORDING = '*' };
 
 enum { YK_EXIT_UNANSWERED = 3 }; /* From a supervised member whose wait for a peer ran out. */
 

@@ -33,6 +33,7 @@ static void print_division(yk_progress *progress, size_t workers) {
 
 void yk_progress_start(yk_progress *progress, const yk_start *start, int64_t now_ms) {
     const yk_timeline *timeline = start->timeline;
+    if (!start->is_first) return;
     progress->timeline = *timeline;
     progress->start_ms = progress->shown_ms = now_ms;
     print_division(progress, start->worker_count);
@@ -76,7 +77,9 @@ static void show_step(yk_progress *progress, const yk_record *record, int64_t no
     const yk_timeline *timeline = &progress->timeline;
     const double done = (double)record->step / (double)timeline->steps;
     const double seconds = (double)YK_MAX(now_ms - progress->start_ms, 1) / 1000;
-    const int64_t left_s = (int64_t)YK_MIN(seconds * (1 - done) / done + 0.999, 1e9);
+    const double step_s = seconds / (double)progress->steps;
+    const int64_t left_s =
+        (int64_t)YK_MIN(step_s * (double)(timeline->steps - record->step) + 0.999, 1e9);
     yk_phrase epoch = {""}, figures = {""};
     YK_APPEND(epoch.text, "epoch %" PRIu64 "/%" PRIu64, record->epoch, timeline->epochs);
     YK_APPEND(figures.text, "  loss %.4f  %s samples/s  %s left", progress->loss,

@@ -13,7 +13,8 @@
 
 typedef struct {
     yk_progress progress;
-    int parent_fd; /* `train` reads our address here, then sees it close when training starts. */
+    int parent_fd; /* `train` reads our address here, and then our news. */
+    bool has_recorded;
 } audience;
 
 static void listening(void *context, const char *address) {
@@ -24,12 +25,15 @@ static void listening(void *context, const char *address) {
 
 static void started(void *context, const yk_start *start) {
     audience *a = context;
-    if (a->parent_fd != 0) close(a->parent_fd);
+    if (a->parent_fd != 0 && start->is_first) dprintf(a->parent_fd, "%c", YK_NEWS_STARTED);
     yk_progress_start(&a->progress, start, yk_now_ms());
 }
 
 static void recorded(void *context, const yk_record *record) {
-    yk_progress_record(&((audience *)context)->progress, record, yk_now_ms());
+    audience *a = context;
+    if (a->parent_fd != 0 && !a->has_recorded) dprintf(a->parent_fd, "%c", YK_NEWS_RECORDING);
+    a->has_recorded = true;
+    yk_progress_record(&a->progress, record, yk_now_ms());
 }
 
 static void saved(void *context, const char *path) {
@@ -47,18 +51,23 @@ static bool is_smart_terminal(void) {
 static yk_status lead(const yk_arguments *arguments, yk_error *err) {
     const char *listen = arguments->text[YK_FLAG_LISTEN];
     yk_job job;
-    audience a = {{.is_terminal = is_smart_terminal()}, (int)arguments->number[YK_FLAG_ADDRESS_FD]};
+    audience a = {{.is_terminal = is_smart_terminal()},
+                  .parent_fd = (int)arguments->number[YK_FLAG_ADDRESS_FD]};
     yk_leader_config config = {
         .job = &job,
-        .overwrite = arguments->text[YK_FLAG_OVERWRITE] != NULL,
+
         .is_supervised = yk_is_supervised(arguments),
         .interrupt = yk_on_signal,
+        .abandon = yk_on_second_ctrl_c,
         .observer = {&a, listening, started, recorded, saved},
     };
     YK_TRY(yk_job_of(arguments, &job, err));
+    YK_TRY(yk_start_mode_of(arguments, &config.mode, err));
+    YK_TRY(yk_secret_find(arguments->text[YK_FLAG_KEY], &config.secret, err));
     a.progress.precision = job.precision;
-    YK_TRY(yk_address_resolve(listen != NULL ? listen : "127.0.0.1:0", yk_is_insecure(arguments),
-                              &config.listen, err));
+    YK_TRY(yk_address_resolve(listen != NULL ? listen : "127.0.0.1:0",
+                              config.secret.is_set || yk_is_insecure(arguments), &config.listen,
+                              err));
     yk_job_warn_of_idle_keys(&job);
     const yk_status status = yk_leader_run(&config, err);
     yk_progress_end(&a.progress);
@@ -66,20 +75,23 @@ static yk_status lead(const yk_arguments *arguments, yk_error *err) {
 }
 
 static yk_status join(const yk_arguments *arguments, yk_error *err) {
-    if (arguments->job_path != NULL || arguments->overrides.count > 0)
+    if (arguments->job_path != NULL || arguments->overrides.count > 0 ||
+        arguments->text[YK_FLAG_RESUME] != NULL || arguments->text[YK_FLAG_OVERWRITE] != NULL)
         return yk_fail(err, YK_BAD_INPUT, "give those to the lead, which sends the job",
-                       "a server that joins takes no job file and no settings");
+                       "a server that joins takes no job file, settings, --resume or --overwrite");
     yk_address listen;
     yk_server_config config = {
         .listen = arguments->text[YK_FLAG_LISTEN] != NULL ? &listen : NULL,
         .name = arguments->text[YK_FLAG_NAME],
         .patience_ms = arguments->number[YK_FLAG_WAIT],
         .interrupt = yk_on_signal,
+        .abandon = yk_on_second_ctrl_c,
     };
-    const bool insecure = yk_is_insecure(arguments);
-    YK_TRY(yk_address_resolve(arguments->text[YK_FLAG_JOIN], insecure, &config.lead, err));
+    YK_TRY(yk_secret_find(arguments->text[YK_FLAG_KEY], &config.secret, err));
+    const bool may_be_remote = config.secret.is_set || yk_is_insecure(arguments);
+    YK_TRY(yk_address_resolve(arguments->text[YK_FLAG_JOIN], may_be_remote, &config.lead, err));
     if (config.listen != NULL)
-        YK_TRY(yk_address_resolve(arguments->text[YK_FLAG_LISTEN], insecure, &listen, err));
+        YK_TRY(yk_address_resolve(arguments->text[YK_FLAG_LISTEN], may_be_remote, &listen, err));
     if (config.name != NULL) yk_log_set_name(config.name);
     return yk_server_run(&config, err);
 }
@@ -99,9 +111,11 @@ const yk_command_def yk_server_command = {
              "listens on a free loopback port unless told otherwise, and writes its address\n"
              "to OUTPUT/address. Training starts once cluster.servers servers, itself\n"
              "included, and cluster.min_workers workers have joined. Processes may start in\n"
-             "any order.",
-    .examples = "  yoke server job.yaml cluster.servers=2 --listen 0.0.0.0:7700 --insecure\n"
-                "  yoke server --join node1:7700 --insecure\n",
-    .flags = YK_FLAG(LISTEN) | YK_FLAG(OVERWRITE) | YK_FLAG(ADDRESS_FD) | YK_JOIN_FLAGS,
+             "any order, and join or leave later. On Ctrl-C or SIGTERM the lead saves a\n"
+             "checkpoint, and any other server hands its shard over.",
+    .examples = "  yoke server job.yaml cluster.servers=2 --listen 0.0.0.0:7700 --key job.key\n"
+                "  yoke server --join node1:7700 --key job.key\n",
+    .flags = YK_FLAG(LISTEN) | YK_FLAG(RESUME) | YK_FLAG(OVERWRITE) | YK_FLAG(ADDRESS_FD) |
+             YK_JOIN_FLAGS,
     .run = run,
 };

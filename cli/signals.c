@@ -4,10 +4,11 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
-static atomic_int caught;
+static atomic_int caught, ctrl_c_count;
 
 static void note(int number) {
     int none = 0;
+    ctrl_c_count += number == SIGINT;
     atomic_compare_exchange_strong(&caught, &none, number);
 }
 
@@ -25,4 +26,7 @@ int yk_signal_caught(void) { return caught; }
 
 static int is_caught(void *context) { return caught != 0; }
 
+static int is_insisted(void *context) { return ctrl_c_count > 1; }
+
 const yk_interrupt yk_on_signal = {is_caught, NULL};
+const yk_interrupt yk_on_second_ctrl_c = {is_insisted, NULL};

@@ -9,3 +9,4 @@ void yk_signals_catch(void);
 int yk_signal_caught(void); /* The first, or 0. */
 
 extern const yk_interrupt yk_on_signal;
+extern const yk_interrupt yk_on_second_ctrl_c; /* The user will not wait for a tidy end. */

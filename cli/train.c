@@ -13,18 +13,19 @@
 #include "cli/children.h"
 #include "cli/commands.h"
 #include "cli/signals.h"
-#include "server/output.h"
 
-enum { LEAD = 0, POLL_MS = 20, PARTING_MS = 3000 };
+enum { LEAD = 0, POLL_MS = 20, PARTING_MS = 3000, MOST_RESTARTS = 5 };
 
 typedef struct {
     const yk_arguments *arguments;
+    yk_job job;
+    yk_start_mode mode; /* That the lead is to be started in. */
     size_t servers, workers, classes;
     yk_devices devices;
     yk_child children[YK_MAX_SERVERS + YK_MAX_WORKERS]; /* The lead, other servers, then workers. */
-    int pipe[2]; /* The lead writes its address here, and closes it when training starts. */
+    int news_fd;                                        /* -1 once the lead has closed it. */
+    char news[128];                                     /* All that this lead has written there. */
     char address[128];
-    bool has_started;
 } cluster;
 
 typedef struct {
@@ -57,17 +58,35 @@ static yk_phrase name_of(const cluster *c, size_t index) {
     return name;
 }
 
-static yk_status start_lead(cluster *c, yk_error *err) {
+static size_t count_running(const cluster *c, size_t first, size_t count) {
+    size_t running = 0;
+    for (size_t i = first; i < first + count; i++) running += c->children[i].pid != 0;
+    return running;
+}
+
+static yk_status start_lead(cluster *c, size_t servers, size_t workers, yk_error *err) {
     const yk_arguments *arguments = c->arguments;
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return yk_fail_errno(err, YK_SYSTEM, "raise `ulimit -n`", "cannot open a pipe");
+    if (c->news_fd >= 0) close(c->news_fd);
+    c->news_fd = ends[0];
+    memset(c->news, 0, sizeof c->news);
+
     command_line line = {{"yoke", "server", arguments->job_path}, .count = 3};
     for (size_t i = 0; i < arguments->overrides.count; i++) add(&line, arguments->overrides.at[i]);
-    add(&line, numbered(&line, "cluster.servers=", c->servers));
-    add(&line, numbered(&line, "cluster.min_workers=", c->workers));
+    add(&line, numbered(&line, "cluster.servers=", servers));
+    add(&line, numbered(&line, "cluster.min_workers=", workers));
     add(&line, numbered(&line, "model.classes=", c->classes)); /* For job.yaml, if inferred. */
-    add_flag(&line, YK_FLAG_OVERWRITE, arguments->text[YK_FLAG_OVERWRITE]);
+    if (c->mode != YK_FRESH)
+        add_flag(&line, c->mode == YK_RESUME ? YK_FLAG_RESUME : YK_FLAG_OVERWRITE, "");
+    if (c->address[0] != '\0') add_flag(&line, YK_FLAG_LISTEN, c->address);
+    add_flag(&line, YK_FLAG_KEY, arguments->text[YK_FLAG_KEY]);
     add_flag(&line, YK_FLAG_SUPERVISED, "");
-    add_flag(&line, YK_FLAG_ADDRESS_FD, numbered(&line, "", (size_t)c->pipe[1]));
-    return yk_child_start(&c->children[LEAD], line.at, c->pipe[1], false, err);
+    add_flag(&line, YK_FLAG_ADDRESS_FD, numbered(&line, "", (size_t)ends[1]));
+    const yk_status status = yk_child_start(&c->children[LEAD], line.at, ends[1], false, err);
+    close(ends[1]);
+    return status;
 }
 
 static yk_status start_member(cluster *c, size_t index, yk_error *err) {
@@ -78,9 +97,10 @@ static yk_status start_member(cluster *c, size_t index, yk_error *err) {
     command_line line = {{"yoke", is_worker ? "worker" : "server"}, .count = 2};
     add_flag(&line, YK_FLAG_JOIN, c->address);
     add_flag(&line, YK_FLAG_NAME, name.text);
+    add_flag(&line, YK_FLAG_KEY, given[YK_FLAG_KEY]);
     add_flag(&line, YK_FLAG_SUPERVISED, "");
     if (is_worker) {
-        const size_t cores = (size_t)yk_core_count();
+        const size_t cores = c->job.reproducible ? 1 : (size_t)yk_core_count();
         const char *threads = numbered(&line, "", YK_MAX(cores / c->workers, 1));
         add_flag(&line, YK_FLAG_THREADS,
                  given[YK_FLAG_THREADS] != NULL ? given[YK_FLAG_THREADS] : threads);
@@ -91,27 +111,32 @@ static yk_status start_member(cluster *c, size_t index, yk_error *err) {
     return yk_child_start(&c->children[index], line.at, -1, true, err);
 }
 
-/* Waits a moment for the lead to say something. Sets `has_started` when it has no more to say. */
-static void listen_to_lead(cluster *c) {
-    struct pollfd waiting = {.fd = c->has_started ? -1 : c->pipe[0], .events = POLLIN};
-    if (poll(&waiting, 1, POLL_MS) <= 0) return;
-    const size_t used = strlen(c->address);
-    c->has_started = read(c->pipe[0], c->address + used, sizeof c->address - used - 1) <= 0;
+static void listen_to_lead(cluster *c, int timeout_ms) {
+    struct pollfd waiting = {.fd = c->news_fd, .events = POLLIN};
+    if (poll(&waiting, 1, timeout_ms) <= 0) return;
+    const size_t used = strlen(c->news);
+    if (read(c->news_fd, c->news + used, sizeof c->news - used - 1) > 0) return;
+    close(c->news_fd);
+    c->news_fd = -1;
 }
 
-static yk_status start_all(cluster *c, int64_t deadline_ms, yk_error *err) {
-    const yk_status status = start_lead(c, err);
-    close(c->pipe[1]);
-    YK_TRY(status);
-    while (strchr(c->address, '\n') == NULL) {
-        if (c->has_started) return YK_OK; /* The lead has failed, and says why. */
+static bool has_heard(cluster *c, char news) {
+    listen_to_lead(c, 0);
+    return strchr(c->news, news) != NULL;
+}
+
+static yk_status start_all(cluster *c, yk_error *err) {
+    const int64_t deadline_ms = yk_now_ms() + c->job.cluster.join_timeout_ms;
+    YK_TRY(start_lead(c, c->servers, c->workers, err));
+    while (!has_heard(c, '\n')) {
+        if (c->news_fd < 0) return YK_OK; /* The lead has failed, and says why. */
         YK_TRY(yk_check_interrupt(yk_on_signal, err));
         if (yk_now_ms() > deadline_ms)
             return yk_fail(err, YK_TIMEOUT, "check the disk that holds the output folder",
                            "the lead did not start to listen within `cluster.join_timeout`");
-        listen_to_lead(c);
+        listen_to_lead(c, POLL_MS);
     }
-    *strchr(c->address, '\n') = '\0';
+    memcpy(c->address, c->news, strcspn(c->news, "\n"));
     for (size_t i = LEAD + 1; i < c->servers + c->workers; i++) YK_TRY(start_member(c, i, err));
     return YK_OK;
 }
@@ -127,31 +152,56 @@ static yk_status check_members(cluster *c, yk_error *err) {
                    strsignal(yk_child_fatal_signal(member)));
         if (yk_child_exit_status(member) == YK_EXIT_UNANSWERED)
             status = yk_fail(err, YK_TIMEOUT,
-                             "check the output folder's disk, or raise `cluster.timeout`",
+                             "check the output folder's disk, or raise `cluster.lead_timeout`",
                              "the lead stopped answering %s", name_of(c, i).text);
-        else if (yk_child_exit_status(member) != 0 && !c->has_started)
+        else if (!has_heard(c, YK_NEWS_STARTED))
             status = yk_fail(err, YK_JOB_FAILED, "start fewer processes",
                              "%s ended before it had joined", name_of(c, i).text);
     }
     return status;
 }
 
-/* The lead keeps the job's deadlines, and the members keep one on the lead. */
-static yk_status supervise(cluster *c, int *exit_status, yk_error *err) {
+/* The lead keeps the job's deadlines, and the members keep one on the lead. After a signal, it is
+ * given the time of a step to save a checkpoint. */
+static yk_status watch_lead(cluster *c, yk_error *err) {
     yk_child *lead = &c->children[LEAD];
     yk_status trouble = YK_OK;
-    for (int64_t deadline_ms = INT64_MAX; yk_child_is_running(lead); listen_to_lead(c)) {
-        YK_TRY(yk_check_interrupt(yk_on_signal, err));
+    for (int64_t deadline_ms = INT64_MAX; yk_child_is_running(lead); listen_to_lead(c, POLL_MS)) {
+        YK_TRY(yk_check_interrupt(yk_on_second_ctrl_c, err));
         if (yk_now_ms() > deadline_ms) return trouble;
-        if (trouble != YK_OK) continue;
-        trouble = check_members(c, err);
-        if (trouble != YK_OK) deadline_ms = yk_now_ms() + PARTING_MS;
+        const yk_status members = check_members(c, err);
+        if (members != YK_OK) {
+            trouble = members;
+            deadline_ms = YK_MIN(deadline_ms, yk_now_ms() + PARTING_MS);
+        } else if (trouble == YK_OK && yk_signal_caught() != 0) {
+            trouble = yk_check_interrupt(yk_on_signal, err);
+            deadline_ms = yk_now_ms() + c->job.cluster.step_timeout_ms;
+            yk_child_signal(lead, SIGTERM);
+        }
     }
-    *exit_status = yk_child_exit_status(lead);
-    if (*exit_status <= 128) return YK_OK;
-    YK_TRY(yk_check_interrupt(yk_on_signal, err));
-    return yk_fail(err, YK_JOB_FAILED, "if the host ran out of memory, start fewer workers",
-                   "the lead was ended by a signal: %s", strsignal(*exit_status - 128));
+    return yk_child_exit_status(lead) > 128 ? yk_check_interrupt(yk_on_signal, err) : YK_OK;
+}
+
+/* A lead that was killed is started again at its address, where the members are waiting for it. */
+static yk_status supervise(cluster *c, int *exit_status, yk_error *err) {
+    const yk_child *lead = &c->children[LEAD];
+    for (int restarts = 0;; restarts++) {
+        YK_TRY(watch_lead(c, err));
+        *exit_status = yk_child_exit_status(lead);
+        if (*exit_status <= 128) return YK_OK;
+        const char *signal = strsignal(*exit_status - 128);
+        const size_t workers = count_running(c, c->servers, c->workers);
+        if (yk_child_fatal_signal(lead) == 0 || workers == 0 || restarts == MOST_RESTARTS)
+            return yk_fail(
+                err, YK_JOB_FAILED,
+                "go on with --resume, and with fewer workers if the host ran out of memory",
+                "the lead was ended by a signal: %s", signal);
+        yk_log("the lead was ended by a signal: %s; starting it again", signal);
+        /* Until it records, the checkpoints that there are may be those of the run to be replaced.
+         */
+        if (c->mode != YK_OVERWRITE || has_heard(c, YK_NEWS_RECORDING)) c->mode = YK_RESUME;
+        YK_TRY(start_lead(c, 1 + count_running(c, LEAD, c->servers), workers, err));
+    }
 }
 
 static void stop_all(cluster *c) {
@@ -162,13 +212,13 @@ static void stop_all(cluster *c) {
     yk_children_reap(c->children, c->servers + c->workers, yk_now_ms() + (were_told ? 1000 : 0));
 }
 
-static yk_status check_input(cluster *c, const yk_job *job, yk_error *err) {
+static yk_status check_input(cluster *c, yk_error *err) {
     const yk_arguments *arguments = c->arguments;
     yk_workload *workload = NULL;
+    YK_TRY(yk_start_mode_of(arguments, &c->mode, err));
     YK_TRY(yk_devices_find(arguments->text[YK_FLAG_DEVICE], &c->devices, err));
-    YK_TRY(yk_workload_open(job, NULL, &workload, err));
-    const yk_status status =
-        yk_output_check(job->output, arguments->text[YK_FLAG_OVERWRITE] != NULL, err);
+    YK_TRY(yk_workload_open(&c->job, NULL, &workload, err));
+    const yk_status status = yk_output_check(c->job.output, c->mode, err);
     if (status == YK_OK) yk_workload_explain(workload);
     c->classes = (size_t)workload->model.classes;
     yk_workload_destroy(workload);
@@ -176,24 +226,19 @@ static yk_status check_input(cluster *c, const yk_job *job, yk_error *err) {
 }
 
 static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {
-    yk_job job;
-    YK_TRY(yk_job_of(arguments, &job, err));
     const int64_t servers = arguments->number[YK_FLAG_SERVERS],
                   workers = arguments->number[YK_FLAG_WORKERS];
-    cluster c = {
-        .arguments = arguments,
-        .servers = (size_t)(servers > 0 ? servers : job.cluster.servers),
-        .workers = (size_t)(workers > 0 ? workers : job.cluster.min_workers),
-    };
+    cluster c = {.arguments = arguments, .news_fd = -1};
+    YK_TRY(yk_job_of(arguments, &c.job, err));
+    c.servers = (size_t)(servers > 0 ? servers : c.job.cluster.servers);
+    c.workers = (size_t)(workers > 0 ? workers : c.job.cluster.min_workers);
     yk_signals_catch();
-    YK_TRY(check_input(&c, &job, err));
+    YK_TRY(check_input(&c, err));
     YK_TRY(yk_check_interrupt(yk_on_signal, err));
-    if (pipe2(c.pipe, O_CLOEXEC) != 0)
-        return yk_fail_errno(err, YK_SYSTEM, "raise `ulimit -n`", "cannot open a pipe");
-    yk_status status = start_all(&c, yk_now_ms() + job.cluster.join_timeout_ms, err);
+    yk_status status = start_all(&c, err);
     if (status == YK_OK) status = supervise(&c, exit_status, err);
     stop_all(&c);
-    close(c.pipe[0]);
+    if (c.news_fd >= 0) close(c.news_fd);
     return status;
 }
 
@@ -204,9 +249,11 @@ const yk_command_def yk_train_command = {
     .about = "Starts the servers and workers as separate processes, and trains to the end of\n"
              "the job. `batch` is the whole batch, however many workers share it, so\n"
              "--workers changes the speed and not the result. KEY=VALUE overrides the job\n"
-             "file. One worker drives all the GPUs; with --workers, they share them out.",
+             "file. One worker drives all the GPUs; with --workers, they share them out.\n"
+             "Ctrl-C saves a checkpoint, and --resume goes on from it.",
     .examples = "  yoke train examples/fashion-mnist.yaml --workers 2\n"
                 "  yoke train job.yaml optimizer.lr=0.01 epochs=10 output=runs/longer\n",
-    .flags = YK_FLAG(WORKERS) | YK_FLAG(SERVERS) | YK_FLAG(OVERWRITE) | YK_ENGINE_FLAGS,
+    .flags = YK_FLAG(WORKERS) | YK_FLAG(SERVERS) | YK_FLAG(RESUME) | YK_FLAG(OVERWRITE) |
+             YK_FLAG(KEY) | YK_ENGINE_FLAGS,
     .run = run,
 };

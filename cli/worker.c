@@ -9,11 +9,7 @@ static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *
                        "run `yoke worker --join HOST:PORT`; the lead sends the job",
                        "a worker takes the lead's address, and no job file");
     yk_trainer_config config = {
-        .client = {.address = arguments->text[YK_FLAG_JOIN],
-                   .name = arguments->text[YK_FLAG_NAME],
-                   .insecure = yk_is_insecure(arguments),
-                   .patience_ms = arguments->number[YK_FLAG_WAIT],
-                   .interrupt = yk_on_signal},
+        .client = yk_client_config_of(arguments),
         .overrides = arguments->overrides,
         .is_quiet = yk_is_supervised(arguments),
     };
@@ -31,7 +27,7 @@ const yk_command_def yk_worker_command = {
              "reads the data itself, from the paths in the job unless data.train and\n"
              "data.valid say otherwise.",
     .examples = "  yoke worker --join \"$(cat runs/job/address)\"\n"
-                "  yoke worker --join node1:7700 --insecure data.train.x=/scratch/x.npy\n",
+                "  yoke worker --join node1:7700 --key job.key data.train.x=/scratch/x.npy\n",
     .flags = YK_JOIN_FLAGS | YK_ENGINE_FLAGS,
     .run = run,
 };

@@ -37,7 +37,7 @@ need_packages() {
 # The arguments are further packages, so that there is only one install.
 need_build_packages() {
     local packages=(g++ libdnnl-dev libjansson-dev libprotobuf-c-dev libyaml-dev libzmq3-dev
-        protobuf-c-compiler zlib1g-dev)
+        libxxhash-dev protobuf-c-compiler zlib1g-dev)
     [[ -n ${YOKE_BAZEL:-} ]] || packages+=(bazel-bootstrap)
     need_packages "${packages[@]}" "$@"
 }

@@ -2,6 +2,7 @@ load("//tools:module.bzl", "module")
 
 package(default_visibility = [
     "//cli:__pkg__",
+    "//proto:__pkg__",
     "//server:__subpackages__",
     "//tests:__subpackages__",
     "//worker:__subpackages__",
@@ -58,6 +59,7 @@ module(
     "work",
     hdrs = ["task.h"],
     deps = [
+        ":job",
         "//base:arithmetic",
         "//base:moment",
     ],

@@ -29,6 +29,7 @@ static yk_status check(const yk_job *job, const char *path, yk_error *err) {
     const yk_data_config *data = &job->data;
     const yk_optimizer_config *optimizer = &job->optimizer;
     const bool native = job->model.name != YK_MODEL_EXTERNAL;
+    const bool lacks_validation = native && data->valid.x[0] == '\0';
     const rule rules[] = {
         {!is_set(job, "model.name"), "model.name", "is missing",
          "add `model: {name: mlp}`, or cnn"},
@@ -52,8 +53,13 @@ static yk_status check(const yk_job *job, const char *path, yk_error *err) {
          "optimizer.nesterov", "needs momentum", "set `optimizer.momentum`, to 0.9 for example"},
         {job->schedule.min_lr > optimizer->lr, "schedule.min_lr", "is above `optimizer.lr`",
          "lower it"},
-        {job->reproducible, "reproducible", "cannot be true in this release",
-         "remove it: results already agree to within rounding on any cluster"},
+        {job->reproducible && job->precision >= YK_PRECISION_FP16, "precision",
+         "cannot be fp16 or auto in a `reproducible` job, since each worker has its own loss scale",
+         "use fp32, tf32 or bf16"},
+        {lacks_validation && job->checkpoint.best != YK_NO_METRIC, "checkpoint.best",
+         "has no validation to go by", "add `data.valid`"},
+        {lacks_validation && job->early_stop.metric != YK_NO_METRIC, "early_stop.metric",
+         "has no validation to go by", "add `data.valid`"},
     };
     for (const rule *r = rules; r < rules + YK_COUNT(rules); r++) {
         if (!r->broken) continue;
@@ -79,6 +85,10 @@ static yk_status settle(yk_job *job, const char *path, yk_error *err) {
     /* Flatten takes an array's elements as they were saved, whatever its axes mean. */
     if (job->model.name == YK_MODEL_MLP && job->data.layout == YK_AXES_AUTO)
         job->data.layout = YK_AXES_NCHW;
+    if (job->early_stop.patience > 0 && !is_set(job, "early_stop.metric"))
+        job->early_stop.metric = YK_LOSS;
+    if (job->early_stop.metric != YK_NO_METRIC && job->early_stop.patience == 0)
+        job->early_stop.patience = 3;
     if (is_set(job, "output")) return YK_OK;
 
     const char *slash = strrchr(path, '/'), *name = slash != NULL ? slash + 1 : path;
@@ -147,6 +157,27 @@ yk_status yk_job_write(const yk_job *job, char **text, yk_error *err) {
 yk_status yk_job_read_written(const char *text, yk_overrides overrides, yk_job *job,
                               yk_error *err) {
     return yk_job_parse(text, strlen(text), "the lead's job.yaml", overrides, job, err);
+}
+
+static yk_path value_text(const yk_key *key, const yk_job *job) {
+    yk_path value = {""};
+    FILE *out = fmemopen(value.text, sizeof value.text - 1, "w");
+    if (out != NULL && yk_key_applies(key, job)) yk_value_write(key, job, out);
+    if (out != NULL) fclose(out);
+    return value;
+}
+
+bool yk_job_next_difference(const yk_job *a, const yk_job *b, size_t *cursor,
+                            yk_job_difference *out) {
+    while (*cursor < yk_key_count) {
+        const yk_key *key = &yk_keys[(*cursor)++];
+        const yk_path values[] = {value_text(key, a), value_text(key, b)};
+        if (strcmp(values[0].text, values[1].text) == 0) continue;
+        out->key = key->name;
+        for (int i = 0; i < 2; i++) YK_COPY_TEXT(out->values[i].text, values[i].text);
+        return true;
+    }
+    return false;
 }
 
 void yk_job_warn_of_idle_keys(const yk_job *job) {

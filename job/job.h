@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/precision.h"
+#include "base/text.h"
 
 enum {
     YK_JOB_MAX_BYTES = 64 << 10,
@@ -77,8 +78,16 @@ typedef struct {
 
 typedef struct {
     int64_t servers, min_workers, chunk_bytes;
-    int64_t timeout_ms, join_timeout_ms, step_timeout_ms;
+    int64_t timeout_ms, join_timeout_ms, step_timeout_ms, lead_timeout_ms;
+    bool balance;
 } yk_cluster_config;
+
+typedef enum { YK_NO_METRIC, YK_LOSS, YK_ACCURACY, YK_METRIC_COUNT } yk_metric;
+
+/* One of the two is 0. */
+typedef struct {
+    int64_t steps, ms;
+} yk_period;
 
 typedef struct {
     yk_model_config model;
@@ -93,6 +102,15 @@ typedef struct {
     } sync;
     bool reproducible;
     yk_cluster_config cluster;
+    struct {
+        yk_period every;
+        int64_t keep;
+        yk_metric best;
+    } checkpoint;
+    struct {
+        yk_metric metric;
+        int64_t patience; /* Validations in a row that are no better. 0: never stop. */
+    } early_stop;
     char output[YK_MAX_PATH];
     int origins[YK_JOB_MAX_KEYS]; /* Where each key was set; private to job/. */
 } yk_job;
@@ -115,6 +133,21 @@ yk_status yk_job_write(const yk_job *job, char **text, yk_error *err);
 
 /* Reads such a text, as it came from the lead. */
 yk_status yk_job_read_written(const char *text, yk_overrides overrides, yk_job *job, yk_error *err);
+
+/* Only clipping lets the norm's last bits reach the weights. */
+static inline bool yk_job_needs_exact_norm(const yk_job *job) {
+    return job->reproducible && job->optimizer.clip_norm > 0;
+}
+
+/* A key in which two jobs differ, and its two values as a job file has them. */
+typedef struct {
+    const char *key;
+    yk_phrase values[2];
+} yk_job_difference;
+
+/* Finds the next one from `*cursor`, which starts at 0. False when there are no more. */
+bool yk_job_next_difference(const yk_job *a, const yk_job *b, size_t *cursor,
+                            yk_job_difference *out);
 
 /* Logs each key that was set but that this model, optimizer or schedule does not read. */
 void yk_job_warn_of_idle_keys(const yk_job *job);

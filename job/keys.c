@@ -76,7 +76,15 @@ const yk_key yk_keys[] = {
     {FIELD("cluster.timeout", cluster.timeout_ms, DURATION), "10s", FROM(1000, WEEK_MS)},
     {FIELD("cluster.join_timeout", cluster.join_timeout_ms, DURATION), "10m", FROM(1000, WEEK_MS)},
     {FIELD("cluster.step_timeout", cluster.step_timeout_ms, DURATION), "30m", FROM(1000, WEEK_MS)},
+    {FIELD("cluster.lead_timeout", cluster.lead_timeout_ms, DURATION), "30s", FROM(0, WEEK_MS)},
+    {KEY(cluster.balance, FLAG), "true"},
     {FIELD("cluster.chunk", cluster.chunk_bytes, SIZE), "256KiB", FROM(256, 4 << 20)},
+
+    {KEY(checkpoint.every, PERIOD), .fallback = "5m"},
+    {KEY(checkpoint.keep, INTEGER), "2", FROM(1, 1e6)},
+    {KEY(checkpoint.best, CHOICE), "none", ONE_OF("none", "loss", "accuracy")},
+    {KEY(early_stop.metric, CHOICE), "none", ONE_OF("none", "loss", "accuracy")},
+    {KEY(early_stop.patience, INTEGER), FROM(1, 1e6)},
 
     {KEY(output, PATH)},
 };
@@ -158,8 +166,6 @@ static yk_phrase nearest_to(const char *typed, size_t *slips) {
 /* Keys that a job may reasonably have, and for which the nearest key would be no help. */
 static const char *advice_for(const char *name) {
     static const char *const advice[][2] = {
-        {"checkpoint", "remove it: this release saves only the final model"},
-        {"early_stop", "remove it: this release always trains to the end"},
         {"stages", "run each stage as a job, with `model.weights` from the one before"},
         {"device", "give it on the command line, as --device"},
     };

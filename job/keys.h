@@ -7,6 +7,7 @@ typedef enum {
     YK_KEY_INTEGER,  /* int64_t */
     YK_KEY_SIZE,     /* int64_t bytes */
     YK_KEY_DURATION, /* int64_t milliseconds */
+    YK_KEY_PERIOD,   /* yk_period */
     YK_KEY_REAL,     /* double */
     YK_KEY_FLAG,     /* bool */
     YK_KEY_CHOICE,   /* an enum that indexes `choices` */

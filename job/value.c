@@ -26,6 +26,7 @@ static yk_phrase wanted(const yk_key *key) {
         [YK_KEY_INTEGER] = "a whole number",
         [YK_KEY_SIZE] = "a size such as 512KiB",
         [YK_KEY_DURATION] = "a duration such as 30s or 5m",
+        [YK_KEY_PERIOD] = "a number of steps, or a duration such as 30s or 5m",
         [YK_KEY_REAL] = "a number",
         [YK_KEY_FLAG] = "true or false",
         [YK_KEY_CHOICE] = "one of:",
@@ -94,6 +95,13 @@ static bool read_numbers(const yk_key *key, const char *word, yk_numbers *list) 
     return true;
 }
 
+static bool read_period(const char *word, yk_period *out) {
+    double number = 0;
+    *out = (yk_period){0};
+    if (yk_parse_real(word, &number)) return yk_parse_integer(word, &out->steps) && out->steps > 0;
+    return yk_parse_duration(word, &out->ms) && out->ms > 0;
+}
+
 static bool read_word(const yk_key *key, const char *word, void *field) {
     const int64_t *whole = field;
     switch (key->kind) {
@@ -101,6 +109,7 @@ static bool read_word(const yk_key *key, const char *word, void *field) {
     case YK_KEY_SIZE: return yk_parse_size(word, field) && in_range(key, (double)*whole);
     case YK_KEY_DURATION: return yk_parse_duration(word, field) && in_range(key, (double)*whole);
     case YK_KEY_REAL: return yk_parse_real(word, field) && in_range(key, *(double *)field);
+    case YK_KEY_PERIOD: return read_period(word, field);
     case YK_KEY_FLAG: return read_flag(word, field);
     case YK_KEY_CHOICE: return read_choice(key, word, field);
     default: return read_numbers(key, word, field);
@@ -175,9 +184,18 @@ static void write_path(const char *path, FILE *out) {
     fputc('"', out);
 }
 
+static void write_duration(long long ms, FILE *out) {
+    if (ms % 1000 == 0) fprintf(out, "%llds", ms / 1000);
+    else fprintf(out, "%lldms", ms);
+}
+
+static void write_period(const yk_period *period, FILE *out) {
+    if (period->ms > 0) write_duration(period->ms, out);
+    else fprintf(out, "%lld", (long long)period->steps);
+}
+
 static void write_whole(const yk_key *key, long long value, FILE *out) {
-    if (key->kind == YK_KEY_DURATION && value % 1000 == 0) fprintf(out, "%llds", value / 1000);
-    else if (key->kind == YK_KEY_DURATION) fprintf(out, "%lldms", value);
+    if (key->kind == YK_KEY_DURATION) write_duration(value, out);
     else if (value == 0 && key->fallback == NULL) fputs("null", out);
     else fprintf(out, "%lld", value);
 }
@@ -188,6 +206,7 @@ void yk_value_write(const yk_key *key, const yk_job *job, FILE *out) {
     case YK_KEY_PATH: write_path(field, out); break;
     case YK_KEY_FLAG: fputs(*(const bool *)field ? "true" : "false", out); break;
     case YK_KEY_CHOICE: fputs(key->choices[*(const int *)field], out); break;
+    case YK_KEY_PERIOD: write_period(field, out); break;
     case YK_KEY_REAL: write_real(*(const double *)field, out); break;
     case YK_KEY_INTEGERS:
     case YK_KEY_REALS: write_numbers(field, out); break;

@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "base/moment.h"
+#include "job/job.h"
 #include "job/task.h"
 
 enum { YK_ROUNDS_ANNOUNCED = 3 }; /* The round in hand, and those that data is prefetched for. */
@@ -12,6 +13,7 @@ typedef struct {
     uint64_t step;
     uint64_t version; /* Of the weights to work on, which may not exist yet. */
     yk_range share;   /* Slices of the batch, or samples of the validation set. */
+    bool is_probe;    /* Only to be timed. It reads no real weights, and pushes nothing. */
 } yk_assignment;
 
 /* A worker has done an assignment. */
@@ -19,7 +21,9 @@ typedef struct {
     yk_task_kind kind;
     uint64_t step;
     yk_totals totals;
-    double weight; /* What the loss is a sum over: samples, or tokens that count. */
+    double weight;  /* What the loss is a sum over: samples, or tokens that count. */
+    double seconds; /* That it took, less the waits for weights and commits. */
+    bool is_probe;
 } yk_report;
 
 typedef enum {
@@ -32,7 +36,26 @@ typedef enum {
 typedef struct {
     yk_shard_stage stage;
     double sum_squares; /* Of its part of the step's gradient. NaN if anything is not finite. */
+    /* The same by chunk, in a reproducible job that clips: the norm must not depend on placement.
+     */
+    const double *chunk_squares;
+    size_t chunk_count;
+    uint64_t hold; /* The last that it has obeyed. */
 } yk_shard_progress;
+
+/* How far a job has come: with the shards' state, all that a checkpoint needs. */
+typedef struct {
+    uint64_t version;  /* 0 before the seed. */
+    uint64_t step;     /* The last that has settled. */
+    bool is_validated; /* So has a validation after it. */
+    uint64_t records;  /* Lines of metrics. */
+    int64_t skips;     /* In a row. */
+    struct {
+        bool exists;
+        float score;   /* Higher is better. */
+        int64_t since; /* Validations that were no better. */
+    } best[YK_METRIC_COUNT];
+} yk_position;
 
 /* The rest of a task follows from these. */
 static inline bool yk_task_equal(const yk_task *a, const yk_task *b) {

@@ -74,7 +74,12 @@ enum { YK_MAX_INPUTS = 6, YK_MAX_OUTPUTS = 3 };
 typedef struct {
     bool tf32; /* Rounding a product's F32 factors to 11 significant bits. */
     size_t workspace_bytes;
+    bool must_repeat; /* The same inputs must give the same bits, which rules out atomic sums. */
 } yk_allowance;
+
+/* With `must_repeat`: the choice of algorithm must not follow from what memory happens to be free.
+ */
+enum { YK_REPEATABLE_WORKSPACE_BYTES = 128 << 20 };
 
 typedef struct {
     yk_op op;

@@ -63,7 +63,27 @@ module(
 )
 
 module(
+    "secret",
+    visibility = [
+        "//cli:__pkg__",
+        "//server:__pkg__",
+        "//tests:__subpackages__",
+        "//worker/client:__pkg__",
+    ],
+    deps = [
+        "//base:encoding",
+        "//base:log",
+    ],
+)
+
+module(
     "socket",
+    srcs = [
+        "curve.c",
+        "curve.h",
+        "handshakes.c",
+        "handshakes.h",
+    ],
     test_deps = [
         "//base:clock",
         "//third_party:zeromq",
@@ -71,6 +91,7 @@ module(
     test_tags = ["threaded"],
     deps = [
         ":address",
+        ":secret",
         "//base:blob",
         "//base:thread",
         "//third_party:zeromq",
@@ -84,6 +105,7 @@ module(
         "//base:clock",
         "//base:log",
         "//base:pulse",
+        "//job",
     ],
 )
 

@@ -24,7 +24,7 @@ static yk_status resolve_host(const char *host, yk_address *out, yk_error *err) 
     return YK_OK;
 }
 
-yk_status yk_address_resolve(const char *text, bool insecure, yk_address *out, yk_error *err) {
+yk_status yk_address_resolve(const char *text, bool may_be_remote, yk_address *out, yk_error *err) {
     const char *start = text + strspn(text, " \t"), *colon = strrchr(start, ':');
     char host[NI_MAXHOST] = "", digits[16] = "";
     int64_t port = -1;
@@ -37,9 +37,13 @@ yk_status yk_address_resolve(const char *text, bool insecure, yk_address *out, y
                        "\"%.200s\" is not HOST:PORT", text);
     YK_TRY(resolve_host(host, out, err));
     out->port = (uint16_t)port;
-    if (insecure || yk_address_is_loopback(out)) return YK_OK;
-    return yk_fail(err, YK_BAD_INPUT, "on a network that you trust, add --insecure",
-                   "%s is not loopback, and Yoke neither encrypts nor checks who connects", text);
+    if (may_be_remote || yk_address_is_loopback(out)) return YK_OK;
+    return yk_fail(
+        err, YK_BAD_INPUT,
+        "make a key with `yoke keygen FILE` and give every process --key FILE, or on a network "
+        "that you trust add --insecure",
+        "%s is not loopback, and without a key Yoke neither encrypts nor checks who connects",
+        text);
 }
 
 bool yk_address_is_loopback(const yk_address *address) {

@@ -11,8 +11,8 @@ typedef struct {
     uint16_t port;              /* 0 lets the system choose. */
 } yk_address;
 
-/* Resolves "HOST:PORT". Anything but loopback is refused unless `insecure`. */
-yk_status yk_address_resolve(const char *text, bool insecure, yk_address *out, yk_error *err);
+/* Resolves "HOST:PORT". Anything but loopback is refused unless `may_be_remote`. */
+yk_status yk_address_resolve(const char *text, bool may_be_remote, yk_address *out, yk_error *err);
 
 bool yk_address_is_loopback(const yk_address *address);
 bool yk_address_is_any(const yk_address *address);

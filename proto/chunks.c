@@ -70,3 +70,9 @@ void yk_chunks_free(yk_chunks *chunks) {
     yk_free(chunks->at);
     yk_free(chunks->segments_of);
 }
+
+yk_status yk_chunks_sizes(const yk_chunks *chunks, size_t **out, yk_error *err) {
+    YK_TRY(YK_NEW(*out, chunks->count, err));
+    for (size_t i = 0; i < chunks->count; i++) (*out)[i] = chunks->at[i].size_bytes;
+    return YK_OK;
+}

@@ -37,6 +37,8 @@ yk_status yk_chunks_make(const yk_catalog *catalog, size_t chunk_bytes, yk_chunk
                          yk_error *err);
 void yk_chunks_free(yk_chunks *chunks); /* Accepts a zeroed one, and one that failed. */
 
+yk_status yk_chunks_sizes(const yk_chunks *chunks, size_t **out, yk_error *err); /* For yk_free. */
+
 #define YK_EACH_SEGMENT(segment, chunks, range)                                                    \
     for (const yk_segment *(segment) = (chunks)->segments + (range).first;                         \
          (segment) < (chunks)->segments + (range).first + (range).count; (segment)++)

@@ -5,14 +5,11 @@
 #include "base/pulse.h"
 #include "proto/credit.h"
 
-/* When a server goes, the lead usually knows why. This gives its explanation time to come first. */
-enum { GRACE_MS = 1500 };
-
 typedef struct {
     yk_socket *socket;
     yk_credit credit;
     yk_pulse pulse;
-    int64_t broken_ms; /* When a send first failed, or 0. */
+    bool is_broken;
 } lane;
 
 struct yk_lanes {
@@ -20,13 +17,13 @@ struct yk_lanes {
     uint64_t job;
     lane *at;
     size_t turn; /* The lane to read next, so that a busy one cannot starve the rest. */
+    size_t count, culprit;
 };
 
 static void send_on(yk_lanes *lanes, lane *l, yk_moment moment, const ProtobufCMessage *body,
                     yk_blob *tensor) {
-    if (l->broken_ms == 0 &&
-        !yk_socket_send(l->socket, YK_THE_PEER, (yk_stamp){lanes->job, moment}, body, tensor))
-        l->broken_ms = yk_now_ms();
+    l->is_broken = l->is_broken || !yk_socket_send(l->socket, YK_THE_PEER,
+                                                   (yk_stamp){lanes->job, moment}, body, tensor);
 }
 
 static void send_credit(yk_lanes *lanes, lane *l) {
@@ -38,8 +35,8 @@ static void send_credit(yk_lanes *lanes, lane *l) {
 static yk_status connect_all(yk_lanes *lanes, yk_network *network, int64_t timeout_ms,
                              yk_error *err) {
     const Yk__Open open = YK__OPEN__INIT;
-    YK_TRY(YK_NEW(lanes->at, lanes->roster->server_count, err));
-    for (size_t i = 0; i < lanes->roster->server_count; i++) {
+    YK_TRY(YK_NEW(lanes->at, lanes->count, err));
+    for (size_t i = 0; i < lanes->count; i++) {
         lane *l = &lanes->at[i];
         YK_TRY(yk_socket_connect(network, YK_DATA, &lanes->roster->servers[i], &l->socket, err));
         l->pulse = yk_pulse_start(timeout_ms, yk_now_ms());
@@ -52,13 +49,13 @@ yk_status yk_lanes_open(yk_network *network, const yk_roster *roster, uint64_t j
                         int64_t timeout_ms, yk_lanes **out, yk_error *err) {
     yk_lanes *lanes = NULL;
     YK_TRY(YK_NEW(lanes, 1, err));
-    *lanes = (yk_lanes){.roster = roster, .job = job};
+    *lanes = (yk_lanes){.roster = roster, .job = job, .count = roster->server_count};
     YK_HAND_OVER(connect_all(lanes, network, timeout_ms, err), lanes, out, yk_lanes_destroy);
 }
 
 void yk_lanes_destroy(yk_lanes *lanes) {
     if (lanes == NULL) return;
-    for (size_t i = 0; lanes->at != NULL && i < lanes->roster->server_count; i++)
+    for (size_t i = 0; lanes->at != NULL && i < lanes->count; i++)
         yk_socket_destroy(lanes->at[i].socket);
     yk_free(lanes->at);
     yk_free(lanes);
@@ -68,7 +65,7 @@ void yk_lanes_pull(yk_lanes *lanes, yk_moment moment, uint64_t version, bool wit
     Yk__Pull pull = YK__PULL__INIT;
     pull.version = version;
     pull.with_frozen = with_frozen;
-    for (size_t i = 0; i < lanes->roster->server_count; i++)
+    for (size_t i = 0; i < lanes->count; i++)
         send_on(lanes, &lanes->at[i], moment, &pull.base, NULL);
 }
 
@@ -76,23 +73,32 @@ bool yk_lanes_have_room(const yk_lanes *lanes, size_t server) {
     return yk_credit_has_room(&lanes->at[server].credit);
 }
 
-void yk_lanes_push(yk_lanes *lanes, yk_moment moment, const Yk__Push *push, yk_blob *tensor) {
-    lane *l = &lanes->at[lanes->roster->owners[push->chunk]];
+void yk_lanes_fetch(yk_lanes *lanes) {
+    const Yk__Fetch fetch = YK__FETCH__INIT;
+    for (size_t i = 0; i < lanes->count; i++)
+        send_on(lanes, &lanes->at[i], (yk_moment){0}, &fetch.base, NULL);
+}
+
+void yk_lanes_send(yk_lanes *lanes, size_t server, yk_moment moment, const ProtobufCMessage *body,
+                   yk_blob *tensor) {
+    lane *l = &lanes->at[server];
     yk_credit_spend(&l->credit, tensor->size_bytes);
-    send_on(lanes, l, moment, &push->base, tensor);
+    send_on(lanes, l, moment, body, tensor);
 }
 
 static yk_status deliver(yk_lanes *lanes, size_t server, const yk_mail *mail, yk_delivery *out,
                          yk_error *err) {
     const yk_roster *roster = lanes->roster;
-    const Yk__Weights *weights = mail->message->weights;
-    if (weights->chunk >= roster->chunks.count || roster->owners[weights->chunk] != server ||
-        mail->tensor.size != roster->chunks.at[weights->chunk].size_bytes)
+    const Yk__Message *message = mail->message;
+    const Yk__State *state = message->body_case == YK__MESSAGE__BODY_STATE ? message->state : NULL;
+    const size_t chunk = state != NULL ? state->chunk : message->weights->chunk;
+    if (chunk >= roster->chunks.count || roster->owners[chunk] != server ||
+        mail->tensor.size != roster->chunks.at[chunk].size_bytes)
         return yk_fail_protocol(err, "a chunk of weights does not match the roster");
     if (yk_credit_consume(&lanes->at[server].credit, mail->tensor.size))
         send_credit(lanes, &lanes->at[server]);
-    *out = (yk_delivery){yk_wire_moment(mail->message), weights->version, weights->chunk,
-                         mail->tensor.data};
+    *out = (yk_delivery){yk_wire_moment(message), state != NULL ? 0 : message->weights->version,
+                         chunk, state, mail->tensor.data};
     return YK_OK;
 }
 
@@ -106,21 +112,25 @@ static yk_status receive_from(yk_lanes *lanes, size_t server, yk_delivery *out, 
         l->pulse.heard_ms = yk_now_ms();
         if (kind == YK__MESSAGE__BODY_STOP) return yk_wire_read_stop(mail.message->stop, err);
         if (mail.message->job != lanes->job) return yk_fail_protocol(err, "it serves another job");
-        if (kind == YK__MESSAGE__BODY_WEIGHTS) return deliver(lanes, server, &mail, out, err);
+        if (kind == YK__MESSAGE__BODY_WEIGHTS || kind == YK__MESSAGE__BODY_STATE)
+            return deliver(lanes, server, &mail, out, err);
         if (kind != YK__MESSAGE__BODY_CREDIT) return yk_fail_protocol(err, "unexpected message");
         yk_credit_acknowledge(&l->credit, mail.message->credit->consumed);
     }
 }
 
-static yk_status blame(const yk_lanes *lanes, size_t server, yk_status status, yk_error *err) {
+size_t yk_lanes_culprit(const yk_lanes *lanes) { return lanes->culprit; }
+
+static yk_status blame(yk_lanes *lanes, size_t server, yk_status status, yk_error *err) {
+    lanes->culprit = server;
     return yk_error_wrap(err, status, "the server at %s",
                          yk_address_phrase(&lanes->roster->servers[server]).text);
 }
 
 yk_status yk_lanes_receive(yk_lanes *lanes, yk_delivery *delivery, yk_error *err) {
     delivery->bytes = NULL;
-    for (size_t i = 0; i < lanes->roster->server_count && delivery->bytes == NULL; i++) {
-        const size_t server = lanes->turn++ % lanes->roster->server_count;
+    for (size_t i = 0; i < lanes->count && delivery->bytes == NULL; i++) {
+        const size_t server = lanes->turn++ % lanes->count;
         const yk_status status = receive_from(lanes, server, delivery, err);
         if (status != YK_OK) return blame(lanes, server, status, err);
     }
@@ -130,11 +140,11 @@ yk_status yk_lanes_receive(yk_lanes *lanes, yk_delivery *delivery, yk_error *err
 yk_status yk_lanes_tend(yk_lanes *lanes, int64_t now_ms, yk_error *err) {
     static const char remedy[] =
         "see that server's log, and check that no firewall blocks its port";
-    for (size_t i = 0; i < lanes->roster->server_count; i++) {
+    for (size_t i = 0; i < lanes->count; i++) {
         lane *l = &lanes->at[i];
         yk_status status = YK_OK;
         if (yk_pulse_is_due(&l->pulse, now_ms)) send_credit(lanes, l);
-        if (l->broken_ms != 0 && now_ms - l->broken_ms > GRACE_MS)
+        if (l->is_broken)
             status = yk_fail(err, YK_JOB_FAILED, remedy, "the connection failed or was closed");
         else if (yk_pulse_has_stopped(&l->pulse, now_ms))
             status = yk_fail(err, YK_TIMEOUT, remedy, "silent for %s",
@@ -148,7 +158,7 @@ void yk_lanes_wait(const yk_lanes *lanes, yk_socket *also, const yk_bell *bell,
                    int64_t timeout_ms) {
     yk_socket *sockets[YK_MAX_WAITED_SOCKETS];
     size_t count = 0;
-    for (; count < lanes->roster->server_count; count++) sockets[count] = lanes->at[count].socket;
+    for (; count < lanes->count; count++) sockets[count] = lanes->at[count].socket;
     if (also != NULL) sockets[count++] = also;
     yk_sockets_wait(sockets, count, bell, timeout_ms);
 }

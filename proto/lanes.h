@@ -7,12 +7,14 @@
 
 typedef struct yk_lanes yk_lanes;
 
-/* One chunk of weights, checked against the roster. Valid until the next receive. */
+/* A chunk's weights or a part of its state, checked against the roster. Valid until the next
+ * receive. */
 typedef struct {
     yk_moment moment; /* The server's. */
     uint64_t version;
     size_t chunk;
-    const uint8_t *bytes; /* NULL when nothing was waiting. */
+    const Yk__State *state; /* NULL for weights. */
+    const uint8_t *bytes;   /* NULL when nothing was waiting. */
 } yk_delivery;
 
 /* `roster` must outlive the lanes. */
@@ -23,12 +25,17 @@ void yk_lanes_destroy(yk_lanes *lanes); /* Accepts NULL. */
 /* Sends cannot fail here: a broken lane is reported by yk_lanes_tend. */
 void yk_lanes_pull(yk_lanes *lanes, yk_moment moment, uint64_t version, bool with_frozen);
 bool yk_lanes_have_room(const yk_lanes *lanes, size_t server);
-void yk_lanes_push(yk_lanes *lanes, yk_moment moment, const Yk__Push *push, yk_blob *tensor);
+void yk_lanes_fetch(yk_lanes *lanes);
+/* `body` is a Push or a State. */
+void yk_lanes_send(yk_lanes *lanes, size_t server, yk_moment moment, const ProtobufCMessage *body,
+                   yk_blob *tensor);
 
 yk_status yk_lanes_receive(yk_lanes *lanes, yk_delivery *delivery, yk_error *err);
 
 /* Call a few times a second. Sends heartbeats, and fails when a server is lost or silent. */
 yk_status yk_lanes_tend(yk_lanes *lanes, int64_t now_ms, yk_error *err);
+
+size_t yk_lanes_culprit(const yk_lanes *lanes); /* The server that the last failure was about. */
 
 /* As yk_sockets_wait, on every lane and on `also`, which may be NULL. */
 void yk_lanes_wait(const yk_lanes *lanes, yk_socket *also, const yk_bell *bell, int64_t timeout_ms);

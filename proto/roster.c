@@ -18,6 +18,7 @@ yk_status yk_catalog_message(const yk_catalog *catalog, Yk__Catalog **out, yk_er
     message->train_samples = catalog->train_samples;
     message->valid_samples = catalog->valid_samples;
     message->couples_samples = catalog->couples_samples;
+    message->data_digest = catalog->data_digest;
     for (size_t i = 0; i < count; i++) {
         const yk_tensor *tensor = &catalog->tensors[i];
         Yk__Tensor *entry = message->tensors[i] = &entries[i];
@@ -53,8 +54,12 @@ yk_status yk_catalog_read(const Yk__Catalog *message, yk_catalog **out, yk_error
     yk_tensor *tensors = NULL;
     YK_TRY(YK_NEW(tensors, message->n_tensors, err));
     for (size_t i = 0; i < message->n_tensors; i++) tensors[i] = tensor_of(message->tensors[i]);
-    const yk_catalog borrowed = {tensors, message->n_tensors, message->train_samples,
-                                 message->valid_samples, message->couples_samples};
+    const yk_catalog borrowed = {tensors,
+                                 message->n_tensors,
+                                 message->train_samples,
+                                 message->valid_samples,
+                                 message->couples_samples,
+                                 message->data_digest};
     yk_status status = yk_catalog_check(&borrowed, err);
     if (status == YK_OK) status = yk_catalog_copy(&borrowed, out, err);
     yk_free(tensors);
@@ -69,6 +74,7 @@ static yk_status roster_init(yk_roster *roster, const Yk__Roster *message, const
     YK_TRY(yk_catalog_read(message->catalog, &roster->catalog, err));
     YK_TRY(yk_chunks_make(roster->catalog, message->chunk_bytes, &roster->chunks, err));
 
+    roster->chunk_bytes = message->chunk_bytes;
     roster->server_count = message->n_servers;
     YK_TRY(YK_NEW(roster->servers, roster->server_count, err));
     for (size_t i = 0; i < roster->server_count; i++)
@@ -90,6 +96,25 @@ yk_status yk_roster_read(const Yk__Roster *message, const yk_address *lead, yk_r
     yk_roster *roster = NULL;
     YK_TRY(YK_NEW(roster, 1, err));
     YK_HAND_OVER(roster_init(roster, message, lead, err), roster, out, yk_roster_destroy);
+}
+
+yk_status yk_roster_follow(yk_roster **roster, const Yk__Roster *message, const yk_address *lead,
+                           yk_error *err) {
+    yk_roster *old = *roster, *new = NULL;
+    if (old == NULL) return yk_roster_read(message, lead, roster, err);
+    YK_TRY(yk_roster_read(message, lead, &new, err));
+    yk_status status = yk_catalog_compare(new->catalog, old->catalog, err);
+    if (status == YK_OK && new->chunk_bytes != old->chunk_bytes)
+        status = yk_fail_protocol(err, "the size of the chunks has changed");
+    if (status == YK_OK) {
+        yk_address *servers = old->servers;
+        old->servers = new->servers;
+        old->server_count = new->server_count;
+        new->servers = servers;
+        memcpy(old->owners, new->owners, old->chunks.count * sizeof *old->owners);
+    }
+    yk_roster_destroy(new);
+    return status;
 }
 
 void yk_roster_destroy(yk_roster *roster) {

@@ -1,4 +1,5 @@
-/* What every process learns when a job starts: the model, its chunks, and which server has each. */
+/* What every process is told whenever shards move: the model, its chunks, and which server has
+ * each. */
 #pragma once
 
 #include "proto/address.h"
@@ -7,6 +8,7 @@
 typedef struct {
     yk_catalog *catalog;
     yk_chunks chunks;
+    size_t chunk_bytes;
     yk_address *servers;
     size_t server_count;
     uint32_t *owners; /* By chunk. */
@@ -15,6 +17,10 @@ typedef struct {
 /* Checks and copies a message. `lead` is the address at which the reader reaches the lead. */
 yk_status yk_roster_read(const Yk__Roster *message, const yk_address *lead, yk_roster **out,
                          yk_error *err);
+/* The same if `*roster` is NULL. Otherwise only the servers and owners change, and in place, so
+ * that pointers into the rest stay good. */
+yk_status yk_roster_follow(yk_roster **roster, const Yk__Roster *message, const yk_address *lead,
+                           yk_error *err);
 void yk_roster_destroy(yk_roster *roster); /* Accepts NULL. */
 
 /* Each result is one block, for yk_free. The message borrows from `catalog`. */

@@ -6,6 +6,8 @@
 #include <zmq.h>
 
 #include "base/memory.h"
+#include "proto/curve.h"
+#include "proto/handshakes.h"
 
 /* ThreadSanitizer cannot see the atomics with which libzmq passes a frame to its own thread. */
 #ifdef __SANITIZE_THREAD__
@@ -23,6 +25,7 @@ enum { LINGER_MS = 500, CONNECT_TIMEOUT_MS = 3000, RECONNECT_MS = 50 };
 
 struct yk_network {
     void *context;
+    yk_curve *curve; /* NULL without a key. */
 };
 
 struct yk_socket {
@@ -31,16 +34,18 @@ struct yk_socket {
     size_t max_header_bytes;
     yk_scratch scratch;
     zmq_msg_t header, tensor;
+    yk_handshakes handshakes;
 };
 
-yk_status yk_network_create(yk_network **out, yk_error *err) {
+yk_status yk_network_create(const yk_secret *secret, yk_network **out, yk_error *err) {
     yk_network *network = NULL;
     YK_TRY(YK_NEW(network, 1, err));
     network->context = zmq_ctx_new();
-    const yk_status status =
-        network->context != NULL
-            ? YK_OK
-            : yk_fail_errno(err, YK_SYSTEM, "raise `ulimit -n`", "cannot start ZeroMQ");
+    yk_status status = network->context != NULL ? YK_OK
+                                                : yk_fail_errno(err, YK_SYSTEM, "raise `ulimit -n`",
+                                                                "cannot start ZeroMQ");
+    if (status == YK_OK && secret->is_set)
+        status = yk_curve_start(network->context, secret, &network->curve, err);
     YK_HAND_OVER(status, network, out, yk_network_destroy);
 }
 
@@ -48,6 +53,7 @@ void yk_network_destroy(yk_network *network) {
     if (network == NULL) return;
     while (network->context != NULL && zmq_ctx_term(network->context) != 0 && errno == EINTR)
         continue;
+    yk_curve_destroy(network->curve);
     yk_free(network);
 }
 
@@ -67,11 +73,18 @@ static yk_status socket_init(yk_socket *socket, yk_network *network, yk_traffic 
     if (socket->handle == NULL)
         return yk_fail_errno(err, YK_SYSTEM, "raise `ulimit -n`", "cannot open a socket");
 
-    const int64_t largest = is_control ? YK_MAX_CONTROL_HEADER_BYTES : YK_MAX_TENSOR_FRAME_BYTES;
+    enum { SEAL_BYTES = 64 }; /* What encryption adds to a frame. */
+    const int64_t largest =
+        SEAL_BYTES + (is_control ? YK_MAX_CONTROL_HEADER_BYTES : YK_MAX_TENSOR_FRAME_BYTES);
     YK_ASSERT(zmq_setsockopt(socket->handle, ZMQ_MAXMSGSIZE, &largest, sizeof largest) == 0);
     set_option(socket, ZMQ_LINGER, is_control ? LINGER_MS : 0);
     set_option(socket, ZMQ_CONNECT_TIMEOUT, is_control ? CONNECT_TIMEOUT_MS : 0);
     set_option(socket, ZMQ_RECONNECT_IVL, is_control ? RECONNECT_MS : -1);
+    set_option(socket, ZMQ_IMMEDIATE, is_control);
+    yk_curve_apply(network->curve, socket->handle, socket->listens);
+    if (is_control || socket->listens)
+        YK_TRY(yk_handshakes_watch(&socket->handshakes, network->context, socket->handle,
+                                   socket->listens, network->curve != NULL, err));
     if (!socket->listens) return YK_OK;
     set_option(socket, ZMQ_ROUTER_MANDATORY, 1); /* Or a send to a lost peer would seem to work. */
     set_option(socket, ZMQ_BACKLOG, 2048);
@@ -122,6 +135,7 @@ void yk_socket_destroy(yk_socket *socket) {
     if (socket == NULL) return;
     zmq_msg_close(&socket->header);
     zmq_msg_close(&socket->tensor);
+    yk_handshakes_close(&socket->handshakes, socket->handle);
     if (socket->handle != NULL) zmq_close(socket->handle);
     yk_free(socket->scratch.bytes);
     yk_free(socket);
@@ -203,6 +217,10 @@ yk_status yk_socket_receive(yk_socket *socket, yk_mail *mail, yk_error *err) {
         return yk_fail(err, YK_PROTOCOL, "check the address", "these frames are not Yoke's");
     if (more_frames == 1) mail->tensor = bytes_of(&socket->tensor);
     return yk_wire_decode(header, &socket->scratch, &mail->message, err);
+}
+
+bool yk_socket_was_refused(yk_socket *socket, int64_t now_ms) {
+    return yk_handshakes_have_failed(&socket->handshakes, now_ms);
 }
 
 void yk_sockets_wait(yk_socket *const *sockets, size_t count, const yk_bell *bell,

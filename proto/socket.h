@@ -1,5 +1,5 @@
 /* Messages over ZeroMQ: a header frame, then a tensor frame if the message has one. This is the
- * only code that knows ZeroMQ. Nothing here blocks but yk_sockets_wait, and one thread uses a
+ * only target that knows ZeroMQ. Nothing here blocks but yk_sockets_wait, and one thread uses a
  * socket at a time.
  *
  * Control and data have separate sockets, so that a heartbeat never queues behind a tensor. */
@@ -9,12 +9,13 @@
 #include "base/blob.h"
 #include "base/thread.h"
 #include "proto/address.h"
+#include "proto/secret.h"
 #include "proto/wire.h"
 
 /* A larger frame drops its connection before any of it is stored. */
 enum {
     YK_MAX_CONTROL_HEADER_BYTES = 8 << 20,
-    YK_MAX_DATA_HEADER_BYTES = 64 << 10,
+    YK_MAX_DATA_HEADER_BYTES = 256 << 10,
     YK_MAX_TENSOR_FRAME_BYTES = 4 << 20,
 };
 
@@ -34,14 +35,16 @@ typedef struct {
     yk_bytes tensor;            /* At any alignment. */
 } yk_mail;
 
-yk_status yk_network_create(yk_network **out, yk_error *err);
+/* With a key, every connection is encrypted, and only holders of the key can make or take one. */
+yk_status yk_network_create(const yk_secret *secret, yk_network **out, yk_error *err);
 void yk_network_destroy(yk_network *network); /* After its sockets. Lets last messages out. */
 
 /* Writes the port that it got back into `address`. */
 yk_status yk_socket_listen(yk_network *network, yk_traffic traffic, yk_address *address,
                            yk_socket **out, yk_error *err);
 
-/* A control socket keeps trying, so that processes can start in any order. A data socket connects
+/* A control socket keeps trying, so that processes can start in any order, and sends fail while it
+ * is not connected. A data socket connects
  * once: a reconnect would lose messages without telling either side. */
 yk_status yk_socket_connect(yk_network *network, yk_traffic traffic, const yk_address *address,
                             yk_socket **out, yk_error *err);
@@ -54,6 +57,10 @@ bool yk_socket_send(yk_socket *socket, yk_peer to, yk_stamp stamp, const Protobu
 
 /* Something malformed is consumed and gives YK_PROTOCOL, with `mail->from` set. */
 yk_status yk_socket_receive(yk_socket *socket, yk_mail *mail, yk_error *err);
+
+/* True, once, when connections have failed before their first message: for another key, or for not
+ * being Yoke's. Call it a few times a second on any socket but a connecting one for data. */
+bool yk_socket_was_refused(yk_socket *socket, int64_t now_ms);
 
 /* Until a socket has mail, the bell (which may be NULL) rings, a signal comes or time is up. */
 enum { YK_MAX_WAITED_SOCKETS = 257 };

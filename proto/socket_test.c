@@ -12,7 +12,7 @@ static yk_address address;
 
 static int open_pair(void **state) {
     address = (yk_address){.host = "127.0.0.1"};
-    assert_ok(yk_network_create(&network, test_error));
+    assert_ok(yk_network_create(&(yk_secret){0}, &network, test_error));
     assert_ok(yk_socket_listen(network, YK_DATA, &address, &listener, test_error));
     assert_ok(yk_socket_connect(network, YK_DATA, &address, &sender, test_error));
     return 0;
@@ -54,7 +54,7 @@ TEST(a_header_and_its_tensor_arrive) {
 TEST(a_frame_over_the_limit_costs_the_connection) {
     yk_mail mail;
     const int64_t deadline_ms = yk_now_ms() + 20000;
-    for (size_t size = YK_MAX_TENSOR_FRAME_BYTES + 1; push(size); size = 1) {
+    for (size_t size = YK_MAX_TENSOR_FRAME_BYTES + 100; push(size); size = 1) {
         require(yk_now_ms() < deadline_ms, "the connection is still open");
         yk_sockets_wait(&listener, 1, NULL, 30);
     }

@@ -54,7 +54,6 @@ Yk__Stop yk_wire_stop(yk_status status, const yk_error *why) {
 
 yk_status yk_wire_read_stop(const Yk__Stop *stop, yk_error *why) {
     yk_error_set(why, stop->remedy, "%s", stop->cause);
-    const bool ends_a_process =
-        stop->status != YK_OK && stop->status != YK_ABORTED && stop->status <= YK_FINISHED;
-    return ends_a_process ? (yk_status)stop->status : YK_JOB_FAILED;
+    const bool is_known = stop->status != YK_OK && stop->status <= YK_FINISHED;
+    return is_known ? (yk_status)stop->status : YK_JOB_FAILED;
 }

@@ -40,8 +40,8 @@ module(
     visibility = _USERS,
     deps = [
         ":control",
+        ":keeper",
         ":output",
-        ":saver",
         ":server",
     ],
 )
@@ -58,17 +58,76 @@ module(
     "output",
     visibility = _USERS,
     deps = [
+        ":archive",
         "//server/lead",
         "//third_party:jansson",
     ],
 )
 
 module(
-    "saver",
+    "archive",
+    visibility = ["//tests:__subpackages__"],
     deps = [
-        "//base:bitset",
+        ":checkpoint",
+        "//job:timeline",
+    ],
+)
+
+module(
+    "checkpoint",
+    deps = [
+        ":position",
         "//base:safetensors",
+        "//third_party:xxhash",
+    ],
+)
+
+module(
+    "courier",
+    deps = [
+        ":snapshot",
         "//proto:lanes",
+    ],
+)
+
+module(
+    "keeper",
+    deps = [
+        ":archive",
+        ":courier",
+        "//server/lead",
+    ],
+)
+
+module(
+    "position",
+    visibility = ["//tests/fuzz:__pkg__"],
+    deps = [
+        ":snapshot",
+        "//job:work",
+        "//third_party:jansson",
+    ],
+)
+
+module(
+    "snapshot",
+    deps = [
+        ":optimizer",
+        "//base:bitset",
+        "//base:blob",
+        "//base:catalog",
+        "//proto:chunks",
+        "//proto:wire",
+    ],
+)
+
+module(
+    "tree",
+    test_deps = ["//base:random"],
+    deps = [
+        "//base:blob",
+        "//base:file",
+        "//kernels/host:math",
     ],
 )
 
@@ -86,8 +145,8 @@ module(
     test_deps = ["//tests/support:fixtures"],
     visibility = ["//tests:__subpackages__"],
     deps = [
-        ":optimizer",
-        "//base:bitset",
+        ":snapshot",
+        ":tree",
         "//job:timeline",
         "//proto:roster",
     ],

@@ -65,19 +65,30 @@ static yk_status hear_catalog(yk_control *control, yk_lead *lead, yk_lead_event 
     yk_status status = yk_catalog_read(message, &catalog, err);
     if (status == YK_OK)
         status = yk_chunks_make(catalog, (size_t)control->job->cluster.chunk_bytes, &chunks, err);
-    if (status == YK_OK) status = YK_NEW(chunk_bytes, chunks.count, err);
+    if (status == YK_OK) status = yk_chunks_sizes(&chunks, &chunk_bytes, err);
     if (status == YK_OK) {
-        for (size_t i = 0; i < chunks.count; i++) chunk_bytes[i] = chunks.at[i].size_bytes;
         event->kind = YK_EVENT_DECLARE;
-        event->declare.catalog = catalog;
-        event->declare.chunk_bytes = chunk_bytes;
-        event->declare.chunk_count = chunks.count;
+        event->declare = (yk_declaration){catalog, chunk_bytes, chunks.count};
         yk_lead_handle(lead, event);
     }
     yk_free(chunk_bytes);
     yk_chunks_free(&chunks);
     yk_free(catalog);
     return status;
+}
+
+static yk_report report_of(const Yk__Report *sent) {
+    return (yk_report){(yk_task_kind)sent->kind,
+                       sent->step,
+                       {sent->loss, sent->correct},
+                       sent->weight,
+                       sent->seconds,
+                       sent->is_probe};
+}
+
+static yk_shard_progress progress_of(const Yk__Progress *sent) {
+    return (yk_shard_progress){YK_MIN(sent->stage, YK_SHARD_BUILT), sent->sum_squares,
+                               sent->chunk_squares, sent->n_chunk_squares, sent->hold};
 }
 
 static yk_status hear(yk_control *control, yk_lead *lead, const yk_mail *mail, yk_error *err) {
@@ -93,16 +104,13 @@ static yk_status hear(yk_control *control, yk_lead *lead, const yk_mail *mail, y
         return hear_catalog(control, lead, &event, message->catalog, err);
     case YK__MESSAGE__BODY_REPORT:
         event.kind = YK_EVENT_REPORT;
-        event.report = (yk_report){(yk_task_kind)message->report->kind,
-                                   message->report->step,
-                                   {message->report->loss, message->report->correct},
-                                   message->report->weight};
+        event.report = report_of(message->report);
         break;
     case YK__MESSAGE__BODY_PROGRESS:
         event.kind = YK_EVENT_PROGRESS;
-        event.progress = (yk_shard_progress){YK_MIN(message->progress->stage, YK_SHARD_BUILT),
-                                             message->progress->sum_squares};
+        event.progress = progress_of(message->progress);
         break;
+    case YK__MESSAGE__BODY_RETIRE: event.kind = YK_EVENT_RETIRE; break;
     case YK__MESSAGE__BODY_STOP:
         event.kind = YK_EVENT_LEAVE;
         event.why = (yk_reason){yk_wire_read_stop(message->stop, err), err};
@@ -134,8 +142,8 @@ void yk_control_serve(yk_control *control, yk_lead *lead, const yk_bell *bell, i
         hear_of_loss(lead, control->lost[--control->lost_count], (yk_reason){YK_SYSTEM, &closed});
 }
 
-yk_status yk_control_start(yk_control *control, const yk_start *start, const yk_address *lead,
-                           yk_roster **out, yk_error *err) {
+yk_status yk_control_spread(yk_control *control, const yk_start *start, const yk_address *lead,
+                            yk_roster **out, yk_error *err) {
     Yk__Roster *roster = &control->roster;
     for (size_t i = 0; i < start->server_count; i++) {
         Yk__Endpoint *endpoint = control->endpoint_list[i] = &control->endpoints[i];
@@ -148,8 +156,9 @@ yk_status yk_control_start(yk_control *control, const yk_start *start, const yk_
     roster->owners = (uint32_t *)start->owners;
     roster->n_owners = start->chunk_count;
     roster->chunk_bytes = (uint64_t)control->job->cluster.chunk_bytes;
-    YK_TRY(yk_catalog_message(start->catalog, &roster->catalog, err));
-    return yk_roster_read(roster, lead, out, err);
+    if (roster->catalog == NULL) YK_TRY(yk_catalog_message(start->catalog, &roster->catalog, err));
+    roster->you = 0;
+    return yk_roster_follow(out, roster, lead, err);
 }
 
 static void send_body(yk_control *control, const yk_lead_action *action,
@@ -164,7 +173,6 @@ static void send_welcome(yk_control *control, const yk_lead_action *action) {
     Yk__Welcome welcome = YK__WELCOME__INIT;
     welcome.name = (char *)action->name;
     welcome.job = (char *)control->job_text;
-    welcome.timeout_ms = control->job->cluster.timeout_ms;
     send_body(control, action, &welcome.base);
 }
 
@@ -175,6 +183,7 @@ static void send_assignment(yk_control *control, const yk_lead_action *action) {
     assignment.version = action->assignment.version;
     assignment.first = action->assignment.share.first;
     assignment.count = action->assignment.share.count;
+    assignment.is_probe = action->assignment.is_probe;
     send_body(control, action, &assignment.base);
 }
 
@@ -190,6 +199,13 @@ void yk_control_send(yk_control *control, const yk_lead_action *action) {
         Yk__Clip clip = YK__CLIP__INIT;
         clip.scale = action->clip_scale;
         send_body(control, action, &clip.base);
+    } else if (action->kind == YK_ACTION_HOLD) {
+        Yk__Hold hold = YK__HOLD__INIT;
+        hold.id = action->hold;
+        send_body(control, action, &hold.base);
+    } else if (action->kind == YK_ACTION_STANDBY) {
+        const Yk__Standby standby = YK__STANDBY__INIT;
+        send_body(control, action, &standby.base);
     } else if (action->kind == YK_ACTION_STOP) {
         const Yk__Stop stop = yk_wire_stop(action->why.status, action->why.error);
         send_body(control, action, &stop.base);

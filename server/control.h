@@ -17,9 +17,10 @@ uint64_t yk_control_job_id(const yk_control *control);
 /* Waits for mail or the bell, then gives the lead what has come, and news of lost peers. */
 void yk_control_serve(yk_control *control, yk_lead *lead, const yk_bell *bell, int64_t timeout_ms);
 
-/* Composes the roster that YK_ACTION_ROSTER sends, and returns it as a peer at `lead` reads it. */
-yk_status yk_control_start(yk_control *control, const yk_start *start, const yk_address *lead,
-                           yk_roster **out, yk_error *err);
+/* Composes the roster that YK_ACTION_ROSTER sends, and makes `*out` follow it as a peer at `lead`
+ * would. */
+yk_status yk_control_spread(yk_control *control, const yk_start *start, const yk_address *lead,
+                            yk_roster **out, yk_error *err);
 
 /* Performs an action that is a message. */
 void yk_control_send(yk_control *control, const yk_lead_action *action);

@@ -10,14 +10,27 @@ void yk_door_dismiss(yk_door *door, yk_peer peer, yk_status status, const yk_err
     yk_socket_send(door->socket, peer, (yk_stamp){0}, &stop.base, NULL);
 }
 
-void yk_door_refuse(yk_door *door, yk_peer peer, yk_status status, const yk_error *why) {
-    yk_door_dismiss(door, peer, status, why);
+static void log_refusal(yk_door *door, const char *cause) {
     if (yk_now_ms() < door->quiet_until_ms) return;
     door->quiet_until_ms = yk_now_ms() + 1000;
-    yk_log("turned a connection away: %s", why->cause);
+    yk_log("turned a connection away: %s", cause);
+}
+
+void yk_door_refuse(yk_door *door, yk_peer peer, yk_status status, const yk_error *why) {
+    yk_door_dismiss(door, peer, status, why);
+    log_refusal(door, why->cause);
+}
+
+static void look_at_handshakes(yk_door *door) {
+    const int64_t now_ms = yk_now_ms();
+    if (now_ms - door->looked_ms < 100) return;
+    door->looked_ms = now_ms;
+    if (yk_socket_was_refused(door->socket, now_ms))
+        log_refusal(door, "it did not have this job's key, or was not from Yoke");
 }
 
 bool yk_door_receive(yk_door *door, yk_mail *mail) {
+    look_at_handshakes(door);
     for (int refusals = 0; refusals < MOST_REFUSALS_AT_ONCE; refusals++) {
         yk_error why;
         yk_status status = yk_socket_receive(door->socket, mail, &why);
@@ -26,8 +39,8 @@ bool yk_door_receive(yk_door *door, yk_mail *mail) {
             const Yk__Message__BodyCase kind = mail->message->body_case;
             if (mail->message->job == door->job || kind == YK__MESSAGE__BODY_HELLO) return true;
             if (kind == YK__MESSAGE__BODY_STOP) continue; /* Two doors must not refuse for ever. */
-            status = yk_fail(&why, YK_JOB_FAILED, "start the process again to join the new job",
-                             "this address now serves another job");
+            status = yk_fail(&why, YK_ABORTED, "",
+                             "the message was for another job, or an earlier run of this one");
         }
         yk_door_refuse(door, mail->from, status, &why);
     }

@@ -7,6 +7,7 @@ typedef struct {
     yk_socket *socket;
     uint64_t job;
     int64_t quiet_until_ms; /* One refusal a second is logged, lest they fill a disk. */
+    int64_t looked_ms;
 } yk_door;
 
 /* The next message that is well formed and of this job, or a Hello. The rest are turned away. */

@@ -15,6 +15,8 @@ typedef struct {
     bool gone;
     yk_moment pulled; /* The attempt of its last pull, and the version that it asked for. */
     yk_bitset owed;
+    size_t fetched; /* The next index of the held state to send it, if it has asked for that. */
+    bool fetches;
 } feed;
 
 struct yk_feeds {
@@ -58,8 +60,8 @@ static yk_status open_feed(yk_feeds *feeds, const yk_mail *mail, yk_error *err) 
         return yk_fail(err, YK_PROTOCOL, "join at the address in OUTPUT/address",
                        "this is a server's data port, and not the lead");
     if (mail->message->body_case != YK__MESSAGE__BODY_OPEN || feeds->count == MOST_FEEDS) {
-        /* Not worth a log line: it is mostly the last words of a worker that has already left. */
-        yk_error_set(err, "start the worker again", "this connection was silent for too long");
+        /* Not worth a log line: it is mostly the last words of a lane that has been given up. */
+        yk_error_set(err, "", "this connection was silent for too long, or the shards have moved");
         yk_door_dismiss(&feeds->door, mail->from, YK_PROTOCOL, err);
         return YK_OK;
     }
@@ -89,6 +91,11 @@ static yk_status handle(yk_feeds *feeds, feed *f, const yk_mail *mail, yk_error 
     case YK__MESSAGE__BODY_PULL:
         pull(feeds, f, message);
         return yk_shard_advance(feeds->shard, yk_wire_moment(message), err);
+    case YK__MESSAGE__BODY_FETCH: f->fetches = true; return YK_OK;
+    case YK__MESSAGE__BODY_STATE:
+        if (yk_credit_consume(&f->credit, mail->tensor.size)) send_credit(feeds, f);
+        return yk_shard_restore(feeds->shard, yk_wire_moment(message), message->state, mail->tensor,
+                                err);
     case YK__MESSAGE__BODY_PUSH:
         if (yk_credit_consume(&f->credit, mail->tensor.size)) send_credit(feeds, f);
         YK_TRY(yk_shard_advance(feeds->shard, yk_wire_moment(message), err));
@@ -128,10 +135,22 @@ static void send_weights(yk_feeds *feeds, feed *f) {
     }
 }
 
+static void send_state(yk_feeds *feeds, feed *f) {
+    const yk_snapshot *held = yk_shard_held(feeds->shard);
+    while (f->fetches && f->fetched < held->size && !f->gone && yk_credit_has_room(&f->credit)) {
+        Yk__State state;
+        yk_blob *part = yk_snapshot_get(held, f->fetched++, &state);
+        if (part == NULL) continue;
+        yk_credit_spend(&f->credit, part->size_bytes);
+        send_to(feeds, f, &state.base, part);
+    }
+}
+
 void yk_feeds_send(yk_feeds *feeds, int64_t now_ms) {
     for (size_t i = feeds->count; i-- > 0;) {
         feed *f = &feeds->at[i];
         send_weights(feeds, f);
+        send_state(feeds, f);
         if (yk_pulse_is_due(&f->pulse, now_ms)) send_credit(feeds, f);
         if (!f->gone && !yk_pulse_has_stopped(&f->pulse, now_ms)) continue;
         yk_bitset_free(&f->owed);

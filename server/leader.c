@@ -1,14 +1,15 @@
 #include "server/leader.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/pulse.h"
+#include "server/archive.h"
 #include "server/control.h"
-#include "server/output.h"
-#include "server/saver.h"
+#include "server/keeper.h"
 #include "server/server.h"
 
 typedef struct {
@@ -28,8 +29,10 @@ typedef struct {
     yk_lead *lead;
     resident server;
     yk_roster *roster;
-    yk_saver *saver;
-    yk_bell saver_done;
+    yk_keeper *keeper;
+    yk_bell keeper_bell;
+    yk_writing writing; /* The last that was asked for. */
+    int64_t saved_step; /* Of the last checkpoint on disk, or -1. */
 
     yk_status trouble; /* The first failure of an action, for the lead to hear of. */
     yk_error trouble_error;
@@ -44,29 +47,26 @@ typedef struct {
         if (observer->what != NULL) observer->what(observer->context, __VA_ARGS__);                \
     } while (0)
 
-static yk_status start_saving(leader *self, yk_moment moment, yk_error *err) {
-    const yk_saver_config config = {
-        .network = self->network,
-        .roster = self->roster,
-        .stamp = {yk_control_job_id(self->control), moment},
-        .timeout_ms = self->config->job->cluster.timeout_ms,
-        .path = yk_output_model_path(self->output),
-        .bell = &self->saver_done,
-    };
-    return yk_saver_start(&config, &self->saver, err);
-}
-
 static yk_status perform(leader *self, const yk_lead_action *action, yk_error *err) {
     switch (action->kind) {
-    case YK_ACTION_START:
+    case YK_ACTION_SPREAD:
         OBSERVE(self, started, &action->start);
-        return yk_control_start(self->control, &action->start, &self->server.config.lead,
-                                &self->roster, err);
+        YK_TRY(yk_control_spread(self->control, &action->start, &self->server.config.lead,
+                                 &self->roster, err));
+        return yk_output_rewind(self->output, action->start.position.records, err);
     case YK_ACTION_RECORD:
+        YK_TRY(yk_output_record(self->output, &action->record, yk_unix_seconds(), err));
         OBSERVE(self, recorded, &action->record);
-        return yk_output_record(self->output, &action->record, yk_unix_seconds(), err);
-    case YK_ACTION_SAVE:
-        return self->trouble == YK_OK ? start_saving(self, action->moment, err) : YK_OK;
+        return YK_OK;
+    case YK_ACTION_WRITE:
+        self->writing = action->writing;
+        YK_TRY(yk_output_take_over(self->output, err));
+        return yk_keeper_perform(self->keeper, action, self->roster, err);
+    case YK_ACTION_GATHER:
+    case YK_ACTION_RESTORE:
+    case YK_ACTION_RECALL:
+        return self->roster != NULL ? yk_keeper_perform(self->keeper, action, self->roster, err)
+                                    : YK_OK;
     case YK_ACTION_NOTE: yk_log("%s", action->text); return YK_OK;
     case YK_ACTION_END:
         self->ended = true;
@@ -104,7 +104,9 @@ static yk_status start_resident(leader *self, const yk_address *address, yk_erro
         .name = "lead",
         .is_resident = true,
         .patience_ms = self->config->job->cluster.timeout_ms,
+        .secret = self->config->secret,
         .interrupt = {has_ended, self},
+        .abandon = {has_ended, self},
     };
     if (yk_address_is_any(address)) YK_COPY_TEXT(server->config.lead.host, "127.0.0.1");
     return yk_thread_start(&server->thread, "shard", run_resident, server, err);
@@ -119,18 +121,49 @@ static yk_phrase public_address(const yk_address *address) {
     return phrase;
 }
 
+static yk_status create_lead(leader *self, const yk_checkpoint *resumed, yk_error *err) {
+    yk_lead_config config = {self->config->job, act, self, self->config->is_supervised,
+                             .resumed = resumed->position};
+    size_t *chunk_bytes = NULL;
+    if (resumed->snapshot != NULL) {
+        YK_TRY(yk_chunks_sizes(&resumed->snapshot->chunks, &chunk_bytes, err));
+        config.resumed_model = (yk_declaration){resumed->snapshot->catalog, chunk_bytes,
+                                                resumed->snapshot->chunks.count};
+        self->saved_step = (int64_t)resumed->position.step;
+    } else {
+        config.resumed = (yk_position){0};
+    }
+    const yk_status status = yk_lead_create(&config, yk_now_ms(), &self->lead, err);
+    yk_free(chunk_bytes);
+    return status;
+}
+
+static yk_status take_up_job(leader *self, yk_error *err) {
+    const yk_job *job = self->config->job;
+    const yk_keeper_config keeper = {job, self->job_text, self->network,
+                                     yk_control_job_id(self->control), &self->keeper_bell};
+    yk_checkpoint resumed = {0};
+    if (self->config->mode == YK_RESUME) {
+        YK_TRY(yk_archive_resume(job, &resumed, err));
+        if (resumed.snapshot == NULL)
+            yk_log("there is no checkpoint to resume, so this is a new run");
+        else yk_log("resuming after step %" PRIu64, resumed.position.step);
+    }
+    YK_TRY(yk_keeper_create(&keeper, resumed.snapshot, &self->keeper, err));
+    return create_lead(self, &resumed, err);
+}
+
 static yk_status leader_init(leader *self, yk_error *err) {
     const yk_job *job = self->config->job;
     yk_address address = self->config->listen;
     YK_TRY(yk_job_write(job, &self->job_text, err));
-    YK_TRY(yk_bell_open(&self->saver_done, err));
-    YK_TRY(yk_network_create(&self->network, err));
+    YK_TRY(yk_bell_open(&self->keeper_bell, err));
+    YK_TRY(yk_network_create(&self->config->secret, &self->network, err));
     YK_TRY(yk_control_open(self->network, &address, job, self->job_text, &self->control, err));
     const yk_phrase public = public_address(&address);
-    YK_TRY(yk_output_open(job->output, self->config->overwrite, self->job_text, public.text,
+    YK_TRY(yk_output_open(job->output, self->config->mode, self->job_text, public.text,
                           &self->output, err));
-    const yk_lead_config lead = {job, act, self, self->config->is_supervised};
-    YK_TRY(yk_lead_create(&lead, yk_now_ms(), &self->lead, err));
+    YK_TRY(take_up_job(self, err));
     YK_TRY(start_resident(self, &address, err));
     OBSERVE(self, listening, public.text);
     return YK_OK;
@@ -140,43 +173,52 @@ static void tell_lead(leader *self, yk_event_kind kind, yk_status status, const 
     yk_lead_handle(self->lead, &(yk_lead_event){kind, yk_now_ms(), .why = {status, why}});
 }
 
-static void collect_saver(leader *self) {
-    yk_error err;
-    const yk_status status = yk_saver_finish(self->saver, &err);
-    self->saver = NULL;
-    if (status == YK_OK) OBSERVE(self, saved, yk_output_model_path(self->output));
-    tell_lead(self, status == YK_OK ? YK_EVENT_SAVED : YK_EVENT_FAIL, status, &err);
+static void hear_keeper(leader *self) {
+    yk_error why;
+    yk_bell_answer(&self->keeper_bell);
+    for (yk_lead_event event; yk_keeper_take_event(self->keeper, &event, &why);) {
+        if (event.kind == YK_EVENT_WRITTEN && event.why.status == YK_OK) {
+            self->saved_step = (int64_t)self->writing.position.step;
+            if (self->writing.is_final) OBSERVE(self, saved, yk_output_model_path(self->output));
+        }
+        event.now_ms = yk_now_ms();
+        yk_lead_handle(self->lead, &event);
+    }
 }
 
 static void lead_the_job(leader *self) {
     yk_error why;
     const int64_t interval_ms = yk_pulse_interval_ms(self->config->job->cluster.timeout_ms);
     while (!self->ended) {
-        yk_control_serve(self->control, self->lead, &self->saver_done, interval_ms);
-        if (self->saver != NULL && yk_bell_answer(&self->saver_done)) collect_saver(self);
+        yk_control_serve(self->control, self->lead, &self->keeper_bell, interval_ms);
+        hear_keeper(self);
         if (self->trouble != YK_OK)
             tell_lead(self, YK_EVENT_FAIL, self->trouble, &self->trouble_error);
         if (self->server.failed) tell_lead(self, YK_EVENT_FAIL, YK_JOB_FAILED, &self->server.error);
-        if (yk_check_interrupt(self->config->interrupt, &why) != YK_OK)
+        if (yk_check_interrupt(self->config->abandon, &why) != YK_OK)
             tell_lead(self, YK_EVENT_FAIL, YK_INTERRUPTED, &why);
+        const bool is_interrupted = yk_check_interrupt(self->config->interrupt, &why) != YK_OK;
+        if (is_interrupted) tell_lead(self, YK_EVENT_INTERRUPT, YK_OK, NULL);
         tell_lead(self, YK_EVENT_TICK, YK_OK, NULL);
     }
+    if (self->outcome == YK_INTERRUPTED && self->saved_step >= 0)
+        yk_log("the last checkpoint is of step %" PRId64 "; --resume goes on from there",
+               self->saved_step);
 }
 
 yk_status yk_leader_run(const yk_leader_config *config, yk_error *err) {
-    leader self = {.config = config, .outcome_error = err};
+    leader self = {.config = config, .saved_step = -1, .outcome_error = err};
     self.outcome = leader_init(&self, err);
     if (self.outcome == YK_OK) lead_the_job(&self);
 
-    yk_error ignored;
-    if (self.saver != NULL) yk_saver_finish(self.saver, &ignored);
+    yk_keeper_destroy(self.keeper);
     yk_thread_join(&self.server.thread);
     yk_control_close(self.control);
     yk_network_destroy(self.network);
     yk_roster_destroy(self.roster);
     yk_lead_destroy(self.lead);
     yk_output_close(self.output, self.outcome == YK_OK);
-    yk_bell_close(&self.saver_done);
+    yk_bell_close(&self.keeper_bell);
     yk_free(self.job_text);
     return self.outcome;
 }

@@ -3,13 +3,14 @@
 #pragma once
 
 #include "proto/address.h"
-#include "server/lead/lead.h"
+#include "proto/secret.h"
+#include "server/output.h"
 
 /* Called on the thread that runs the leader. Any may be NULL. */
 typedef struct {
     void *context;
     void (*listening)(void *context, const char *address);
-    void (*started)(void *context, const yk_start *start);
+    void (*started)(void *context, const yk_start *start); /* Again whenever shards move. */
     void (*recorded)(void *context, const yk_record *record);
     void (*saved)(void *context, const char *path);
 } yk_observer;
@@ -17,9 +18,11 @@ typedef struct {
 typedef struct {
     const yk_job *job;
     yk_address listen;
-    bool overwrite;
-    bool is_supervised; /* See yk_lead_config. */
-    yk_interrupt interrupt;
+    yk_start_mode mode;
+    yk_secret secret;
+    bool is_supervised;     /* See yk_lead_config. */
+    yk_interrupt interrupt; /* Takes a checkpoint, and then ends the job. */
+    yk_interrupt abandon;   /* Ends it at once. */
     yk_observer observer;
 } yk_leader_config;
 

@@ -12,43 +12,37 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "server/archive.h"
 
 enum { MAX_LINE_BYTES = 256 + YK_MAX_WORKERS * (2 * YK_MAX_NAME_BYTES + 64) };
 
-typedef struct {
-    char text[YK_MAX_PATH + 32];
-} file_path;
-
 struct yk_output {
-    file_path job, metrics, model, previous_model, address;
+    const char *folder;
+    yk_start_mode mode;
+    yk_path job, metrics, model, previous_model, address;
     const char *job_text;
     int folder_fd, metrics_fd; /* -1 while closed. */
+    uint64_t records;          /* That are to be kept of an earlier run's. */
     bool wrote_address;
     char line[MAX_LINE_BYTES];
 };
 
 static const char elsewhere[] = "choose another folder with output=FOLDER";
 
-static file_path path_in(const char *folder, const char *name) {
-    file_path path = {""};
-    YK_APPEND(path.text, "%s/%s", folder, name);
-    return path;
-}
-
-static bool holds_something(file_path path) {
+static bool holds_something(yk_path path) {
     struct stat about;
     return stat(path.text, &about) == 0 && about.st_size > 0;
 }
 
 static bool holds_results(const char *folder) {
-    return holds_something(path_in(folder, "metrics.jsonl")) ||
-           holds_something(path_in(folder, "model.safetensors"));
+    return holds_something(yk_path_in(folder, "metrics.jsonl")) ||
+           holds_something(yk_path_in(folder, "model.safetensors")) || !yk_archive_is_empty(folder);
 }
 
 typedef enum { OURS, EDITED, USERS_OWN } authorship;
 
 /* A job.yaml is ours if it is exactly what we would write for the settings in it. */
-static authorship author_of(file_path path) {
+static authorship author_of(yk_path path) {
     const size_t heading = strlen(YK_JOB_HEADING);
     yk_bytes file;
     yk_error ignored;
@@ -68,44 +62,50 @@ static authorship author_of(file_path path) {
 }
 
 /* Leaves `fd`, which is the folder's, locked. */
-static yk_status check_folder(int fd, const char *folder, bool overwrite, yk_error *err) {
+static yk_status check_folder(int fd, const char *folder, yk_start_mode mode, yk_error *err) {
     /* Some network file systems cannot lock a folder. That is no reason not to train. */
     if (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return yk_fail(err, YK_BAD_INPUT, elsewhere, "a running job is writing to %s", folder);
-    const authorship author = author_of(path_in(folder, "job.yaml"));
+    const authorship author = author_of(yk_path_in(folder, "job.yaml"));
     if (author == USERS_OWN)
         return yk_fail(err, YK_BAD_INPUT, elsewhere,
                        "the output folder %s has a job.yaml of yours, which a run would replace",
                        folder);
-    if (overwrite || (author == OURS && !holds_results(folder))) return YK_OK;
+    if (mode == YK_RESUME && yk_archive_is_empty(folder) &&
+        holds_something(yk_path_in(folder, "model.safetensors")))
+        return yk_fail(err, YK_BAD_INPUT,
+                       "start a new run from it with `model.weights`, in another folder",
+                       "the output folder %s has a model, and no checkpoint to resume", folder);
+    if (mode != YK_FRESH || (author == OURS && !holds_results(folder))) return YK_OK;
     return yk_fail(err, YK_BAD_INPUT,
-                   "choose another folder with output=FOLDER, or replace that run with --overwrite",
+                   "go on with it with --resume, replace it with --overwrite, or choose another "
+                   "folder with output=FOLDER",
                    "the output folder %s holds an earlier run", folder);
 }
 
-yk_status yk_output_check(const char *folder, bool overwrite, yk_error *err) {
+yk_status yk_output_check(const char *folder, yk_start_mode mode, yk_error *err) {
     const int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0 && errno == ENOENT) return YK_OK;
     if (fd < 0)
         return yk_fail_errno(err, YK_BAD_INPUT, elsewhere, "cannot use %s for output", folder);
-    const yk_status status = check_folder(fd, folder, overwrite, err);
+    const yk_status status = check_folder(fd, folder, mode, err);
     close(fd);
     return status;
 }
 
-static yk_status write_text(file_path path, const char *text, const char *ending, yk_error *err) {
+static yk_status write_text(yk_path path, const char *text, const char *ending, yk_error *err) {
     const yk_bytes pieces[] = {{(const uint8_t *)text, strlen(text)},
                                {(const uint8_t *)ending, strlen(ending)}};
     return yk_file_replace(path.text, pieces, 2, err);
 }
 
-static yk_status claim(yk_output *output, const char *folder, bool overwrite, const char *address,
-                       yk_error *err) {
+static yk_status claim(yk_output *output, const char *folder, yk_start_mode mode,
+                       const char *address, yk_error *err) {
     YK_TRY(yk_folder_make(folder, err));
     output->folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (output->folder_fd < 0 || access(folder, W_OK) != 0)
         return yk_fail_errno(err, YK_BAD_INPUT, elsewhere, "cannot use %s for output", folder);
-    YK_TRY(check_folder(output->folder_fd, folder, overwrite, err));
+    YK_TRY(check_folder(output->folder_fd, folder, mode, err));
     if (!holds_results(folder)) YK_TRY(write_text(output->job, output->job_text, "", err));
     output->wrote_address = true;
     return write_text(output->address, address, "\n", err);
@@ -113,18 +113,20 @@ static yk_status claim(yk_output *output, const char *folder, bool overwrite, co
 
 static void abandon(yk_output *output) { yk_output_close(output, false); }
 
-yk_status yk_output_open(const char *folder, bool overwrite, const char *job_text,
+yk_status yk_output_open(const char *folder, yk_start_mode mode, const char *job_text,
                          const char *address, yk_output **out, yk_error *err) {
     yk_output *output = NULL;
     YK_TRY(YK_NEW(output, 1, err));
     output->folder_fd = output->metrics_fd = -1;
+    output->folder = folder;
+    output->mode = mode;
     output->job_text = job_text;
-    output->job = path_in(folder, "job.yaml");
-    output->metrics = path_in(folder, "metrics.jsonl");
-    output->model = path_in(folder, "model.safetensors");
-    output->previous_model = path_in(folder, "model.previous.safetensors");
-    output->address = path_in(folder, "address");
-    YK_HAND_OVER(claim(output, folder, overwrite, address, err), output, out, abandon);
+    output->job = yk_path_in(folder, "job.yaml");
+    output->metrics = yk_path_in(folder, "metrics.jsonl");
+    output->model = yk_path_in(folder, "model.safetensors");
+    output->previous_model = yk_path_in(folder, "model.previous.safetensors");
+    output->address = yk_path_in(folder, "address");
+    YK_HAND_OVER(claim(output, folder, mode, address, err), output, out, abandon);
 }
 
 void yk_output_close(yk_output *output, bool has_finished) {
@@ -136,13 +138,40 @@ void yk_output_close(yk_output *output, bool has_finished) {
     yk_free(output);
 }
 
-/* From here on, the folder describes this run alone. */
-static yk_status take_over(yk_output *output, yk_error *err) {
+/* Where the file's first `lines` whole lines end. */
+static off_t length_of(const char *path, uint64_t lines) {
+    yk_bytes file = {0};
+    yk_error ignored;
+    size_t length = 0;
+    if (lines > 0) yk_file_map(path, &file, &ignored);
+    for (const uint8_t *end; lines-- > 0 && length < file.size &&
+                             (end = memchr(file.data + length, '\n', file.size - length)) != NULL;)
+        length = (size_t)(end - file.data) + 1;
+    yk_file_unmap(&file);
+    return (off_t)length;
+}
+
+yk_status yk_output_rewind(yk_output *output, uint64_t records, yk_error *err) {
+    output->records = records;
+    if (output->metrics_fd < 0 ||
+        ftruncate(output->metrics_fd, length_of(output->metrics.text, records)) == 0)
+        return YK_OK;
+    return yk_fail_errno(err, YK_SYSTEM, elsewhere, "cannot cut %s back", output->metrics.text);
+}
+
+yk_status yk_output_take_over(yk_output *output, yk_error *err) {
+    if (output->metrics_fd >= 0) return YK_OK;
     if (rename(output->model.text, output->previous_model.text) != 0 && errno != ENOENT)
         return yk_fail_errno(err, YK_SYSTEM, elsewhere, "cannot set %s aside", output->model.text);
-    output->metrics_fd = open(output->metrics.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (output->mode == YK_OVERWRITE) {
+        yk_archive_clear(output->folder);
+        unlink(yk_path_in(output->folder, "best.safetensors").text);
+    }
+    output->metrics_fd =
+        open(output->metrics.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (output->metrics_fd < 0)
         return yk_fail_errno(err, YK_SYSTEM, elsewhere, "cannot create %s", output->metrics.text);
+    YK_TRY(yk_output_rewind(output, output->records, err));
     return write_text(output->job, output->job_text, "", err);
 }
 
@@ -178,7 +207,7 @@ static json_t *line_of(const yk_record *record, double unix_seconds) {
 yk_status yk_output_record(yk_output *output, const yk_record *record, double unix_seconds,
                            yk_error *err) {
     const char *path = output->metrics.text;
-    if (output->metrics_fd < 0) YK_TRY(take_over(output, err));
+    YK_TRY(yk_output_take_over(output, err));
     json_t *line = line_of(record, unix_seconds);
     const size_t size = json_dumpb(line, output->line, MAX_LINE_BYTES - 1, JSON_REAL_PRECISION(15));
     json_decref(line);

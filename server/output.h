@@ -5,18 +5,27 @@
 
 typedef struct yk_output yk_output;
 
-/* Fails if a job is running in the folder, or if it holds an earlier run and `overwrite` is not
- * set. Changes nothing. */
-yk_status yk_output_check(const char *folder, bool overwrite, yk_error *err);
+/* What to do about an earlier run in the folder. */
+typedef enum { YK_FRESH, YK_OVERWRITE, YK_RESUME } yk_start_mode;
 
-/* Checks, creates and locks the folder, and writes address. An earlier run stays whole until this
- * one has a step to record; its model is then set aside as model.previous.safetensors. `job_text`
- * must outlive the output. */
-yk_status yk_output_open(const char *folder, bool overwrite, const char *job_text,
+/* Fails if a job is running in the folder, or if it holds an earlier run and the mode is YK_FRESH.
+ * Changes nothing. */
+yk_status yk_output_check(const char *folder, yk_start_mode mode, yk_error *err);
+
+/* Checks, creates and locks the folder, and writes address. `folder` and `job_text` must outlive
+ * the output. */
+yk_status yk_output_open(const char *folder, yk_start_mode mode, const char *job_text,
                          const char *address, yk_output **out, yk_error *err);
 
 /* Removes address and, after a good finish, the model that was set aside. Accepts NULL. */
 void yk_output_close(yk_output *output, bool has_finished);
+
+/* An earlier run stays whole until this is first called. Its model is then set aside as
+ * model.previous.safetensors, and from there on the folder describes this run alone. */
+yk_status yk_output_take_over(yk_output *output, yk_error *err);
+
+/* Cuts metrics.jsonl back to so many lines, now or when it is taken over. */
+yk_status yk_output_rewind(yk_output *output, uint64_t records, yk_error *err);
 
 /* Adds a line to metrics.jsonl, unbuffered. */
 yk_status yk_output_record(yk_output *output, const yk_record *record, double unix_seconds,

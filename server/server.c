@@ -8,41 +8,63 @@
 typedef struct {
     yk_network *network;
     yk_socket *data;
+    Yk__Endpoint endpoint;
+    yk_address listening, facing;
     yk_uplink uplink;
-    yk_job job;
-    /* These three come with the roster. */
+    const yk_server_config *config;
+    bool is_retiring;
+    /* These come with the roster. */
     yk_roster *roster;
     yk_shard *shard;
     yk_feeds *feeds;
+    uint32_t roster_attempt;
 } server;
 
-static yk_status join(server *self, const yk_server_config *config, yk_error *err) {
-    yk_address facing;
-    YK_TRY(yk_address_facing(&config->lead, &facing, err));
-    yk_address data = config->listen != NULL ? *config->listen : facing;
-    YK_TRY(yk_network_create(&self->network, err));
-    YK_TRY(yk_socket_listen(self->network, YK_DATA, &data, &self->data, err));
+static yk_status join(server *self, yk_error *err) {
+    const yk_server_config *config = self->config;
+    YK_TRY(yk_address_facing(&config->lead, &self->facing, err));
+    self->listening = config->listen != NULL ? *config->listen : self->facing;
+    YK_TRY(yk_network_create(&config->secret, &self->network, err));
+    YK_TRY(yk_socket_listen(self->network, YK_DATA, &self->listening, &self->data, err));
 
     /* On every interface of the lead's own host, we are wherever each peer finds the lead. */
-    Yk__Endpoint endpoint = YK__ENDPOINT__INIT;
-    if (!yk_address_is_any(&data)) endpoint.host = data.host;
-    else if (!yk_address_is_loopback(&facing)) endpoint.host = facing.host;
-    endpoint.port = data.port;
+    yk__endpoint__init(&self->endpoint);
+    if (!yk_address_is_any(&self->listening)) self->endpoint.host = self->listening.host;
+    else if (!yk_address_is_loopback(&self->facing)) self->endpoint.host = self->facing.host;
+    self->endpoint.port = self->listening.port;
     Yk__Hello hello = YK__HELLO__INIT;
     hello.name = (char *)config->name;
-    hello.data = &endpoint;
+    hello.data = &self->endpoint;
     hello.resident = config->is_resident;
-    const yk_uplink_config uplink = {config->lead, config->patience_ms, config->interrupt};
-    YK_TRY(yk_uplink_open(&self->uplink, self->network, &uplink, &hello, err));
-    return yk_job_read_written(self->uplink.job_text, (yk_overrides){0}, &self->job, err);
+    const yk_uplink_config uplink = {config->lead, config->secret, config->patience_ms,
+                                     config->interrupt};
+    return yk_uplink_open(&self->uplink, self->network, &uplink, &hello, err);
 }
 
-static yk_status start(server *self, const Yk__Roster *roster, yk_error *err) {
-    YK_TRY(yk_roster_read(roster, &self->uplink.config.lead, &self->roster, err));
-    YK_TRY(yk_shard_create(&self->job, self->roster, roster->you, &self->shard, err));
-    const yk_door door = {.socket = self->data, .job = self->uplink.job};
-    return yk_feeds_create(door, self->roster, self->shard, self->job.cluster.timeout_ms,
-                           &self->feeds, err);
+static void drop_shard(server *self) {
+    yk_feeds_destroy(self->feeds);
+    yk_shard_destroy(self->shard);
+    yk_roster_destroy(self->roster);
+    self->feeds = NULL;
+    self->shard = NULL;
+    self->roster = NULL;
+}
+
+static yk_status start_shard(server *self, const Yk__Message *message, yk_error *err) {
+    const yk_job *job = &self->uplink.job;
+    const yk_door door = {.socket = self->data, .job = self->uplink.job_id};
+    drop_shard(self);
+    self->roster_attempt = message->attempt;
+    YK_TRY(yk_roster_read(message->roster, &self->config->lead, &self->roster, err));
+    YK_TRY(yk_shard_create(job, self->roster, message->roster->you, yk_wire_moment(message),
+                           &self->shard, err));
+    return yk_feeds_create(door, self->roster, self->shard, job->cluster.timeout_ms, &self->feeds,
+                           err);
+}
+
+static bool is_new_roster(const server *self, const Yk__Message *message) {
+    return message->body_case == YK__MESSAGE__BODY_ROSTER &&
+           (self->shard == NULL || message->attempt != self->roster_attempt);
 }
 
 static yk_status obey_lead(server *self, yk_error *err) {
@@ -50,10 +72,11 @@ static yk_status obey_lead(server *self, yk_error *err) {
         const Yk__Message *message = NULL;
         YK_TRY(yk_uplink_receive(&self->uplink, &message, err));
         if (message == NULL) return YK_OK;
-        if (message->body_case == YK__MESSAGE__BODY_ROSTER && self->roster == NULL)
-            YK_TRY(start(self, message->roster, err));
+        if (is_new_roster(self, message)) YK_TRY(start_shard(self, message, err));
         if (self->shard == NULL) continue;
         YK_TRY(yk_shard_advance(self->shard, yk_wire_moment(message), err));
+        if (message->body_case == YK__MESSAGE__BODY_HOLD)
+            yk_shard_hold(self->shard, message->hold->id);
         if (message->body_case == YK__MESSAGE__BODY_CLIP)
             YK_TRY(yk_shard_clip(self->shard, yk_wire_moment(message), message->clip->scale, err));
     }
@@ -65,6 +88,9 @@ static void report_progress(server *self) {
     Yk__Progress message = YK__PROGRESS__INIT;
     message.stage = progress.stage;
     message.sum_squares = progress.sum_squares;
+    message.chunk_squares = (double *)progress.chunk_squares;
+    message.n_chunk_squares = progress.chunk_count;
+    message.hold = progress.hold;
     yk_uplink_send(&self->uplink, yk_shard_moment(self->shard), &message.base);
 }
 
@@ -80,11 +106,21 @@ static yk_status serve_workers(server *self, yk_error *err) {
     return YK_OK;
 }
 
-/* Workers may connect before our roster has come. What they send waits in the socket. */
+/* The lead's deadlines bound how long it then keeps us. */
+static void retire_if_asked(server *self) {
+    const Yk__Retire retire = YK__RETIRE__INIT;
+    yk_error ignored;
+    if (self->is_retiring || yk_check_interrupt(self->config->interrupt, &ignored) == YK_OK) return;
+    self->is_retiring = true;
+    yk_uplink_send(&self->uplink, (yk_moment){0}, &retire.base);
+}
+
 static yk_status serve(server *self, yk_error *err) {
+    self->uplink.config.interrupt = self->config->abandon;
     for (;;) {
         YK_TRY(obey_lead(self, err));
         if (self->feeds != NULL) YK_TRY(serve_workers(self, err));
+        retire_if_asked(self);
         YK_TRY(yk_uplink_tend(&self->uplink, (yk_moment){0}, yk_now_ms(), err));
         yk_socket *sockets[] = {self->uplink.socket, self->data};
         yk_sockets_wait(sockets, self->feeds != NULL ? 2 : 1, NULL,
@@ -92,18 +128,27 @@ static yk_status serve(server *self, yk_error *err) {
     }
 }
 
+static yk_status serve_each_lead(server *self, yk_error *err) {
+    for (;;) {
+        const yk_status status = serve(self, err);
+        drop_shard(self);
+        if (self->is_retiring) return yk_fail(err, YK_INTERRUPTED, "", "interrupted");
+        if (status != YK_ABORTED) return status;
+        self->uplink.config.interrupt = self->config->interrupt;
+        YK_TRY(yk_uplink_rejoin(&self->uplink, err));
+    }
+}
+
 yk_status yk_server_run(const yk_server_config *config, yk_error *err) {
     server *self = NULL;
     YK_TRY(YK_NEW(self, 1, err));
-    yk_status status = join(self, config, err);
-    if (status == YK_OK) status = serve(self, err);
+    self->config = config;
+    yk_status status = join(self, err);
+    if (status == YK_OK) status = serve_each_lead(self, err);
     yk_uplink_leave(&self->uplink, status, err);
     yk_uplink_close(&self->uplink);
     yk_socket_destroy(self->data);
     yk_network_destroy(self->network);
-    yk_feeds_destroy(self->feeds);
-    yk_shard_destroy(self->shard);
-    yk_roster_destroy(self->roster);
     yk_free(self);
     return status == YK_FINISHED ? YK_OK : status;
 }

@@ -10,26 +10,36 @@
 #include "base/blob.h"
 #include "job/timeline.h"
 #include "proto/roster.h"
-#include "proto/wire.h"
+#include "server/snapshot.h"
 
 typedef struct yk_shard yk_shard;
 
-/* Holds the chunks that `roster` places on server `index`. The job and roster must outlive it. */
+/* Holds the chunks that `roster` places on server `index`. It is empty until it has built the
+ * version after `moment`'s, from a seed or from yk_shard_restore. The job and roster must outlive
+ * it. */
 yk_status yk_shard_create(const yk_job *job, const yk_roster *roster, uint32_t index,
-                          yk_shard **out, yk_error *err);
+                          yk_moment moment, yk_shard **out, yk_error *err);
 void yk_shard_destroy(yk_shard *shard); /* Accepts NULL. */
 
 /* Catches up with a message's sender. Call it before acting on any message. */
 yk_status yk_shard_advance(yk_shard *shard, yk_moment moment, yk_error *err);
 
-/* Both ignore what is late or repeated. A malformed push is YK_PROTOCOL, and changes nothing. */
+/* These ignore what is late or repeated. What is malformed is YK_PROTOCOL, and changes nothing. */
 yk_status yk_shard_push(yk_shard *shard, yk_moment moment, const Yk__Push *push, yk_bytes tensor,
                         yk_error *err);
 yk_status yk_shard_clip(yk_shard *shard, yk_moment moment, double scale, yk_error *err);
 
+yk_status yk_shard_restore(yk_shard *shard, yk_moment moment, const Yk__State *state,
+                           yk_bytes tensor, yk_error *err);
+
+/* Keeps the committed version's state, however the job goes on, until the next hold. 0 keeps none.
+ */
+void yk_shard_hold(yk_shard *shard, uint64_t id);
+const yk_snapshot *yk_shard_held(const yk_shard *shard);
+
 yk_moment yk_shard_moment(const yk_shard *shard);
 
-/* True, once each, when the shard has reached a stage that the lead should hear of. */
+/* True, once each, when the shard is new, or has reached a stage or obeyed a hold. */
 bool yk_shard_take_progress(yk_shard *shard, yk_shard_progress *out);
 
 /* The chunks of a version that can be sent now, or NULL for none; and one of them. */

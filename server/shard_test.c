@@ -29,7 +29,7 @@ static void start(const char *setting) {
     const yk_tensor tensors[] = {{"a", .shape = YK_SHAPE(1)}, {"b", .shape = YK_SHAPE(1)}};
     TEST_JOB(&job, "batch=4", "slice=2", "optimizer={name: sgd, lr: 1, momentum: 0.5}", setting);
     roster = test_roster(&(yk_catalog){tensors, 2, .train_samples = 40}, 1, NULL);
-    assert_ok(yk_shard_create(&job, roster, 0, &shard, test_error));
+    assert_ok(yk_shard_create(&job, roster, 0, (yk_moment){0}, &shard, test_error));
     push_slice((yk_moment){0, 0}, 0, 10);
 }
 

@@ -4,7 +4,7 @@
 
 enum {
     MOST_RUNGS = 22,  /* Enough for the largest batch. */
-    MOST_LADDERS = 5, /* Two sizes of slice in a full batch, two in the last; and validation. */
+    MOST_LADDERS = 6, /* Two sizes of slice in a full batch, in the last, and in validation. */
 };
 
 typedef struct {
@@ -41,17 +41,28 @@ static void want(yk_passes *passes, bool trains, uint64_t unit_samples, uint64_t
     const size_t i = find_ladder(passes, trains, unit_samples);
     if (i == passes->count)
         passes->ladders[passes->count++] = (ladder){.trains = trains, .unit_samples = unit_samples};
+    if (passes->allowance.must_repeat) units = 1;
     passes->ladders[i].most_units = YK_MAX(passes->ladders[i].most_units, units);
 }
 
 static void want_batch(yk_passes *passes, yk_batch batch) {
     const uint64_t samples = batch.samples.count, larger = samples % batch.slices;
-    if (!passes->couples_samples) {
+    if (!passes->couples_samples && !passes->allowance.must_repeat) {
         want(passes, true, 1, samples);
         return;
     }
     want(passes, true, samples / batch.slices + 1, larger);
     want(passes, true, samples / batch.slices, batch.slices - larger);
+}
+
+static void want_validation(yk_passes *passes, const yk_job *job, uint64_t samples) {
+    const uint64_t slice = (uint64_t)job->slice;
+    if (!passes->allowance.must_repeat) {
+        want(passes, false, 1, YK_MIN(samples, (uint64_t)job->batch));
+        return;
+    }
+    want(passes, false, slice, samples / slice);
+    want(passes, false, samples % slice, samples % slice);
 }
 
 static yk_status compile_ladder(const yk_passes *passes, ladder *l, const yk_model *model,
@@ -142,8 +153,8 @@ static yk_status fail_to_fit(const yk_passes *passes, const yk_job *job, yk_budg
     }
     const bool is_mostly_activations = room->arena_bytes > 2 * room->parameter_bytes &&
                                        room->arena_bytes > needed - budget.total_bytes;
-    if (passes->couples_samples && passes->ladders[0].trains && job->slice > 2 &&
-        is_mostly_activations)
+    if ((passes->couples_samples || job->reproducible) && passes->ladders[0].trains &&
+        job->slice > 2 && is_mostly_activations)
         YK_APPEND(err->remedy, ", or lower `slice`: activations take %s",
                   yk_size_phrase(room->arena_bytes).text);
     if (budget.is_users)
@@ -168,7 +179,7 @@ static yk_status passes_init(yk_passes *passes, const yk_workload *workload, yk_
         want_batch(passes, yk_timeline_batch(timeline, 1));
         want_batch(passes, yk_timeline_batch(timeline, timeline->steps_per_epoch));
     }
-    want(passes, false, 1, YK_MIN(workload->valid.count, (uint64_t)workload->job->batch));
+    want_validation(passes, workload->job, workload->valid.count);
     for (ladder *l = passes->ladders; l < passes->ladders + passes->count; l++) {
         YK_TRY(compile_ladder(passes, l, &workload->model, err));
         drop_wasteful(l, passes->backend->ample_bytes);
@@ -184,7 +195,8 @@ static yk_status prepare(const yk_workload *workload, yk_backend *backend, yk_bu
     passes->couples_samples = workload->catalog.couples_samples;
     passes->backend = backend;
     passes->activations = yk_activation_dtype(precision);
-    passes->allowance = (yk_allowance){precision == YK_PRECISION_TF32, workspace_bytes};
+    passes->allowance = (yk_allowance){precision == YK_PRECISION_TF32, workspace_bytes,
+                                       yk_workload_must_repeat(workload)};
     YK_HAND_OVER(passes_init(passes, workload, budget, err), passes, out, yk_passes_destroy);
 }
 
@@ -192,6 +204,8 @@ static yk_status prepare(const yk_workload *workload, yk_backend *backend, yk_bu
  * smallest pass from fitting. */
 yk_status yk_passes_prepare(const yk_workload *workload, yk_backend *backend, yk_budget budget,
                             yk_passes **out, yk_error *err) {
+    if (yk_workload_must_repeat(workload))
+        return prepare(workload, backend, budget, YK_REPEATABLE_WORKSPACE_BYTES, out, err);
     const yk_status status = prepare(workload, backend, budget, budget.total_bytes / 8, out, err);
     if (backend->is_host || (status != YK_NO_MEMORY && status != YK_BAD_INPUT)) return status;
     yk_error ignored;
@@ -209,7 +223,9 @@ const yk_program *yk_passes_next(const yk_passes *passes, const yk_task *task, u
                                  uint64_t *samples) {
     const bool trains = task->kind == YK_TASK_TRAIN;
     uint64_t unit = 1, end = task->count;
-    if (trains && passes->couples_samples) { /* A pass takes slices of one size only. */
+    if (passes->allowance.must_repeat) {
+        unit = task->count;
+    } else if (trains && passes->couples_samples) { /* A pass takes slices of one size only. */
         const uint64_t least = task->count / task->slices;
         const uint64_t end_of_larger = task->count % task->slices * (least + 1);
         unit = least + (done < end_of_larger);

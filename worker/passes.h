@@ -3,7 +3,9 @@
  * A share can be of any size, and a program is for one size. So each kind of pass has a ladder of
  * programs that halves down to a single unit, and any share is a sum of rungs. The unit is a slice
  * when BatchNorm couples its samples, and otherwise one sample. Rungs that do not fit in memory are
- * left off, which is why the batch never decides whether a job fits. */
+ * left off, which is why the batch never decides whether a job fits.
+ *
+ * A reproducible job has no ladders: each task is one slice, and one pass. */
 #pragma once
 
 #include "worker/graph/executor.h"

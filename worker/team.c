@@ -89,7 +89,10 @@ static void try_to_link(yk_team *team, const yk_devices *devices) {
 static yk_status open_devices(yk_team *team, const yk_engine_config *config, yk_error *err) {
     /* A hung device must cost its worker before the lead gives up on the whole job. */
     const int64_t patience_ms = team->workload->job->cluster.step_timeout_ms / 2;
-    const yk_device_config each = {config->threads, patience_ms, {must_stop, team}};
+    /* How a sum is split among threads shows in its last bits, and hosts differ in their cores. */
+    const int threads =
+        config->threads == 0 && yk_workload_must_repeat(team->workload) ? 1 : config->threads;
+    const yk_device_config each = {threads, patience_ms, {must_stop, team}};
     for (size_t i = 0; i < team->count; i++)
         YK_TRY(yk_device_open(&config->devices, i, &each, &team->backends[i], err));
     if (team->count == 1) return YK_OK;
@@ -119,7 +122,10 @@ yk_status yk_team_create(const yk_workload *workload, const yk_engine_config *co
     YK_TRY(YK_NEW(team, 1, err));
     team->workload = workload;
     team->interrupt = config->interrupt;
-    team->count = config->devices.count;
+    team->count = yk_workload_must_repeat(workload) ? 1 : config->devices.count;
+    if (team->count < config->devices.count)
+        yk_log(
+            "warning: in a `reproducible` job a worker uses one device; start a worker for each");
     yk_monitor_init(&team->monitor);
     YK_HAND_OVER(team_init(team, config, err), team, out, yk_team_destroy);
 }

@@ -21,5 +21,10 @@ yk_status yk_workload_open(const yk_job *job, const char *scored_weights, yk_wor
                            yk_error *err);
 void yk_workload_destroy(yk_workload *workload); /* Accepts NULL. */
 
+/* Whether a slice must give the same bits on every worker. */
+static inline bool yk_workload_must_repeat(const yk_workload *workload) {
+    return workload->job->reproducible && workload->timeline.steps > 0;
+}
+
 /* Logs each thing that was decided for the user, which they would otherwise have to guess. */
 void yk_workload_explain(const yk_workload *workload);

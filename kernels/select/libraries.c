@@ -14,8 +14,7 @@
 #include "kernels/select/folders.h"
 
 static bool find_in(const char *folder, const char *name, yk_path *out) {
-    yk_path path = {""};
-    YK_APPEND(path.text, "%s/%s", folder, name);
+    const yk_path path = yk_path_in(folder, name);
     if (out->text[0] != '\0' || access(path.text, R_OK) != 0) return false;
     *out = path;
     return true;

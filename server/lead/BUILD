@@ -5,8 +5,11 @@ package(default_visibility = ["//visibility:private"])
 module(
     "lead",
     srcs = [
+        "dealing.c",
         "members.c",
         "rounds.c",
+        "shards.c",
+        "snapshots.c",
         "state.h",
     ],
     test_deps = ["//tests/support:fixtures"],
@@ -16,11 +19,18 @@ module(
         "//tests:__subpackages__",
     ],
     deps = [
+        ":balance",
         ":placement",
         "//base:catalog",
         "//base:pulse",
         "//job:timeline",
     ],
+)
+
+module(
+    "balance",
+    test_deps = ["//base:random"],
+    deps = ["//base:arithmetic"],
 )
 
 module(

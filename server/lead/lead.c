@@ -17,8 +17,10 @@ yk_status yk_lead_create(const yk_lead_config *config, int64_t now_ms, yk_lead *
     lead->job = config->job;
     lead->now_ms = now_ms;
     yk_lead_wait(lead, lead->job->cluster.join_timeout_ms);
-    *out = lead;
-    return YK_OK;
+    lead->position = lead->kept = config->resumed;
+    const bool resumes = config->resumed.version > 0;
+    YK_HAND_OVER(resumes ? yk_members_adopt(lead, &config->resumed_model, err) : YK_OK, lead, out,
+                 yk_lead_destroy);
 }
 
 void yk_lead_destroy(yk_lead *lead) {
@@ -26,6 +28,7 @@ void yk_lead_destroy(yk_lead *lead) {
     yk_free(lead->catalog);
     yk_free(lead->chunk_bytes);
     yk_free(lead->owners);
+    yk_free(lead->chunk_squares);
     yk_free(lead);
 }
 
@@ -65,53 +68,70 @@ void yk_lead_end(yk_lead *lead, yk_status status, const yk_error *why) {
 
 static yk_phrase attendance(const yk_lead *lead) {
     yk_phrase phrase = {""};
-    YK_APPEND(phrase.text, "%zu of %s and %zu of %s", yk_members_count(lead, SERVER),
+    YK_APPEND(phrase.text, "%zu of %s and %zu of %s", yk_members_count(lead, SPARE_SERVER),
               yk_count_phrase((uint64_t)lead->job->cluster.servers, "server").text,
               yk_members_count(lead, WORKER),
               yk_count_phrase((uint64_t)lead->job->cluster.min_workers, "worker").text);
     return phrase;
 }
 
-static void explain_stall(yk_lead *lead, yk_error *why) {
+/* Who it is that the job waits for, when that is someone. */
+static bool is_awaited(yk_lead *lead, member *m) {
+    if (lead->phase == LOADING)
+        return m->role == SERVER &&
+               (!m->has_shard || (lead->is_restoring && m->progress.stage != YK_SHARD_BUILT));
+    if (lead->snapshot.stage == HOLDING) return m->role == SERVER && m->hold != lead->snapshot.hold;
+    return lead->phase == RUNNING && lead->announced > 0 && yk_rounds_await(lead, m);
+}
+
+static void explain_stall(const yk_lead *lead, const char *waited, yk_error *why) {
     static const char join[] = "start the rest with --join, or raise `cluster.join_timeout`";
+    if (!lead->has_started)
+        yk_error_set(why, join, "only %s were ready after %s", attendance(lead).text, waited);
+    else if (lead->phase == GATHERING || (lead->phase == RUNNING && lead->announced == 0))
+        yk_error_set(why, join, "no %s has joined for %s",
+                     lead->phase == RUNNING ? "worker" : "server", waited);
+    else
+        yk_error_set(why, "check the output folder's disk, or raise `cluster.step_timeout`",
+                     "a checkpoint or the model was not saved within %s", waited);
+}
+
+/* Heartbeats are not progress: a process that is alive and stuck is sent away, and the job goes on.
+ */
+static void handle_stall(yk_lead *lead) {
     const yk_phrase waited = yk_duration_phrase(lead->patience.timeout_ms);
-    if (lead->phase == GATHERING) {
-        yk_error_set(why, join, "only %s were ready after %s", attendance(lead).text, waited.text);
-    } else if (lead->phase == FINISHING) {
-        yk_error_set(why, "raise `cluster.step_timeout`", "the model was not saved within %s",
-                     waited.text);
-    } else if (lead->announced == 0) {
-        yk_error_set(why, join, "no worker has joined for %s", waited.text);
-    } else {
-        yk_error_set(why, "see their logs, or raise `cluster.step_timeout`",
-                     "step %" PRIu64 " has waited %s for", lead->front.step, waited.text);
-        EACH_MEMBER(m, lead) if (yk_rounds_await(lead, m)) YK_APPEND(why->cause, " %s", m->name);
-    }
+    uint64_t stuck[YK_COUNT(lead->members)];
+    size_t count = 0;
+    yk_error why;
+    yk_error_set(&why, "see its log, or raise `cluster.step_timeout`",
+                 "step %" PRIu64 " has waited %s for it", lead->front.step, waited.text);
+    EACH_MEMBER(m, lead) if (is_awaited(lead, m)) stuck[count++] = m->peer;
+    yk_lead_wait(lead, lead->patience.timeout_ms);
+    for (size_t i = 0; i < count && lead->phase != ENDED; i++)
+        yk_members_evict(lead, yk_members_find(lead, stuck[i]), &why);
+    if (count > 0) return;
+    explain_stall(lead, waited.text, &why);
+    yk_lead_end(lead, YK_TIMEOUT, &why);
 }
 
 static void check_deadlines(yk_lead *lead) {
     yk_members_check_pulses(lead);
     if (lead->phase == ENDED) return;
-    if (lead->phase == GATHERING && !lead->said_waiting &&
+    if (!lead->has_started && !lead->said_waiting &&
         lead->now_ms - lead->patience.heard_ms > QUIET_WAIT_MS) {
         yk_lead_note(lead, "waiting to start: %s are ready", attendance(lead).text);
         lead->said_waiting = true;
     }
     if (!yk_pulse_has_stopped(&lead->patience, lead->now_ms)) return;
-    if (lead->saved) { /* The model is safe: a worker that will not leave is no reason to fail. */
-        yk_rounds_conclude(lead);
-        return;
-    }
-    yk_error why;
-    explain_stall(lead, &why);
-    yk_lead_end(lead, YK_TIMEOUT, &why);
+    /* Once the model is safe, a worker that will not leave is no reason to fail. */
+    if (lead->saved) yk_rounds_conclude(lead);
+    else handle_stall(lead);
 }
 
 static void turn_away_stranger(yk_lead *lead, uint64_t peer) {
     static const yk_error why = {
-        .cause = "the lead has dropped this process, which was silent or lost its connection",
-        .remedy = "start it again, and raise `cluster.timeout` if this keeps happening"};
-    yk_lead_act(lead, (yk_lead_action){YK_ACTION_STOP, peer, .why = {YK_JOB_FAILED, &why}});
+        .cause = "the lead has dropped this process, which was silent or lost its connection"};
+    yk_lead_act(lead, (yk_lead_action){YK_ACTION_STOP, peer, .why = {YK_ABORTED, &why}});
 }
 
 static void hear_from_peer(yk_lead *lead, const yk_lead_event *event) {
@@ -122,25 +142,37 @@ static void hear_from_peer(yk_lead *lead, const yk_lead_event *event) {
         return;
     }
     from->pulse.heard_ms = lead->now_ms;
+    from->heard_attempt = YK_MAX(from->heard_attempt, event->moment.attempt);
     switch (event->kind) {
     case YK_EVENT_DECLARE: yk_members_declare(lead, from, event); break;
     case YK_EVENT_REPORT: yk_rounds_report(lead, from, event); break;
     case YK_EVENT_PROGRESS: yk_rounds_progress(lead, from, event); break;
+    case YK_EVENT_RETIRE: from->is_retiring = from->role <= SPARE_SERVER; break;
     case YK_EVENT_LEAVE: yk_members_drop(lead, from, event->why); break;
     default: break;
     }
 }
 
+static void evict_unreached(yk_lead *lead, const yk_lead_event *event) {
+    EACH_OF(SERVER, m, lead) {
+        if (m->index != event->unreached.server_index) continue;
+        yk_members_evict(lead, m, event->unreached.why);
+        return;
+    }
+}
+
 /* Whatever the event was, do all that has become possible, and tell whoever is behind. */
 static void move_on(yk_lead *lead) {
-    if (lead->phase == GATHERING) yk_members_start_if_enough(lead);
-    if (lead->phase == RUNNING) yk_rounds_advance(lead);
-    if (lead->phase == FINISHING && lead->saved && yk_members_count(lead, WORKER) == 0)
+    static void (*const moves[])(yk_lead *) = {yk_snapshots_advance, yk_shards_advance,
+                                               yk_rounds_advance, yk_snapshots_advance};
+    for (size_t i = 0; i < YK_COUNT(moves) && lead->phase != ENDED; i++) moves[i](lead);
+    if (lead->phase == FINISHING && lead->saved &&
+        (lead->is_stopping || yk_members_count(lead, WORKER) == 0))
         yk_rounds_conclude(lead);
     if (lead->phase == ENDED) return;
     EACH_MEMBER(m, lead) {
-        const bool is_behind =
-            m->role != LOADING_WORKER && yk_moment_is_after(lead->moment, m->told);
+        const bool takes_part = m->role == SERVER || m->role == WORKER;
+        const bool is_behind = takes_part && yk_moment_is_after(lead->moment, m->told);
         if (is_behind || yk_pulse_is_due(&m->pulse, lead->now_ms))
             yk_lead_tell(lead, m, (yk_lead_action){.kind = YK_ACTION_BEAT});
     }
@@ -151,7 +183,10 @@ void yk_lead_handle(yk_lead *lead, const yk_lead_event *event) {
     lead->now_ms = event->now_ms;
     switch (event->kind) {
     case YK_EVENT_TICK: check_deadlines(lead); break;
-    case YK_EVENT_SAVED: lead->saved = true; break;
+    case YK_EVENT_GATHERED: yk_snapshots_gathered(lead); break;
+    case YK_EVENT_UNREACHED: evict_unreached(lead, event); break;
+    case YK_EVENT_WRITTEN: yk_snapshots_written(lead, event->why); break;
+    case YK_EVENT_INTERRUPT: lead->is_stopping = true; break;
     case YK_EVENT_FAIL: yk_lead_end(lead, event->why.status, event->why.error); break;
     default: hear_from_peer(lead, event);
     }

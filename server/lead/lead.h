@@ -1,9 +1,12 @@
 /* The lead: who is in the job, who does what, and when a step counts. It is a state machine with
  * no socket, file, clock or thread. Events go in, and actions come out through a callback.
  *
- *     GATHERING ── enough servers and workers ──> RUNNING ── last round settled ──> FINISHING
- *                                                                                       │
- *     ENDED <── a failure or a deadline, in any phase; or saved, and every worker gone ─┘
+ *     GATHERING ─ enough have joined ─> LOADING ─ shards filled ─> RUNNING ─ last round ─>
+ * FINISHING ^  ^                                                      │   │ │  └── a server is
+ * lost: back to the last snapshot ───────┘   │ └── snapshot taken ── PAUSED <── a server joins or
+ * retires, or the job is interrupted
+ *
+ * It ends on a failure or a deadline in any phase, or once it is saved and every worker has gone.
  *
  * A running job is a sequence of rounds: the seed, then steps, with a validation after each epoch.
  * A few are announced ahead, and they settle strictly in order. A step commits once every worker
@@ -27,10 +30,15 @@ typedef enum {
     YK_EVENT_BEAT,
     YK_EVENT_REPORT,   /* `report` */
     YK_EVENT_PROGRESS, /* `progress` */
+    YK_EVENT_RETIRE,   /* A server asks to leave. */
     YK_EVENT_LEAVE,    /* `why`: the peer said goodbye, or its connection is gone. */
-    YK_EVENT_TICK,     /* At least every yk_pulse_interval_ms. No peer. */
-    YK_EVENT_SAVED,    /* The answer to YK_ACTION_SAVE. No peer. */
-    YK_EVENT_FAIL,     /* `why`: end the job. No peer. */
+    /* The rest have no peer. */
+    YK_EVENT_TICK,      /* At least every yk_pulse_interval_ms. */
+    YK_EVENT_GATHERED,  /* The answer to YK_ACTION_GATHER. */
+    YK_EVENT_UNREACHED, /* `unreached`: a GATHER or a RESTORE has failed. */
+    YK_EVENT_WRITTEN,   /* `why`, which may be YK_OK: the answer to YK_ACTION_WRITE. */
+    YK_EVENT_INTERRUPT, /* Take a checkpoint, and end the job. */
+    YK_EVENT_FAIL,      /* `why`: end the job now. */
 } yk_event_kind;
 
 typedef struct {
@@ -39,9 +47,15 @@ typedef struct {
 } yk_reason;
 
 typedef struct {
+    const yk_catalog *catalog; /* Has passed yk_catalog_check. */
+    const size_t *chunk_bytes;
+    size_t chunk_count;
+} yk_declaration;
+
+typedef struct {
     yk_event_kind kind;
     int64_t now_ms;
-    uint64_t peer;    /* Any number that names one connection, and is never reused. */
+    uint64_t peer;    /* Any number that names one connection. */
     yk_moment moment; /* The peer's, when it sent this. */
     union {
         struct {
@@ -49,11 +63,11 @@ typedef struct {
             bool is_server, is_resident;
             yk_server_address address;
         } join;
+        yk_declaration declare;
         struct {
-            const yk_catalog *catalog; /* Has passed yk_catalog_check. */
-            const size_t *chunk_bytes;
-            size_t chunk_count;
-        } declare;
+            size_t server_index;
+            const yk_error *why;
+        } unreached;
         yk_report report;
         yk_shard_progress progress;
         yk_reason why;
@@ -66,7 +80,14 @@ typedef struct {
     const yk_server_address *servers;
     const uint32_t *owners; /* By chunk. */
     size_t server_count, worker_count, chunk_count;
+    yk_position position; /* That the job goes on from. Whatever was recorded after it is void. */
+    bool is_first;
 } yk_start;
+
+typedef struct {
+    yk_position position;
+    bool is_best, is_final;
+} yk_writing;
 
 typedef struct {
     const char *name;
@@ -86,17 +107,22 @@ typedef struct {
 typedef enum {
     /* Messages to `peer`. */
     YK_ACTION_WELCOME, /* `name` */
-    YK_ACTION_ROSTER,  /* `server_index`, which is 0 for a worker. Follows YK_ACTION_START. */
-    YK_ACTION_ASSIGN,  /* `assignment` */
-    YK_ACTION_CLIP,    /* `clip_scale` */
+    YK_ACTION_ROSTER,  /* `server_index`, which is 0 for a worker. Follows YK_ACTION_SPREAD. */
+    YK_ACTION_STANDBY,
+    YK_ACTION_HOLD,   /* `hold` */
+    YK_ACTION_ASSIGN, /* `assignment` */
+    YK_ACTION_CLIP,   /* `clip_scale` */
     YK_ACTION_BEAT,
     YK_ACTION_STOP, /* `why` */
     /* The rest. */
-    YK_ACTION_START,  /* `start`, whose pointers last as long as the lead. */
-    YK_ACTION_RECORD, /* `record` */
-    YK_ACTION_SAVE,   /* Fetch and store the weights of `moment`. */
-    YK_ACTION_NOTE,   /* `text`, for a person. */
-    YK_ACTION_END,    /* `why`. The last action. */
+    YK_ACTION_SPREAD,  /* `start`, whose pointers last as long as the lead. */
+    YK_ACTION_RECORD,  /* `record` */
+    YK_ACTION_GATHER,  /* Fetch what the servers hold, and keep it in place of the last. */
+    YK_ACTION_RESTORE, /* Send the servers what is kept. */
+    YK_ACTION_RECALL,  /* Stop either of those, and do not answer. */
+    YK_ACTION_WRITE,   /* `writing`: store what is kept. */
+    YK_ACTION_NOTE,    /* `text`, for a person. */
+    YK_ACTION_END,     /* `why`. The last action. */
 } yk_action_kind;
 
 typedef struct {
@@ -110,6 +136,8 @@ typedef struct {
         double clip_scale;
         yk_reason why;
         yk_start start;
+        yk_writing writing;
+        uint64_t hold;
         yk_record record;
     };
 } yk_lead_action;
@@ -126,6 +154,9 @@ typedef struct {
     /* One command started every member and will start no more. So a loss that would otherwise mean
      * waiting for someone to join ends the job instead, with that member's reason. */
     bool is_supervised;
+    /* For a job that is resumed: the model and the position of the snapshot that is kept. */
+    yk_declaration resumed_model;
+    yk_position resumed;
 } yk_lead_config;
 
 yk_status yk_lead_create(const yk_lead_config *config, int64_t now_ms, yk_lead **out,

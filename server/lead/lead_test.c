@@ -7,7 +7,7 @@
 #include "base/shape.h"
 #include "tests/support/fixtures.h"
 
-enum { SERVER = 1, ANN, BOB };
+enum { SERVER = 1, ANN, BOB, SECOND, CAT, PEERS };
 
 static yk_job job;
 static yk_lead *lead;
@@ -16,21 +16,30 @@ static int64_t now_ms;
 /* What the lead has done. */
 static struct {
     yk_moment moment;
-    yk_assignment last_for[BOB + 1];
+    yk_assignment last_for[PEERS];
+    uint64_t slices[PEERS][64]; /* By step. */
+    uint64_t hold;
+    size_t server_count;
+    bool was_asked[YK_ACTION_END + 1];
+    yk_writing writing;
     yk_record record;
-    char stop[BOB + 1][256];
-    bool ended;
+    char stop[PEERS][256];
     yk_status outcome;
 } seen;
 
 static void act(void *context, const yk_lead_action *action) {
     seen.moment = action->moment;
+    seen.was_asked[action->kind] = true;
     if (action->kind == YK_ACTION_ASSIGN) seen.last_for[action->peer] = action->assignment;
+    if (action->kind == YK_ACTION_ASSIGN && !action->assignment.is_probe)
+        seen.slices[action->peer][action->assignment.step] = action->assignment.share.count;
+    if (action->kind == YK_ACTION_HOLD) seen.hold = action->hold;
+    if (action->kind == YK_ACTION_SPREAD) seen.server_count = action->start.server_count;
+    if (action->kind == YK_ACTION_WRITE) seen.writing = action->writing;
     if (action->kind == YK_ACTION_RECORD) seen.record = action->record;
-    if (action->kind == YK_ACTION_STOP)
+    if (action->kind == YK_ACTION_STOP && seen.stop[action->peer][0] == '\0')
         YK_COPY_TEXT(seen.stop[action->peer], action->why.error->cause);
     if (action->kind != YK_ACTION_END) return;
-    seen.ended = true;
     seen.outcome = action->why.status;
     if (seen.outcome != YK_OK) *test_error = *action->why.error;
 }
@@ -50,11 +59,44 @@ static void join_worker(uint64_t peer, int64_t size) {
 }
 
 static void report(uint64_t peer, yk_task_kind kind, uint64_t step, double loss) {
-    hear(peer, (yk_lead_event){YK_EVENT_REPORT, .report = {kind, step, {loss, 0}, 4}});
+    hear(peer, (yk_lead_event){YK_EVENT_REPORT, .report = {kind, step, {loss, 0}, .weight = 4}});
 }
 
-static void build(double sum_squares) {
-    hear(SERVER, (yk_lead_event){YK_EVENT_PROGRESS, .progress = {YK_SHARD_BUILT, sum_squares}});
+static void die(uint64_t peer) {
+    hear(peer, (yk_lead_event){YK_EVENT_LEAVE, .why = {YK_SYSTEM, &(yk_error){.cause = "gone"}}});
+}
+
+/* Of every server that has a shard. */
+static void progress(yk_shard_stage stage, double sum_squares) {
+    const yk_lead_event event = {YK_EVENT_PROGRESS,
+                                 .progress = {stage, sum_squares, .hold = seen.hold}};
+    if (seen.server_count > 1) hear(SECOND, event);
+    hear(SERVER, event);
+}
+
+static void build(double sum_squares) { progress(YK_SHARD_BUILT, sum_squares); }
+
+static void take_snapshot(void) {
+    progress(YK_SHARD_COLLECTING, 0);
+    hear(0, (yk_lead_event){.kind = YK_EVENT_GATHERED});
+    hear(0, (yk_lead_event){.kind = YK_EVENT_WRITTEN});
+}
+
+static void restore(void) {
+    progress(YK_SHARD_COLLECTING, 0);
+    build(0);
+}
+
+static void do_step(double ann_seconds_per_slice, double bob_seconds_per_slice) {
+    const uint64_t step = seen.record.step + 1;
+    for (uint64_t peer = ANN; peer <= BOB; peer++) {
+        const double each = peer == ANN ? ann_seconds_per_slice : bob_seconds_per_slice;
+        const double seconds = each * (double)seen.slices[peer][step];
+        hear(peer, (yk_lead_event){YK_EVENT_REPORT, .report = {YK_TASK_TRAIN, step, .weight = 4,
+                                                               .seconds = seconds}});
+    }
+    build(0);
+    assert_int_equal(seen.record.step, step);
 }
 
 /* Lets time pass, with heartbeats from the peers up to `last_alive`. */
@@ -79,8 +121,10 @@ static int gather(void **state) {
 static int seed(void **state) {
     gather(state);
     join_worker(BOB, 4);
+    progress(YK_SHARD_COLLECTING, 0);
     report(ANN, YK_TASK_SEED, 0, 0);
     build(0);
+    take_snapshot();
     assert_int_equal(seen.moment.version, 1);
     return 0;
 }
@@ -104,7 +148,7 @@ TEST(a_step_commits_only_when_every_worker_and_shard_is_done) {
 TEST(a_silent_workers_slices_go_to_the_other) {
     assert_int_equal(seen.last_for[ANN].share.count, 2);
     pass_time(10400, ANN);
-    assert_int_equal(seen.moment.attempt, 1);
+    assert_int_equal(seen.moment.attempt, 2);
     assert_int_equal(seen.last_for[ANN].share.count, 4);
     hear(BOB, (yk_lead_event){.kind = YK_EVENT_BEAT});
     assert_non_null(strstr(seen.stop[BOB], "dropped this process"));
@@ -113,18 +157,19 @@ TEST(a_silent_workers_slices_go_to_the_other) {
 TEST(a_lead_that_was_frozen_blames_no_one) {
     now_ms += 3600 * 1000L;
     hear(0, (yk_lead_event){.kind = YK_EVENT_TICK});
-    assert_true(seen.moment.attempt == 0 && !seen.ended);
+    assert_true(seen.moment.attempt == 1 && !seen.was_asked[YK_ACTION_END]);
 }
 
 TEST(heartbeats_are_not_progress) {
     report(ANN, YK_TASK_TRAIN, 1, 4);
     pass_time(121000, BOB);
-    assert_fails(seen.outcome, YK_TIMEOUT, "step 1 has waited 2m 00s for bob");
+    assert_non_null(strstr(seen.stop[BOB], "step 1 has waited 2m 00s for it"));
+    assert_int_equal(seen.last_for[ANN].share.count, 4);
 }
 
 TEST(a_run_of_skips_ends_the_job) {
     for (uint64_t step = 1; step <= YK_MOST_SKIPS; step++) {
-        assert_false(seen.ended);
+        assert_false(seen.was_asked[YK_ACTION_END]);
         report(ANN, YK_TASK_TRAIN, step, 1);
         report(BOB, YK_TASK_TRAIN, step, 1);
         build(NAN);
@@ -133,10 +178,78 @@ TEST(a_run_of_skips_ends_the_job) {
     assert_fails(seen.outcome, YK_JOB_FAILED, "diverged");
 }
 
-TEST(a_lost_server_ends_the_job) {
-    hear(SERVER, (yk_lead_event){YK_EVENT_LEAVE, .why = {YK_SYSTEM, &(yk_error){.cause = "gone"}}});
-    assert_fails(seen.outcome, YK_JOB_FAILED, "without server lead");
-    assert_non_null(strstr(seen.stop[ANN], "without server lead"));
+TEST(shares_follow_speed_within_a_few_steps) {
+    for (int i = 0; i < 4; i++) do_step(1, 3);
+    assert_true(seen.slices[ANN][5] == 3 && seen.slices[BOB][5] == 1);
+    for (int i = 0; i < 5; i++) do_step(9, 3);
+    assert_true(seen.slices[ANN][10] == 1 && seen.slices[BOB][10] == 3);
+}
+
+TEST(a_worker_that_would_lengthen_the_step_gets_nothing_until_a_probe_says_otherwise) {
+    for (int i = 0; i < 4; i++) do_step(0.001, 0.005);
+    assert_true(seen.slices[ANN][5] == 4 && seen.slices[BOB][5] == 0);
+    pass_time(1000, BOB);
+    assert_true(seen.last_for[BOB].is_probe);
+    do_step(0.001, 0); /* Which does not wait for it. */
+    hear(BOB, (yk_lead_event){YK_EVENT_REPORT, .report = {.seconds = 0.001, .is_probe = true}});
+    do_step(0.001, 0);
+    assert_true(!seen.last_for[BOB].is_probe && seen.last_for[BOB].share.count == 2);
+}
+
+TEST(a_newcomer_is_timed_before_anything_waits_for_it) {
+    do_step(1, 1);
+    join_worker(CAT, 4);
+    do_step(1, 1);
+    assert_true(seen.last_for[CAT].is_probe);
+}
+
+static void add_server(void) {
+    do_step(1, 1);
+    hear(SECOND, (yk_lead_event){YK_EVENT_JOIN, .join = {"second", .is_server = true}});
+    take_snapshot();
+    restore();
+}
+
+TEST(a_new_server_costs_no_step) {
+    add_server();
+    assert_true(seen.server_count == 2 && seen.writing.position.step == 1 &&
+                seen.moment.version == 2);
+    do_step(1, 1);
+}
+
+TEST(a_lost_server_costs_the_steps_since_the_last_checkpoint) {
+    add_server();
+    do_step(1, 1);
+    die(SECOND);
+    restore();
+    assert_true(seen.server_count == 1 && seen.moment.version == 2);
+    assert_int_equal(seen.last_for[ANN].step, 1 + YK_ROUNDS_ANNOUNCED);
+}
+
+TEST(an_interrupt_ends_the_job_only_once_its_last_step_is_written) {
+    do_step(1, 1);
+    hear(0, (yk_lead_event){.kind = YK_EVENT_INTERRUPT});
+    assert_false(seen.was_asked[YK_ACTION_END]);
+    take_snapshot();
+    assert_true(seen.writing.position.step == 1 && seen.outcome == YK_INTERRUPTED);
+}
+
+TEST(slices_that_kill_three_workers_end_the_job) {
+    die(BOB);
+    join_worker(BOB, 4);
+    die(ANN);
+    assert_false(seen.was_asked[YK_ACTION_END]);
+    die(BOB);
+    assert_fails(seen.outcome, YK_JOB_FAILED, "3 workers have failed on samples 4 to 7");
+}
+
+TEST(with_no_worker_left_the_job_waits_until_a_deadline) {
+    die(ANN);
+    die(BOB);
+    pass_time(59000, SERVER);
+    assert_false(seen.was_asked[YK_ACTION_END]);
+    pass_time(2000, SERVER);
+    assert_fails(seen.outcome, YK_TIMEOUT, "no worker has joined for 1m 00s");
 }
 
 TEST(another_model_is_turned_away_and_the_wait_has_a_deadline) {
@@ -150,6 +263,13 @@ TEST(another_model_is_turned_away_and_the_wait_has_a_deadline) {
 TEST_MAIN(RUNNING(a_step_commits_only_when_every_worker_and_shard_is_done),
           RUNNING(a_silent_workers_slices_go_to_the_other),
           RUNNING(a_lead_that_was_frozen_blames_no_one), RUNNING(heartbeats_are_not_progress),
-          RUNNING(a_run_of_skips_ends_the_job), RUNNING(a_lost_server_ends_the_job),
+          RUNNING(a_run_of_skips_ends_the_job), RUNNING(shares_follow_speed_within_a_few_steps),
+          RUNNING(a_worker_that_would_lengthen_the_step_gets_nothing_until_a_probe_says_otherwise),
+          RUNNING(a_newcomer_is_timed_before_anything_waits_for_it),
+          RUNNING(a_new_server_costs_no_step),
+          RUNNING(a_lost_server_costs_the_steps_since_the_last_checkpoint),
+          RUNNING(an_interrupt_ends_the_job_only_once_its_last_step_is_written),
+          RUNNING(slices_that_kill_three_workers_end_the_job),
+          RUNNING(with_no_worker_left_the_job_waits_until_a_deadline),
           cmocka_unit_test_setup_teardown(another_model_is_turned_away_and_the_wait_has_a_deadline,
                                           gather, stop))

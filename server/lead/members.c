@@ -1,10 +1,10 @@
 /* Who is in the job: joining, declaring a model, and leaving. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/catalog.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "server/lead/placement.h"
 #include "server/lead/state.h"
 
 member *yk_members_find(yk_lead *lead, uint64_t peer) {
@@ -12,9 +12,9 @@ member *yk_members_find(yk_lead *lead, uint64_t peer) {
     return NULL;
 }
 
-size_t yk_members_count(const yk_lead *lead, int role) {
+size_t yk_members_count(const yk_lead *lead, role wanted) {
     size_t count = 0;
-    for (size_t i = 0; i < lead->member_count; i++) count += (int)lead->members[i].role == role;
+    for (size_t i = 0; i < lead->member_count; i++) count += lead->members[i].role == wanted;
     return count;
 }
 
@@ -29,27 +29,23 @@ static void refuse(yk_lead *lead, uint64_t peer, const char *name, yk_reason why
     yk_lead_act(lead, (yk_lead_action){YK_ACTION_STOP, peer, .why = why});
 }
 
-static bool has_seat_for_server(yk_lead *lead, bool is_resident) {
-    int64_t alike = 0; /* One seat is kept for the lead's own server. */
-    EACH_MEMBER(m, lead) alike += m->role == SERVER && m->is_resident == is_resident;
-    return alike < (is_resident ? 1 : lead->job->cluster.servers - 1);
+void yk_members_dismiss(yk_lead *lead, member *gone, yk_reason why) {
+    yk_lead_note(lead, "server %s left: %s", gone->name, why.error->cause);
+    yk_lead_tell(lead, gone, (yk_lead_action){YK_ACTION_STOP, .why = why});
+    remove_member(lead, gone);
 }
 
 static yk_status check_join(yk_lead *lead, const yk_lead_event *event, yk_error *err) {
     const size_t length = strlen(event->join.name);
-    if (lead->phase == FINISHING) return yk_fail(err, YK_FINISHED, "", "the job has finished");
+    if (lead->has_final) return yk_fail(err, YK_FINISHED, "", "the job has finished");
     if (length == 0 || length > YK_MAX_NAME_BYTES || !yk_is_plain_text(event->join.name))
         return yk_fail(err, YK_BAD_INPUT, "give another with --name",
                        "a name must be 1 to %d bytes of plain UTF-8", YK_MAX_NAME_BYTES);
-    if (event->join.is_server && !has_seat_for_server(lead, event->join.is_resident))
-        return yk_fail(err, YK_JOB_FAILED, "start the job with a higher `cluster.servers`",
-                       "the job already has its %s",
-                       yk_count_phrase((uint64_t)lead->job->cluster.servers, "server").text);
-    if (!event->join.is_server &&
-        lead->member_count - yk_members_count(lead, SERVER) == YK_MAX_WORKERS)
-        return yk_fail(err, YK_JOB_FAILED, "", "the job has the most workers that it can: %d",
-                       YK_MAX_WORKERS);
-    return YK_OK;
+    const size_t servers = yk_members_count(lead, SERVER) + yk_members_count(lead, SPARE_SERVER);
+    const size_t most = event->join.is_server ? YK_MAX_SERVERS : YK_MAX_WORKERS;
+    if ((event->join.is_server ? servers : lead->member_count - servers) < most) return YK_OK;
+    return yk_fail(err, YK_JOB_FAILED, "", "the job has the most %s that it can: %zu",
+                   event->join.is_server ? "servers" : "workers", most);
 }
 
 static bool is_name_taken(yk_lead *lead, const char *name) {
@@ -66,7 +62,7 @@ void yk_members_join(yk_lead *lead, const yk_lead_event *event) {
     }
     member joined = {
         .peer = event->peer,
-        .role = event->join.is_server ? SERVER : LOADING_WORKER,
+        .role = event->join.is_server ? SPARE_SERVER : LOADING_WORKER,
         .pulse = yk_pulse_start(lead->job->cluster.timeout_ms, lead->now_ms),
         .is_resident = event->join.is_resident,
         .address = event->join.address,
@@ -79,28 +75,53 @@ void yk_members_join(yk_lead *lead, const yk_lead_event *event) {
     member *m = &lead->members[lead->member_count++];
     *m = joined;
     yk_lead_tell(lead, m, (yk_lead_action){YK_ACTION_WELCOME, .name = m->name});
+    if (lead->has_started && event->join.is_server) yk_lead_note(lead, "server %s joined", m->name);
 }
 
-/* Until the job starts, the model is that of the workers who are waiting for it. */
-static yk_status adopt_model(yk_lead *lead, const yk_lead_event *event, yk_error *err) {
-    YK_TRY(yk_timeline_make(lead->job, event->declare.catalog, &lead->timeline, err));
+yk_status yk_members_adopt(yk_lead *lead, const yk_declaration *model, yk_error *err) {
+    YK_TRY(yk_timeline_make(lead->job, model->catalog, &lead->timeline, err));
     yk_free(lead->catalog);
     yk_free(lead->chunk_bytes);
     yk_free(lead->owners);
+    yk_free(lead->chunk_squares);
     lead->catalog = NULL;
     lead->owners = NULL;
-    lead->chunk_count = event->declare.chunk_count;
+    lead->chunk_squares = NULL;
+    lead->chunk_count = model->chunk_count;
     YK_TRY(YK_NEW(lead->chunk_bytes, lead->chunk_count, err));
     YK_TRY(YK_NEW(lead->owners, lead->chunk_count, err));
-    memcpy(lead->chunk_bytes, event->declare.chunk_bytes, lead->chunk_count * sizeof(size_t));
-    return yk_catalog_copy(event->declare.catalog, &lead->catalog, err);
+    YK_TRY(YK_NEW(lead->chunk_squares, lead->chunk_count, err));
+    memcpy(lead->chunk_bytes, model->chunk_bytes, lead->chunk_count * sizeof(size_t));
+    return yk_catalog_copy(model->catalog, &lead->catalog, err);
 }
 
+/* Until a new job starts, its model is that of the workers who are waiting for it. */
 static yk_status check_declaration(yk_lead *lead, const yk_lead_event *event, yk_error *err) {
-    if (lead->phase == FINISHING) return yk_fail(err, YK_FINISHED, "", "the job has finished");
-    if (lead->phase == GATHERING && yk_members_count(lead, WORKER) == 0)
-        return adopt_model(lead, event, err);
+    if (lead->has_final) return yk_fail(err, YK_FINISHED, "", "the job has finished");
+    if (!lead->has_started && lead->kept.version == 0 && yk_members_count(lead, WORKER) == 0)
+        return yk_members_adopt(lead, &event->declare, err);
     return yk_catalog_compare(lead->catalog, event->declare.catalog, err);
+}
+
+static const char *kind_of(const member *m) {
+    return m->role <= SPARE_SERVER ? "server" : "worker";
+}
+
+/* Under a supervisor, no one else will come; but one that was only silent may come back. */
+static bool can_spare(const yk_lead *lead, const member *was, yk_reason why) {
+    if (!lead->config.is_supervised || lead->is_stopping || why.status == YK_TIMEOUT) return true;
+    return lead->has_started && (was->role <= SPARE_SERVER || yk_members_count(lead, WORKER) > 0);
+}
+
+static void end_for_loss(yk_lead *lead, const member *was, yk_reason why) {
+    const char *remedy = why.error->remedy[0] != '\0' ? why.error->remedy : "go on with --resume";
+    yk_error err;
+    if (why.status == YK_BAD_INPUT)
+        yk_error_set(&err, remedy, "%s: %s", was->name, why.error->cause);
+    else
+        yk_error_set(&err, remedy, "cannot go on without %s %s: %s", kind_of(was), was->name,
+                     why.error->cause);
+    yk_lead_end(lead, why.status == YK_BAD_INPUT ? YK_BAD_INPUT : YK_JOB_FAILED, &err);
 }
 
 void yk_members_declare(yk_lead *lead, member *worker, const yk_lead_event *event) {
@@ -108,78 +129,63 @@ void yk_members_declare(yk_lead *lead, member *worker, const yk_lead_event *even
     yk_error err;
     const yk_status status = check_declaration(lead, event, &err);
     if (status != YK_OK) {
-        refuse(lead, worker->peer, worker->name, (yk_reason){status, &err});
+        const bool is_fatal = lead->config.is_supervised && !lead->has_started;
+        if (is_fatal) end_for_loss(lead, worker, (yk_reason){status, &err});
+        else refuse(lead, worker->peer, worker->name, (yk_reason){status, &err});
         remove_member(lead, worker);
         return;
     }
     worker->role = WORKER;
-    if (lead->phase != RUNNING) return;
-    yk_lead_note(lead, "worker %s joined", worker->name);
-    yk_lead_tell(lead, worker, (yk_lead_action){.kind = YK_ACTION_ROSTER});
+    if (lead->has_started) yk_lead_note(lead, "worker %s joined", worker->name);
+    if (lead->phase == RUNNING || lead->phase == FINISHING)
+        yk_lead_tell(lead, worker, (yk_lead_action){.kind = YK_ACTION_ROSTER});
 }
 
-void yk_members_start_if_enough(yk_lead *lead) {
-    const size_t servers = yk_members_count(lead, SERVER), workers = yk_members_count(lead, WORKER);
-    const yk_cluster_config *wanted = &lead->job->cluster;
-    if (servers < (size_t)wanted->servers || workers < (size_t)wanted->min_workers) return;
-
-    size_t index = 0;
-    EACH_MEMBER(m, lead) if (m->role == SERVER) lead->servers[index++] = m->address;
-    yk_place_chunks(lead->chunk_bytes, lead->chunk_count, servers, lead->owners);
-    lead->phase = RUNNING;
-    const yk_start start = {
-        .catalog = lead->catalog,
-        .timeline = &lead->timeline,
-        .servers = lead->servers,
-        .owners = lead->owners,
-        .server_count = servers,
-        .worker_count = workers,
-        .chunk_count = lead->chunk_count,
-    };
-    yk_lead_act(lead, (yk_lead_action){YK_ACTION_START, .start = start});
-    index = 0;
-    EACH_MEMBER(m, lead) {
-        const yk_lead_action roster = {YK_ACTION_ROSTER,
-                                       .server_index = m->role == SERVER ? index++ : 0};
-        if (m->role != LOADING_WORKER) yk_lead_tell(lead, m, roster);
-    }
-}
-
-/* Whether the job can go on, or hope to, without a member that has just been removed. */
-static bool can_spare(const yk_lead *lead, const member *was) {
-    if (lead->phase == GATHERING) return !was->is_resident && !lead->config.is_supervised;
-    if (was->role == SERVER) return false;
-    return !lead->config.is_supervised || yk_members_count(lead, WORKER) > 0;
-}
-
-static void end_for_loss(yk_lead *lead, const member *was, yk_reason why) {
-    const char *remedy = why.error->remedy[0] != '\0' ? why.error->remedy : "start the job again";
+static void end_for_slices(yk_lead *lead, const member *was, yk_reason why) {
+    const yk_batch batch = yk_timeline_batch(&lead->timeline, lead->front.step);
+    const yk_range samples = yk_batch_samples(&batch, lead->suspect.slices);
     yk_error err;
-    if (why.status == YK_BAD_INPUT)
-        yk_error_set(&err, remedy, "%s: %s", was->name, why.error->cause);
-    else
-        yk_error_set(&err, remedy, "cannot go on without %s %s: %s",
-                     was->role == SERVER ? "server" : "worker", was->name, why.error->cause);
-    yk_lead_end(lead, why.status == YK_BAD_INPUT ? YK_BAD_INPUT : YK_JOB_FAILED, &err);
+    yk_error_set(&err, "see those workers' logs, mend the data or the model, and then --resume",
+                 "%d workers have failed on samples %" PRIu64 " to %" PRIu64
+                 " in the order of epoch %" PRIu64 ", at step %" PRIu64 "; the last was %s: %s",
+                 lead->suspect.deaths, samples.first, samples.first + samples.count - 1,
+                 batch.epoch, lead->front.step, was->name, why.error->cause);
+    yk_lead_end(lead, YK_JOB_FAILED, &err);
+}
+
+static void go_on_without(yk_lead *lead, const member *was) {
+    if (was->role == SERVER) yk_shards_roll_back(lead);
+    if (was->role != WORKER || lead->phase != RUNNING) return;
+    if (yk_dealing_involves(was)) yk_rounds_abort(lead);
+    if (yk_members_count(lead, WORKER) > 0) return;
+    yk_lead_wait(lead, lead->job->cluster.join_timeout_ms);
+    yk_lead_note(lead, "no worker is left; waiting up to %s for one to join",
+                 yk_duration_phrase(lead->patience.timeout_ms).text);
 }
 
 void yk_members_drop(yk_lead *lead, member *gone, yk_reason why) {
+    const bool has_failed =
+        why.status != YK_TIMEOUT && why.status != YK_INTERRUPTED && why.status != YK_FINISHED;
+    const bool is_poisoned = has_failed && gone->role == WORKER && yk_dealing_suspect(lead, gone);
     const member was = *gone;
-    const bool held_work = was.role == WORKER && yk_rounds_involve(lead, gone);
     remove_member(lead, gone);
-    if (lead->phase == FINISHING && (was.role != SERVER || lead->saved)) return;
-    if (!can_spare(lead, &was)) {
+    if (lead->has_final) return;
+    if (is_poisoned) {
+        end_for_slices(lead, &was, why);
+    } else if (!can_spare(lead, &was, why)) {
         end_for_loss(lead, &was, why);
-        return;
+    } else {
+        if (!lead->is_stopping || was.role == SERVER)
+            yk_lead_note(lead, "%s %s left: %s", kind_of(&was), was.name, why.error->cause);
+        go_on_without(lead, &was);
     }
-    yk_lead_note(lead, "%s %s left: %s", was.role == SERVER ? "server" : "worker", was.name,
-                 why.error->cause);
-    if (held_work) yk_rounds_abort(lead);
-    if (lead->phase == RUNNING && was.role == WORKER && yk_members_count(lead, WORKER) == 0) {
-        yk_lead_wait(lead, lead->job->cluster.join_timeout_ms);
-        yk_lead_note(lead, "no worker is left; waiting up to %s for one to join",
-                     yk_duration_phrase(lead->patience.timeout_ms).text);
-    }
+}
+
+void yk_members_evict(yk_lead *lead, member *gone, const yk_error *why) {
+    yk_error told;
+    yk_error_set(&told, why->remedy, "the lead has sent this process away: %s", why->cause);
+    yk_lead_tell(lead, gone, (yk_lead_action){YK_ACTION_STOP, .why = {YK_JOB_FAILED, &told}});
+    yk_members_drop(lead, gone, (yk_reason){YK_JOB_FAILED, why});
 }
 
 void yk_members_check_pulses(yk_lead *lead) {

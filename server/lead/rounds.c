@@ -1,4 +1,5 @@
-/* What the job does: dealing rounds to workers, and settling them in order. */
+/* What the job does: announcing rounds, and settling them in order. */
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -16,84 +17,88 @@ static job_round round_after(const yk_lead *lead, job_round round) {
     return round;
 }
 
-static size_t slot_of(job_round round) { return round.number % YK_ROUNDS_ANNOUNCED; }
-
-static void assign(yk_lead *lead, member *worker, job_round round, yk_range range) {
-    const yk_assignment assignment = {round.kind, round.step, round.version, range};
-    yk_lead_tell(lead, worker, (yk_lead_action){YK_ACTION_ASSIGN, .assignment = assignment});
-}
-
-/* How many things a round has to share out. */
-static uint64_t size_of(const yk_lead *lead, job_round round) {
-    if (round.kind == YK_TASK_SEED) return 1;
-    if (round.kind == YK_TASK_VALIDATE) return lead->timeline.valid_samples;
-    return yk_timeline_batch(&lead->timeline, round.step).slices;
-}
-
-/* Evenly, and to those who joined first when there is not enough to go round. */
-static void deal(yk_lead *lead, job_round round, size_t workers) {
-    const uint64_t size = size_of(lead, round);
-    size_t index = 0;
-    EACH_MEMBER(m, lead) {
-        if (m->role != WORKER) continue;
-        const yk_range range = yk_range_part(size, workers, index++);
-        m->shares[slot_of(round)] = (share){.range = range};
-        if (range.count > 0) assign(lead, m, round, range);
-    }
+/* Out of patience, the job ends as if its last step had come. */
+void yk_rounds_locate(yk_lead *lead) {
+    const yk_position *p = &lead->position;
+    const yk_metric watched = lead->job->early_stop.metric;
+    const bool validated = p->is_validated || p->step == 0;
+    const job_round settled = {lead->front.number, validated ? YK_TASK_VALIDATE : YK_TASK_TRAIN,
+                               p->step, p->version - !validated};
+    lead->front = p->version > 0 ? round_after(lead, settled) : (job_round){.kind = YK_TASK_SEED};
+    if (watched == YK_NO_METRIC || p->best[watched].since < lead->job->early_stop.patience ||
+        lead->front.kind != YK_TASK_TRAIN)
+        return;
+    yk_lead_note(lead, "stopping early: %s in a row have been no better",
+                 yk_count_phrase((uint64_t)p->best[watched].since, "validation").text);
+    lead->front = (job_round){lead->front.number, YK_TASK_FINAL, p->step, p->version};
+    yk_rounds_abort(lead);
 }
 
 static void announce(yk_lead *lead) {
-    const size_t workers = yk_members_count(lead, WORKER);
-    if (workers == 0) return;
+    if (yk_members_count(lead, WORKER) == 0) return;
     if (lead->announced == 0) yk_lead_wait(lead, lead->job->cluster.step_timeout_ms);
     job_round round = lead->front;
     for (size_t i = 0; i < YK_ROUNDS_ANNOUNCED && round.kind != YK_TASK_FINAL; i++) {
         if (i == lead->announced) {
-            deal(lead, round, workers);
+            yk_dealing_deal(lead, round);
             lead->announced++;
         }
         round = round_after(lead, round);
     }
+    yk_dealing_probe(lead);
+}
+
+static yk_range samples_in(const yk_lead *lead, job_round round, yk_range range) {
+    if (round.kind != YK_TASK_TRAIN) return range;
+    const yk_batch batch = yk_timeline_batch(&lead->timeline, round.step);
+    return yk_batch_samples(&batch, range);
 }
 
 void yk_rounds_report(yk_lead *lead, member *worker, const yk_lead_event *event) {
+    const yk_report *report = &event->report;
     if (event->moment.attempt != lead->moment.attempt) return;
+    if (report->is_probe) {
+        yk_dealing_time(lead, worker, worker->probed_samples, report);
+        worker->probed_samples = 0;
+        return;
+    }
     job_round round = lead->front;
     for (size_t i = 0; i < lead->announced; i++, round = round_after(lead, round)) {
-        share *s = &worker->shares[slot_of(round)];
-        if (round.kind != event->report.kind || round.step != event->report.step) continue;
+        share *s = share_of(worker, round);
+        if (round.kind != report->kind || round.step != report->step || s->reported) continue;
         s->reported = true;
-        s->report = event->report;
+        s->report = *report;
+        if (round.kind == YK_TASK_TRAIN)
+            yk_dealing_time(lead, worker, samples_in(lead, round, s->range).count, report);
     }
 }
 
 void yk_rounds_progress(yk_lead *lead, member *server, const yk_lead_event *event) {
-    if (yk_moment_equal(event->moment, lead->moment) &&
-        event->progress.stage > server->progress.stage)
-        server->progress = event->progress;
+    const yk_shard_progress *progress = &event->progress;
+    server->hold = YK_MAX(server->hold, progress->hold);
+    if (server->role != SERVER || !yk_moment_equal(event->moment, lead->moment)) return;
+    server->has_shard = true;
+    if (progress->stage <= server->progress.stage) return;
+    server->progress = (yk_shard_progress){progress->stage, .sum_squares = progress->sum_squares};
+    for (size_t i = 0; i < YK_MIN(progress->chunk_count, lead->chunk_count); i++)
+        if (lead->owners[i] == server->index) lead->chunk_squares[i] = progress->chunk_squares[i];
 }
 
-bool yk_rounds_involve(const yk_lead *lead, const member *worker) {
-    for (size_t i = 0; i < YK_ROUNDS_ANNOUNCED; i++)
-        if (worker->shares[i].range.count > 0) return true;
-    return false;
-}
-
-static bool awaits_worker(const yk_lead *lead, const member *worker) {
-    const share *s = &worker->shares[slot_of(lead->front)];
+static bool awaits_worker(const yk_lead *lead, member *worker) {
+    const share *s = share_of(worker, lead->front);
     return s->range.count > 0 && !s->reported;
 }
 
-static bool awaits_any_worker(const yk_lead *lead) {
-    for (size_t i = 0; i < lead->member_count; i++)
-        if (awaits_worker(lead, &lead->members[i])) return true;
+static bool awaits_any_worker(yk_lead *lead) {
+    EACH_MEMBER(m, lead) if (awaits_worker(lead, m)) return true;
     return false;
 }
 
 /* A shard cannot be blamed for a step until the workers have all done theirs. */
-bool yk_rounds_await(const yk_lead *lead, const member *m) {
+bool yk_rounds_await(yk_lead *lead, member *m) {
     if (m->role != SERVER) return awaits_worker(lead, m);
-    return m->progress.stage != YK_SHARD_BUILT && !awaits_any_worker(lead);
+    const bool builds = lead->front.kind != YK_TASK_VALIDATE && !yk_snapshots_hold_back(lead);
+    return builds && m->progress.stage == YK_SHARD_COLLECTING && !awaits_any_worker(lead);
 }
 
 static void forget_progress(yk_lead *lead) {
@@ -102,7 +107,10 @@ static void forget_progress(yk_lead *lead) {
 }
 
 void yk_rounds_abort(yk_lead *lead) {
-    EACH_MEMBER(m, lead) for (size_t i = 0; i < YK_ROUNDS_ANNOUNCED; i++) m->shares[i] = (share){0};
+    EACH_MEMBER(m, lead) {
+        for (size_t i = 0; i < YK_ROUNDS_ANNOUNCED; i++) m->shares[i] = (share){0};
+        m->probed_samples = 0;
+    }
     forget_progress(lead);
     lead->moment.attempt++;
     lead->announced = 0;
@@ -110,12 +118,15 @@ void yk_rounds_abort(yk_lead *lead) {
 
 /* The least stage that any shard has reached, and the sum over all of them. */
 static yk_shard_progress shards_progress(yk_lead *lead) {
-    yk_shard_progress all = {YK_SHARD_BUILT, 0};
+    yk_shard_progress all = {.stage = YK_SHARD_BUILT};
     EACH_MEMBER(m, lead) {
         if (m->role != SERVER) continue;
         all.stage = YK_MIN(all.stage, m->progress.stage);
         all.sum_squares += m->progress.sum_squares;
     }
+    if (all.stage == YK_SHARD_COLLECTING || !yk_job_needs_exact_norm(lead->job)) return all;
+    all.sum_squares = 0;
+    for (size_t i = 0; i < lead->chunk_count; i++) all.sum_squares += lead->chunk_squares[i];
     return all;
 }
 
@@ -137,10 +148,9 @@ static yk_record tally(yk_lead *lead) {
         .kind = round.kind, .step = round.step, .epoch = batch.epoch, .workers = lead->recorded};
     double weight = 0;
     EACH_MEMBER(m, lead) {
-        const share *s = &m->shares[slot_of(round)];
+        const share *s = share_of(m, round);
         if (s->range.count == 0) continue;
-        const yk_range samples =
-            round.kind == YK_TASK_TRAIN ? yk_batch_samples(&batch, s->range) : s->range;
+        const yk_range samples = samples_in(lead, round, s->range);
         lead->recorded[record.worker_count++] = (yk_worker_share){m->name, samples.count};
         record.samples += samples.count;
         record.loss += s->report.totals.loss;
@@ -155,19 +165,23 @@ static yk_record tally(yk_lead *lead) {
     return record;
 }
 
-static void pop_front(yk_lead *lead) {
-    EACH_MEMBER(m, lead) m->shares[slot_of(lead->front)] = (share){0};
-    lead->front = round_after(lead, lead->front);
-    lead->front.version = lead->moment.version;
+static void pop_front(yk_lead *lead, bool is_best) {
+    EACH_MEMBER(m, lead) * share_of(m, lead->front) = (share){0};
+    lead->position.version = lead->moment.version;
+    lead->position.step = lead->front.step;
+    lead->position.is_validated = lead->front.kind == YK_TASK_VALIDATE;
+    lead->position.records += lead->front.kind != YK_TASK_SEED;
     lead->announced--;
+    yk_rounds_locate(lead);
+    yk_snapshots_consider(lead, is_best);
     yk_lead_wait(lead, lead->job->cluster.step_timeout_ms);
 }
 
 static void commit(yk_lead *lead) {
     lead->moment.version++;
-    lead->skips = 0;
+    lead->position.skips = 0;
     forget_progress(lead);
-    pop_front(lead);
+    pop_front(lead, false);
 }
 
 static const char diverged_remedy[] =
@@ -176,14 +190,15 @@ static const char diverged_remedy[] =
 /* The rounds announced after this one counted on weights that will now never exist. */
 static void skip(yk_lead *lead) {
     const uint64_t step = lead->front.step;
-    pop_front(lead);
+    const int64_t skips = ++lead->position.skips;
+    pop_front(lead, false);
     yk_rounds_abort(lead);
     yk_lead_note(lead, "skipped step %" PRIu64 ": its loss or gradient is not finite", step);
-    if (++lead->skips < YK_MOST_SKIPS && lead->skips < (int64_t)lead->timeline.steps) return;
+    if (skips < YK_MOST_SKIPS && skips < (int64_t)lead->timeline.steps) return;
     yk_error why;
     yk_error_set(&why, diverged_remedy,
                  "training has diverged: no step from %" PRIu64 " to %" PRIu64 " was finite",
-                 step + 1 - (uint64_t)lead->skips, step);
+                 step + 1 - (uint64_t)skips, step);
     yk_lead_end(lead, YK_JOB_FAILED, &why);
 }
 
@@ -192,7 +207,7 @@ void yk_rounds_conclude(yk_lead *lead) {
     yk_error why;
     yk_error_set(&why, diverged_remedy, "training has diverged: the last %s not finite",
                  lead->scored_nan ? "validation loss is" : "steps were");
-    yk_lead_end(lead, lead->scored_nan || lead->skips > 1 ? YK_JOB_FAILED : YK_OK, &why);
+    yk_lead_end(lead, lead->scored_nan || lead->position.skips > 1 ? YK_JOB_FAILED : YK_OK, &why);
 }
 
 static bool settle_step(yk_lead *lead) {
@@ -212,32 +227,43 @@ static bool settle_step(yk_lead *lead) {
     return true;
 }
 
-static bool settle_front(yk_lead *lead) {
-    if (lead->announced == 0) return false;
-    if (lead->front.kind == YK_TASK_TRAIN) return settle_step(lead);
-    if (awaits_any_worker(lead)) return false;
-    if (lead->front.kind == YK_TASK_SEED) {
-        if (shards_progress(lead).stage != YK_SHARD_BUILT) return false;
-        commit(lead);
-    } else {
-        const yk_record record = tally(lead);
-        lead->scored_nan = !isfinite(record.loss);
-        yk_lead_act(lead, (yk_lead_action){YK_ACTION_RECORD, .record = record});
-        pop_front(lead);
+/* Scores are compared as floats, which the order of the workers' sums does not reach. */
+static void settle_validation(yk_lead *lead) {
+    const yk_record record = tally(lead);
+    const double scores[] = {[YK_LOSS] = -record.loss, [YK_ACCURACY] = record.accuracy};
+    bool is_best = false;
+    for (yk_metric m = YK_LOSS; m < YK_METRIC_COUNT; m++) {
+        const float score = fabs(scores[m]) <= FLT_MAX ? (float)scores[m] : -FLT_MAX;
+        const bool is_better =
+            !lead->position.best[m].exists || score > lead->position.best[m].score;
+        lead->position.best[m].exists = true;
+        lead->position.best[m].since = is_better ? 0 : lead->position.best[m].since + 1;
+        if (is_better) lead->position.best[m].score = score;
+        is_best |= is_better && m == lead->job->checkpoint.best;
     }
-    return true;
+    lead->scored_nan = !isfinite(record.loss);
+    yk_lead_act(lead, (yk_lead_action){YK_ACTION_RECORD, .record = record});
+    pop_front(lead, is_best);
 }
 
-static void finish(yk_lead *lead) {
-    lead->phase = FINISHING;
-    yk_lead_wait(lead, lead->job->cluster.step_timeout_ms);
-    yk_lead_act(lead, (yk_lead_action){.kind = YK_ACTION_SAVE});
-    EACH_MEMBER(m, lead) if (m->role == WORKER) assign(lead, m, lead->front, (yk_range){0});
+static bool settle_front(yk_lead *lead) {
+    if (lead->announced == 0 || yk_snapshots_hold_back(lead)) return false;
+    if (lead->front.kind == YK_TASK_TRAIN) return settle_step(lead);
+    if (awaits_any_worker(lead)) return false;
+    if (lead->front.kind == YK_TASK_VALIDATE) settle_validation(lead);
+    else if (shards_progress(lead).stage == YK_SHARD_BUILT) commit(lead);
+    else return false;
+    return true;
 }
 
 void yk_rounds_advance(yk_lead *lead) {
     while (lead->phase == RUNNING && settle_front(lead)) continue;
     if (lead->phase != RUNNING) return;
-    if (lead->front.kind == YK_TASK_FINAL) finish(lead);
-    else announce(lead);
+    if (lead->front.kind != YK_TASK_FINAL) {
+        announce(lead);
+        return;
+    }
+    lead->phase = FINISHING;
+    lead->snapshot.is_due = true;
+    yk_lead_wait(lead, lead->job->cluster.step_timeout_ms);
 }

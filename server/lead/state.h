@@ -1,7 +1,8 @@
-/* The lead's state, shared by its parts: members.c (who), rounds.c (what) and lead.c (when). */
+/* The lead's state, shared by its parts. */
 #pragma once
 
 #include "base/pulse.h"
+#include "server/lead/balance.h"
 #include "server/lead/lead.h"
 
 typedef struct {
@@ -10,17 +11,30 @@ typedef struct {
     yk_report report;
 } share;
 
+/* A spare server is one that the shards have not been spread to yet. */
+typedef enum { SERVER, SPARE_SERVER, LOADING_WORKER, WORKER } role;
+
 typedef struct {
     uint64_t peer;
     char name[YK_MAX_NAME_BYTES + 8];
-    enum { SERVER, LOADING_WORKER, WORKER } role;
+    role role;
     yk_pulse pulse;
-    yk_moment told; /* The latest that we have sent it. */
+    yk_moment told;         /* The latest that we have sent it. */
+    uint32_t heard_attempt; /* The latest that it has shown that it knows of. */
 
-    bool is_resident; /* A server's... */
+    /* A server's. */
+    bool is_resident, is_retiring;
     yk_server_address address;
+    uint32_t index; /* In the roster. */
+    bool has_shard; /* It has answered the roster. */
     yk_shard_progress progress;
-    share shares[YK_ROUNDS_ANNOUNCED]; /* A worker's, for rounds by their number modulo this. */
+    uint64_t hold;
+
+    /* A worker's. */
+    share shares[YK_ROUNDS_ANNOUNCED]; /* For rounds by their number modulo this. */
+    yk_pace pace;
+    uint64_t probed_samples; /* Of the probe that it is on, or 0. */
+    int64_t timed_ms;        /* When it last reported. */
 } member;
 
 typedef struct {
@@ -32,7 +46,8 @@ typedef struct {
 struct yk_lead {
     yk_lead_config config;
     const yk_job *job;
-    enum { GATHERING, RUNNING, FINISHING, ENDED } phase;
+    enum { GATHERING, LOADING, RUNNING, PAUSED, FINISHING, ENDED } phase;
+    bool has_started, is_restoring, is_stopping;
     int64_t now_ms;
     yk_pulse patience; /* For whatever the job is waiting for just now. */
     bool said_waiting;
@@ -40,45 +55,89 @@ struct yk_lead {
     member members[YK_MAX_SERVERS + YK_MAX_WORKERS]; /* In order of joining, without gaps. */
     size_t member_count;
 
-    yk_catalog *catalog; /* NULL until a worker declares one. */
+    yk_catalog *catalog; /* NULL until a worker declares one, unless the job is resumed. */
     yk_timeline timeline;
     size_t *chunk_bytes, chunk_count;
     uint32_t *owners;
+    double *chunk_squares;
     yk_server_address servers[YK_MAX_SERVERS];
 
     yk_moment moment;
+    yk_position position;
     job_round front;  /* The first round that has not settled. */
     size_t announced; /* Rounds dealt in this attempt, from `front` on. */
-    bool clip_sent, saved;
-    int skips;       /* In a row. */
+    bool clip_sent;
     bool scored_nan; /* The last validation did. */
     yk_worker_share recorded[YK_MAX_WORKERS];
+    struct {
+        uint64_t step;
+        yk_range slices; /* That each of them had in hand. */
+        int deaths;
+    } suspect;
+
+    struct {
+        enum { IDLE, HOLDING, COMING, WRITING } stage;
+        bool is_due,
+            is_best_due;    /* At `position`, which must not move until the servers hold it. */
+        yk_writing writing; /* The one under way. */
+        uint64_t hold;
+        int64_t begun_ms;
+    } snapshot;
+    yk_position kept; /* That of the last one to come. Zeroed if none has. */
+    bool has_final, saved;
 };
 
 #define EACH_MEMBER(m, lead)                                                                       \
     for (member * (m) = (lead)->members; (m) < (lead)->members + (lead)->member_count; (m)++)
+#define EACH_OF(wanted, m, lead) EACH_MEMBER(m, lead) if ((m)->role == (wanted))
 
-/* lead.c */
+static inline share *share_of(member *worker, job_round round) {
+    return &worker->shares[round.number % YK_ROUNDS_ANNOUNCED];
+}
+
+/* lead.c: phases and deadlines. */
 void yk_lead_act(yk_lead *lead, yk_lead_action action);
 void yk_lead_tell(yk_lead *lead, member *to, yk_lead_action action);
 void yk_lead_note(yk_lead *lead, const char *format, ...) YK_PRINTF(2);
 void yk_lead_wait(yk_lead *lead, int64_t timeout_ms); /* Restarts `patience`. */
 void yk_lead_end(yk_lead *lead, yk_status status, const yk_error *why);
 
-/* members.c */
+/* members.c: who is in the job. */
 member *yk_members_find(yk_lead *lead, uint64_t peer);
-size_t yk_members_count(const yk_lead *lead, int role);
+size_t yk_members_count(const yk_lead *lead, role wanted);
 void yk_members_join(yk_lead *lead, const yk_lead_event *event);
+yk_status yk_members_adopt(yk_lead *lead, const yk_declaration *model, yk_error *err);
 void yk_members_declare(yk_lead *lead, member *worker, const yk_lead_event *event);
+void yk_members_dismiss(yk_lead *lead, member *gone, yk_reason why); /* No harm comes of it. */
 void yk_members_drop(yk_lead *lead, member *gone, yk_reason why);
+void yk_members_evict(yk_lead *lead, member *gone, const yk_error *why); /* For good. */
 void yk_members_check_pulses(yk_lead *lead);
-void yk_members_start_if_enough(yk_lead *lead);
 
-/* rounds.c */
+/* shards.c: where the model lies. */
+void yk_shards_roll_back(yk_lead *lead);
+void yk_shards_advance(yk_lead *lead); /* Pauses, spreads and loads, as is called for. */
+
+/* snapshots.c */
+void yk_snapshots_consider(yk_lead *lead, bool is_best); /* After a round has settled. */
+bool yk_snapshots_hold_back(const yk_lead *lead);        /* Whether no round may settle yet. */
+void yk_snapshots_gathered(yk_lead *lead);
+void yk_snapshots_written(yk_lead *lead, yk_reason result);
+void yk_snapshots_advance(yk_lead *lead);
+
+/* dealing.c: who does what. */
+void yk_dealing_assign(yk_lead *lead, member *worker, job_round round, yk_range range);
+void yk_dealing_deal(yk_lead *lead, job_round round);
+void yk_dealing_probe(yk_lead *lead);
+void yk_dealing_time(yk_lead *lead, member *worker, uint64_t samples, const yk_report *report);
+bool yk_dealing_involves(const member *worker);
+bool yk_dealing_suspect(yk_lead *lead,
+                        member *dead); /* Whether some slices kill whoever takes them. */
+
+/* rounds.c: when it counts. */
 void yk_rounds_report(yk_lead *lead, member *worker, const yk_lead_event *event);
 void yk_rounds_progress(yk_lead *lead, member *server, const yk_lead_event *event);
-bool yk_rounds_involve(const yk_lead *lead, const member *worker);
-bool yk_rounds_await(const yk_lead *lead, const member *m); /* Whether `front` waits for it. */
+bool yk_rounds_await(yk_lead *lead, member *m); /* Whether `front` waits for it. */
 void yk_rounds_abort(yk_lead *lead);
+void yk_rounds_locate(yk_lead *lead);   /* Sets `front` from `position`. */
 void yk_rounds_conclude(yk_lead *lead); /* Ends a job whose model has been saved. */
 void yk_rounds_advance(yk_lead *lead);  /* Settles what can settle, and announces more. */

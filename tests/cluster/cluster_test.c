@@ -93,9 +93,12 @@ static yk_status run_stranger_then_toy(member *self) {
     yk_socket *socket = NULL;
     yk_mail mail;
     YK_TRY(yk_address_resolve(cluster.address, false, &lead, &self->error));
-    YK_TRY(yk_network_create(&network, &self->error));
+    YK_TRY(yk_network_create(&(yk_secret){0}, &network, &self->error));
     YK_TRY(yk_socket_connect(network, YK_CONTROL, &lead, &socket, &self->error));
-    yk_socket_send(socket, YK_THE_PEER, (yk_stamp){.job = 2}, &beat.base, NULL);
+    for (int i = 0;
+         i < 2000 && !yk_socket_send(socket, YK_THE_PEER, (yk_stamp){.job = 2}, &beat.base, NULL);
+         i++)
+        yk_sockets_wait(&socket, 1, NULL, 10);
     yk_sockets_wait(&socket, 1, NULL, 20000);
     YK_TRY(yk_socket_receive(socket, &mail, &self->error));
     const bool was_refused = mail.message != NULL &&
@@ -134,7 +137,7 @@ static void run_cluster(const member *members) {
     memcpy(cluster.members, members, sizeof cluster.members);
     const yk_leader_config config = {&cluster.job,
                                      {.host = "127.0.0.1"},
-                                     true,
+                                     YK_OVERWRITE,
                                      .observer = {NULL, listening, started, recorded, NULL}};
     const yk_status status = yk_leader_run(&config, test_error);
     for (member *m = cluster.members; m < cluster.members + MOST_MEMBERS; m++)
@@ -167,7 +170,8 @@ static void check_saved_toy(void) {
 }
 
 TEST(a_worker_that_quits_in_mid_push_costs_nothing) {
-    TEST_JOB(&cluster.job, TOY_SETTINGS, "cluster.servers=2", "cluster.min_workers=3");
+    TEST_JOB(&cluster.job, TOY_SETTINGS, "cluster.servers=2", "cluster.min_workers=3",
+             "cluster.balance=false");
     RUN_CLUSTER({.run = run_toy}, {run_toy, .quits_at_step = 6}, {.run = run_toy},
                 {.run = run_server});
     check_saved_toy();

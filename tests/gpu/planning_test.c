@@ -79,10 +79,12 @@ static bool last_plan_has_tensor_cores(void) {
 static size_t plan_count;
 
 /* Returns whether the engine uses tensor cores. */
-static bool plan(const conformance_case *c, yk_precision precision, size_t workspace_bytes) {
+static bool plan(const conformance_case *c, yk_precision precision, size_t workspace_bytes,
+                 bool must_repeat) {
     yk_card card = {0};
     yk_cuda_kernel kernel = {.kernel.desc = conformance_describe(c, precision)};
     kernel.kernel.desc.allowance.workspace_bytes = workspace_bytes;
+    kernel.kernel.desc.allowance.must_repeat = must_repeat;
     require(yk_cuda_conv_prepare(&card, &kernel, test_error) == YK_OK, "%s (%s) in %s: %s", c->name,
             yk_op_defs[c->op]->name, yk_precision_name(precision), test_error->cause);
     assert_true(yk_conv_plan_workspace_bytes(kernel.plan) <= workspace_bytes);
@@ -120,10 +122,11 @@ static void plan_layer(const layer *l, yk_precision precision, bool expects_core
     /* Where a layer is bound by memory, cuDNN's own first choice may be a plain engine. */
     expects_cores &= l->c >= 64 && l->window.size > 1;
     for (const conformance_case *c = directions; c < directions + 3; c++) {
-        const bool has_cores = plan(c, precision, YK_GIB);
+        const bool has_cores = plan(c, precision, YK_GIB, false);
         require(has_cores || !expects_cores, "%s (%s) in %s has no tensor cores", l->name,
                 yk_op_defs[c->op]->name, yk_precision_name(precision));
-        plan(c, precision, 0);
+        plan(c, precision, 0, false);
+        if (precision != YK_PRECISION_FP16) plan(c, precision, YK_REPEATABLE_WORKSPACE_BYTES, true);
     }
 }
 
@@ -134,7 +137,7 @@ static void plan_conformance_cases(yk_precision precision, bool expects_cores) {
     for (size_t i = 0; i < conformance_case_count; i++)
         if (strncmp(conformance_cases[i].name, "conv", 4) == 0)
             has_cores[conformance_cases[i].op] |=
-                plan(&conformance_cases[i], precision, 256 * YK_MIB);
+                plan(&conformance_cases[i], precision, 256 * YK_MIB, false);
     for (yk_op op = YK_OP_CONV; expects_cores && op <= YK_OP_CONV_BACKWARD_WEIGHT; op++)
         require(has_cores[op], "no case of %s in %s uses tensor cores", yk_op_defs[op]->name,
                 yk_precision_name(precision));

@@ -18,6 +18,7 @@ yk_roster *test_roster(const yk_catalog *catalog, size_t server_count, const uin
     assert_ok(yk_catalog_copy(catalog, &roster->catalog, test_error));
     assert_ok(yk_chunks_make(catalog, 256, &roster->chunks, test_error));
     assert_ok(YK_NEW(roster->owners, roster->chunks.count, test_error));
+    roster->chunk_bytes = 256;
     roster->server_count = server_count;
     for (size_t i = 0; i < roster->chunks.count; i++)
         roster->owners[i] = owners != NULL ? owners[i] : (uint32_t)(i % server_count);

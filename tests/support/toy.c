@@ -13,7 +13,8 @@ yk_catalog toy_catalog(void) {
         [TOY_FROZEN] = {"frozen", .role = YK_FROZEN},
         [TOY_TIED] = {"tied", YK_ALIAS, .alias_of = TOY_RARE},
     };
-    return (yk_catalog){tensors, TOY_TENSORS, TOY_TRAIN_SAMPLES, TOY_VALID_SAMPLES, false};
+    return (yk_catalog){tensors, TOY_TENSORS, TOY_TRAIN_SAMPLES,
+                        .valid_samples = TOY_VALID_SAMPLES};
 }
 
 void *toy_tensor(toy_values *values, size_t tensor) {

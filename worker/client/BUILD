@@ -5,6 +5,7 @@ package(default_visibility = ["//visibility:private"])
 module(
     "client",
     visibility = [
+        "//cli:__pkg__",
         "//tests:__subpackages__",
         "//worker:__pkg__",
     ],
@@ -43,7 +44,6 @@ module(
 
 module(
     "session",
-    visibility = ["//tests/simulator:__pkg__"],
     deps = [
         ":inventory",
         ":outbox",

@@ -17,15 +17,17 @@ enum { EAGER_MS = 5 };
 struct yk_client {
     yk_relay relay;
     int64_t eager_until_ms;
-    bool in_task; /* As the caller sees it. The session knows whether it has been withdrawn. */
+    double begun_s; /* When the task in hand began, put off by all that it has waited. */
+    bool in_task;   /* As the caller sees it. The session knows whether it has been withdrawn. */
 };
 
 #define fail_misuse(err, ...) yk_fail(err, YK_BAD_INPUT, "see yoke.h", __VA_ARGS__)
 
 static yk_status client_init(yk_client *client, const yk_client_config *config, yk_error *err) {
     yk_uplink_config uplink = {.patience_ms = config->patience_ms, .interrupt = config->interrupt};
-    YK_TRY(yk_address_resolve(config->address != NULL ? config->address : "", config->insecure,
-                              &uplink.lead, err));
+    YK_TRY(yk_secret_find(config->key_file, &uplink.secret, err));
+    YK_TRY(yk_address_resolve(config->address != NULL ? config->address : "",
+                              config->insecure || uplink.secret.is_set, &uplink.lead, err));
     const yk_status status = yk_relay_open(&client->relay, &uplink, config->name, err);
     if (status != YK_OK) yk_relay_close(&client->relay, status, err);
     return status;
@@ -80,9 +82,13 @@ static yk_status check_task(yk_client *client, yk_error *err) {
 /* The deadlines are the relay's and the lead's: when one passes, the relay stops and says why. */
 static void wait_for_news(yk_client *client) {
     const int64_t now_ms = yk_now_ms();
+    const double start_s = yk_now_seconds();
     if (now_ms < client->eager_until_ms)
         yk_monitor_poll(&client->relay.monitor, client->eager_until_ms);
-    else yk_monitor_wait(&client->relay.monitor, now_ms + client->relay.job.cluster.timeout_ms);
+    else
+        yk_monitor_wait(&client->relay.monitor,
+                        now_ms + client->relay.uplink.job.cluster.timeout_ms);
+    client->begun_s += yk_now_seconds() - start_s;
 }
 
 static yk_status next_locked(yk_client *client, yk_task *task, yk_error *err) {
@@ -94,6 +100,7 @@ static yk_status next_locked(yk_client *client, yk_task *task, yk_error *err) {
         if (begun == NULL) continue;
         *task = *begun;
         client->in_task = true;
+        client->begun_s = yk_now_seconds();
         return YK_OK;
     }
 }
@@ -141,7 +148,8 @@ static yk_status push_locked(yk_client *client, size_t tensor, const void *value
 
 static yk_status finish_locked(yk_client *client, const yk_totals *totals, yk_error *err) {
     YK_TRY(await_commit(client, err));
-    YK_TRY(yk_session_finish(&client->relay.session, totals, err));
+    YK_TRY(
+        yk_session_finish(&client->relay.session, totals, yk_now_seconds() - client->begun_s, err));
     client->in_task = false;
     client->eager_until_ms = yk_now_ms() + EAGER_MS;
     return YK_OK;
@@ -155,18 +163,15 @@ yk_status yk_client_next(yk_client *client, yk_task *task, yk_error *err) {
 }
 
 bool yk_client_peek(yk_client *client, yk_task *task) {
-    const yk_session *session = &client->relay.session;
     yk_monitor_enter(&client->relay.monitor);
-    const size_t index = session->in_hand;
-    const bool is_known = index < session->errand_count;
-    if (is_known) *task = session->errands[index].task;
+    const bool is_known = yk_session_peek(&client->relay.session, task);
     yk_monitor_leave(&client->relay.monitor);
     return is_known;
 }
 
 uint64_t yk_client_sample(const yk_client *client, const yk_task *task, uint64_t index) {
     const yk_order order =
-        yk_order_of(&client->relay.job, client->relay.catalog->train_samples, task);
+        yk_order_of(&client->relay.uplink.job, client->relay.catalog->train_samples, task);
     return yk_order_sample(&order, task->first + index);
 }
 

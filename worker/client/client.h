@@ -8,8 +8,11 @@
  *         finish
  *
  * Any call between `next` and `finish` may return YK_ABORTED: the task was withdrawn, because
- * another worker died or a step was skipped. Drop it and call `next`. Any call may return
- * YK_FINISHED if the job has ended well without this worker. After another failure, close. */
+ * another process died or a step was skipped. Drop it and call `next`. Any call may return
+ * YK_FINISHED if the job has ended well without this worker. After another failure, close.
+ *
+ * A task may come again, or be a trial that only times this worker and whose weights mean nothing.
+ * So keep nothing from one task to the next. */
 #pragma once
 
 #include "base/status.h"
@@ -22,9 +25,10 @@ typedef struct yk_client yk_client;
 typedef struct {
     const char *address; /* The lead's HOST:PORT. */
     const char *name;    /* In logs and metrics. Default: the host's. */
-    bool insecure;       /* Allows an address that is not loopback. */
+    bool insecure;       /* Allows an address that is not loopback, even without a key. */
     int64_t patience_ms; /* How long to wait for the lead to start. Default: ten minutes. */
     yk_interrupt interrupt;
+    const char *key_file; /* From `yoke keygen`. Default: the one in YOKE_KEY_FILE, or none. */
 } yk_client_config;
 
 /* Blocks until the lead answers. */

@@ -105,3 +105,7 @@ const char *yk_inventory_find(const yk_inventory *inventory, uint64_t version, s
         return NULL;
     return inventory->shelves[index].bytes[chunk];
 }
+
+const char *yk_inventory_any(const yk_inventory *inventory, size_t chunk) {
+    return inventory->shelves[inventory->chunks->at[chunk].frozen ? FROZEN : 0].bytes[chunk];
+}

@@ -20,5 +20,8 @@ bool yk_inventory_lacks_frozen(const yk_inventory *inventory);
 /* Ignores a chunk that was not ordered, or has come before. */
 void yk_inventory_store(yk_inventory *inventory, uint64_t version, size_t chunk, const void *bytes);
 
+/* Whatever is on the shelf, or zeros: enough to time a task on. */
+const char *yk_inventory_any(const yk_inventory *inventory, size_t chunk);
+
 /* NULL until it has come. */
 const char *yk_inventory_find(const yk_inventory *inventory, uint64_t version, size_t chunk);

@@ -7,6 +7,7 @@
 struct yk_outbox {
     const yk_roster *roster;
     yk_bitset *held_by; /* By server: its chunks. */
+    size_t server_count;
 
     yk_assignment assignment;
     double weight;
@@ -36,6 +37,7 @@ yk_status yk_outbox_create(const yk_roster *roster, yk_outbox **out, yk_error *e
     yk_outbox *outbox = NULL;
     YK_TRY(YK_NEW(outbox, 1, err));
     outbox->roster = roster;
+    outbox->server_count = roster->server_count;
     YK_HAND_OVER(outbox_init(outbox, err), outbox, out, yk_outbox_destroy);
 }
 
@@ -43,7 +45,7 @@ void yk_outbox_destroy(yk_outbox *outbox) {
     if (outbox == NULL) return;
     for (size_t i = 0; outbox->blobs != NULL && i < outbox->roster->chunks.count; i++)
         yk_blob_release(outbox->blobs[i]);
-    for (size_t i = 0; outbox->held_by != NULL && i < outbox->roster->server_count; i++)
+    for (size_t i = 0; outbox->held_by != NULL && i < outbox->server_count; i++)
         yk_bitset_free(&outbox->held_by[i]);
     yk_bitset_free(&outbox->put);
     yk_bitset_free(&outbox->full);
@@ -76,6 +78,8 @@ yk_status yk_outbox_begin(yk_outbox *outbox, const yk_assignment *assignment, do
 }
 
 void yk_outbox_withdraw(yk_outbox *outbox) { yk_bitset_clear(&outbox->full); }
+
+bool yk_outbox_is_empty(const yk_outbox *outbox) { return yk_bitset_is_empty(&outbox->full); }
 
 static size_t index_of(const yk_outbox *outbox, const yk_segment *segment) {
     return (size_t)(segment - outbox->roster->chunks.segments);

@@ -14,6 +14,7 @@ void yk_outbox_destroy(yk_outbox *outbox); /* Accepts NULL. */
 yk_status yk_outbox_begin(yk_outbox *outbox, const yk_assignment *assignment, double weight,
                           yk_error *err);
 void yk_outbox_withdraw(yk_outbox *outbox); /* Nothing more of it will be sent. */
+bool yk_outbox_is_empty(const yk_outbox *outbox);
 
 /* Sets `*filled` if a chunk can now go. */
 yk_status yk_outbox_put(yk_outbox *outbox, size_t tensor, const void *values, bool *filled,

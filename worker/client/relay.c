@@ -4,41 +4,80 @@
 #include "base/clock.h"
 #include "base/memory.h"
 
-static yk_status start_session(yk_relay *relay, const Yk__Roster *message, yk_error *err) {
-    yk_roster *roster = NULL;
-    YK_TRY(yk_roster_read(message, &relay->uplink.config.lead, &roster, err));
-    relay->roster = roster;
+/* When a lane fails, the server has mostly died, and the lead is about to say so. If the lead goes
+ * on for this long without doing that, the fault lies between us and the server, and we join
+ * afresh. */
+enum { GRACE_MS = 2000, MOST_LANE_FAILURES = 3 };
+
+static void close_lanes(yk_relay *relay) {
+    yk_lanes_destroy(relay->lanes);
+    relay->lanes = NULL;
+    relay->trouble.failed_ms = 0;
+    yk_session_withdraw(&relay->session);
+}
+
+static yk_status follow_roster(yk_relay *relay, const Yk__Message *message, yk_error *err) {
+    const yk_uplink *uplink = &relay->uplink;
+    close_lanes(relay);
+    YK_TRY(yk_roster_follow(&relay->roster, message->roster, &uplink->config.lead, err));
     /* The lead has compared these too, but the sizes of the trainer's buffers depend on it. */
-    YK_TRY(yk_catalog_compare(roster->catalog, relay->catalog, err));
-    YK_TRY(yk_session_init(&relay->session, &relay->job, relay->roster, err));
-    return yk_lanes_open(relay->network, relay->roster, relay->uplink.job,
-                         relay->job.cluster.timeout_ms, &relay->lanes, err);
+    YK_TRY(yk_catalog_compare(relay->roster->catalog, relay->catalog, err));
+    YK_TRY(yk_session_start(&relay->session, &uplink->job, relay->roster, yk_wire_moment(message),
+                            err));
+    relay->trouble.opened_ms = yk_now_ms();
+    return yk_lanes_open(relay->network, relay->roster, uplink->job_id,
+                         uplink->job.cluster.timeout_ms, &relay->lanes, err);
 }
 
 static yk_status obey(yk_relay *relay, const Yk__Message *message, yk_error *err) {
-    if (message->body_case == YK__MESSAGE__BODY_ROSTER && relay->declared && relay->roster == NULL)
-        YK_TRY(start_session(relay, message->roster, err));
-    if (relay->roster == NULL) return YK_OK;
+    if (message->body_case == YK__MESSAGE__BODY_STANDBY) close_lanes(relay);
+    if (message->body_case == YK__MESSAGE__BODY_ROSTER && relay->declared && relay->lanes == NULL)
+        YK_TRY(follow_roster(relay, message, err));
+    if (relay->lanes == NULL) return YK_OK;
     yk_session_advance(&relay->session, yk_wire_moment(message));
     if (message->body_case != YK__MESSAGE__BODY_ASSIGNMENT) return YK_OK;
     const Yk__Assignment *sent = message->assignment;
-    const yk_assignment assignment = {
-        (yk_task_kind)sent->kind, sent->step, sent->version, {sent->first, sent->count}};
+    const yk_assignment assignment = {(yk_task_kind)sent->kind,
+                                      sent->step,
+                                      sent->version,
+                                      {sent->first, sent->count},
+                                      sent->is_probe};
     return yk_session_assign(&relay->session, yk_wire_moment(message), &assignment, err);
+}
+
+static yk_status hear_servers(yk_relay *relay, bool *received, yk_error *err) {
+    yk_delivery delivery = {0};
+    YK_TRY(yk_lanes_receive(relay->lanes, &delivery, err));
+    if (delivery.bytes != NULL && delivery.state == NULL)
+        yk_session_store(&relay->session, delivery.moment, delivery.version, delivery.chunk,
+                         delivery.bytes);
+    *received |= delivery.bytes != NULL;
+    return yk_lanes_tend(relay->lanes, yk_now_ms(), err);
 }
 
 /* One message from each side at most, so that the trainer is never locked out for long. */
 static yk_status receive(yk_relay *relay, bool *received, yk_error *err) {
     const Yk__Message *message = NULL;
-    yk_delivery delivery = {0};
     YK_TRY(yk_uplink_receive(&relay->uplink, &message, err));
+    *received = message != NULL;
     if (message != NULL) YK_TRY(obey(relay, message, err));
-    if (relay->lanes != NULL) YK_TRY(yk_lanes_receive(relay->lanes, &delivery, err));
-    if (delivery.bytes != NULL)
-        yk_session_store(&relay->session, delivery.moment, delivery.version, delivery.chunk,
-                         delivery.bytes);
-    *received = message != NULL || delivery.bytes != NULL;
+    if (relay->lanes == NULL || hear_servers(relay, received, &relay->trouble.why) == YK_OK)
+        return YK_OK;
+    close_lanes(relay);
+    relay->trouble.failed_ms = yk_now_ms();
     return YK_OK;
+}
+
+static yk_status check_trouble(yk_relay *relay, yk_error *err) {
+    const int64_t failed_ms = relay->trouble.failed_ms;
+    if (failed_ms == 0 || relay->uplink.pulse.heard_ms < failed_ms + GRACE_MS) return YK_OK;
+    const bool had_worked =
+        failed_ms - relay->trouble.opened_ms > 2 * relay->uplink.job.cluster.timeout_ms;
+    relay->trouble.in_a_row = had_worked ? 1 : relay->trouble.in_a_row + 1;
+    *err = relay->trouble.why;
+    if (relay->trouble.in_a_row >= MOST_LANE_FAILURES) return YK_JOB_FAILED;
+    yk_uplink_leave(&relay->uplink, YK_TIMEOUT, err);
+    return YK_ABORTED;
 }
 
 static void send_data(yk_relay *relay) {
@@ -52,7 +91,7 @@ static void send_data(yk_relay *relay) {
             Yk__Push push;
             yk_blob *tensor = yk_outbox_take(session->outbox, server, &push);
             if (tensor == NULL) break;
-            yk_lanes_push(relay->lanes, session->moment, &push, tensor);
+            yk_lanes_send(relay->lanes, server, session->moment, &push.base, tensor);
         }
     }
 }
@@ -60,7 +99,7 @@ static void send_data(yk_relay *relay) {
 static yk_status declare(yk_relay *relay, yk_error *err) {
     Yk__Catalog *message = NULL;
     YK_TRY(yk_catalog_message(relay->catalog, &message, err));
-    yk_uplink_send(&relay->uplink, relay->session.moment, &message->base);
+    yk_uplink_send(&relay->uplink, (yk_moment){0}, &message->base);
     yk_free(message);
     relay->declared = true;
     return YK_OK;
@@ -75,65 +114,101 @@ static void send_report(yk_relay *relay) {
     message.loss = report.totals.loss;
     message.correct = report.totals.correct;
     message.weight = report.weight;
+    message.seconds = report.seconds;
+    message.is_probe = report.is_probe;
     yk_uplink_send(&relay->uplink, relay->session.moment, &message.base);
 }
 
+/* Of an earlier lead, it would mean nothing to this one. */
+static yk_moment moment_of(const yk_relay *relay) {
+    return relay->lanes != NULL ? relay->session.moment : (yk_moment){0};
+}
+
 static yk_status take_turn(yk_relay *relay, bool *received, yk_error *err) {
+    const Yk__Beat beat = YK__BEAT__INIT;
+    const uint32_t attempt = moment_of(relay).attempt;
     YK_TRY(receive(relay, received, err));
+    /* Should we now die, the lead will know that it was on our new share. */
+    if (moment_of(relay).attempt > attempt)
+        yk_uplink_send(&relay->uplink, moment_of(relay), &beat.base);
     if (relay->lanes != NULL) send_data(relay);
     if (relay->catalog != NULL && !relay->declared) YK_TRY(declare(relay, err));
     send_report(relay);
-    const int64_t now_ms = yk_now_ms();
-    YK_TRY(yk_uplink_tend(&relay->uplink, relay->session.moment, now_ms, err));
-    const yk_status status =
-        relay->lanes != NULL ? yk_lanes_tend(relay->lanes, now_ms, err) : YK_OK;
-    /* The lead's own shard is the first that we miss when its process dies. */
-    if (status == YK_OK || now_ms - relay->uplink.pulse.heard_ms < 1000) return status;
-    return yk_fail(err, YK_TIMEOUT, "see the lead's log", "the lead at %s has gone",
-                   yk_address_phrase(&relay->uplink.config.lead).text);
+    YK_TRY(yk_uplink_tend(&relay->uplink, moment_of(relay), yk_now_ms(), err));
+    return check_trouble(relay, err);
 }
 
-static void *run(void *argument) {
-    yk_relay *relay = argument;
+/* Until we are out of the job. */
+static yk_status serve(yk_relay *relay, yk_error *err) {
     const int64_t interval_ms = yk_uplink_interval_ms(&relay->uplink);
+    relay->declared = false;
     for (;;) {
         bool received = false;
         yk_monitor_enter(&relay->monitor);
-        if (relay->status == YK_OK) relay->status = take_turn(relay, &received, &relay->error);
-        const bool is_over = relay->status != YK_OK;
+        const yk_status status = take_turn(relay, &received, err);
+        if (status != YK_OK) close_lanes(relay);
+
         yk_monitor_leave(&relay->monitor);
         yk_monitor_notify(&relay->monitor);
-        if (is_over) break;
+        YK_TRY(status);
         if (received) continue;
         if (relay->lanes != NULL)
             yk_lanes_wait(relay->lanes, relay->uplink.socket, &relay->bell, interval_ms);
         else yk_sockets_wait(&relay->uplink.socket, 1, &relay->bell, interval_ms);
         yk_bell_answer(&relay->bell);
     }
+}
+
+/* Under the monitor. The first reason stands. */
+static void stop(yk_relay *relay, yk_status status, const yk_error *why) {
+    if (relay->status != YK_OK) return;
+    relay->status = status;
+    relay->error = *why;
+}
+
+static void *run(void *argument) {
+    yk_relay *relay = argument;
+    yk_error why;
+    yk_status status = YK_OK;
+    while (status == YK_OK) {
+        status = serve(relay, &why);
+        if (status == YK_ABORTED) status = yk_uplink_rejoin(&relay->uplink, &why);
+    }
+    yk_monitor_enter(&relay->monitor);
+    stop(relay, status, &why);
+    yk_monitor_leave(&relay->monitor);
+    yk_monitor_notify(&relay->monitor);
     /* Said at once, and not at close: the trainer may be deep in a long computation. */
     yk_uplink_leave(&relay->uplink, relay->status, &relay->error);
     return NULL;
 }
 
+static int must_stop(void *context) {
+    yk_relay *relay = context;
+    yk_error ignored;
+    return relay->is_closing || yk_check_interrupt(relay->interrupt, &ignored) != YK_OK;
+}
+
 yk_status yk_relay_open(yk_relay *relay, const yk_uplink_config *config, const char *name,
                         yk_error *err) {
     Yk__Hello hello = YK__HELLO__INIT;
+    yk_uplink_config uplink = *config;
     hello.name = (char *)name;
+    relay->interrupt = config->interrupt;
+    uplink.interrupt = (yk_interrupt){must_stop, relay};
     yk_monitor_init(&relay->monitor);
     YK_TRY(yk_bell_open(&relay->bell, err));
-    YK_TRY(yk_network_create(&relay->network, err));
-    YK_TRY(yk_uplink_open(&relay->uplink, relay->network, config, &hello, err));
-    YK_TRY(yk_job_read_written(relay->uplink.job_text, (yk_overrides){0}, &relay->job, err));
+    YK_TRY(yk_network_create(&config->secret, &relay->network, err));
+    YK_TRY(yk_uplink_open(&relay->uplink, relay->network, &uplink, &hello, err));
     return yk_thread_start(&relay->thread, "relay", run, relay, err);
 }
 
 void yk_relay_close(yk_relay *relay, yk_status status, const yk_error *why) {
     const bool has_failed = status != YK_OK && status != YK_FINISHED && why != NULL;
     yk_monitor_enter(&relay->monitor);
-    if (relay->status == YK_OK) {
-        relay->status = has_failed ? status : YK_FINISHED;
-        relay->error = has_failed ? *why : (yk_error){.cause = "it said goodbye"};
-    }
+    stop(relay, has_failed ? status : YK_FINISHED,
+         has_failed ? why : &(yk_error){.cause = "it said goodbye"});
+    relay->is_closing = true;
     yk_monitor_leave(&relay->monitor);
     if (relay->thread.running) yk_bell_ring(&relay->bell);
     yk_thread_join(&relay->thread);

@@ -6,24 +6,28 @@
 #include "worker/client/session.h"
 
 typedef struct {
-    /* Fixed once the relay is open. */
-    yk_job job;
-
     /* Shared, under the monitor. Ring the bell after leaving something to be sent. */
     yk_monitor monitor;
     yk_bell bell;
     yk_catalog *catalog; /* Set once, for the thread to declare. */
-    yk_roster *roster;   /* NULL until the job starts; the session is live from then on. */
+    yk_roster *roster;   /* NULL until the job starts. Its chunks never change. */
     yk_session session;
     yk_status status; /* Once it is not YK_OK, the thread has stopped for good. */
     yk_error error;
+    atomic_bool is_closing; /* Ends a wait that the thread makes outside the monitor. */
 
     /* The thread's own. */
     yk_thread thread;
     yk_network *network;
-    yk_uplink uplink; /* Its job text and name are fixed too, and any thread may read them. */
-    yk_lanes *lanes;
+    yk_uplink uplink;       /* Its job and name are fixed, and any thread may read them. */
+    yk_interrupt interrupt; /* The user's. */
+    yk_lanes *lanes;        /* The session is live while there are any. */
     bool declared;
+    struct {
+        int64_t opened_ms, failed_ms; /* The second is 0 unless the lanes were closed for `why`. */
+        int in_a_row;
+        yk_error why;
+    } trouble;
 } yk_relay;
 
 /* Joins the job and starts the thread. Close a zeroed relay whether or not this succeeds. */

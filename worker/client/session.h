@@ -10,30 +10,38 @@
 #include "worker/client/inventory.h"
 #include "worker/client/outbox.h"
 
+/* An assignment is one task, except in a reproducible job, where each slice of it is one. */
 typedef struct {
-    yk_assignment assignment;
+    yk_assignment assignment; /* The part of it that `task` is. */
+    uint64_t end;             /* Of the whole. */
     yk_task task;
+    yk_report report; /* Of the parts so far. */
 } yk_errand;
 
 typedef struct {
     yk_timeline timeline;
+    bool is_reproducible;
     yk_inventory *inventory;
     yk_outbox *outbox;
     yk_moment moment;
 
-    yk_errand errands[YK_ROUNDS_ANNOUNCED + 1]; /* In order; the last place is for YK_TASK_FINAL. */
+    yk_errand
+        errands[YK_ROUNDS_ANNOUNCED + 2]; /* In order, with room for a probe and YK_TASK_FINAL. */
     size_t errand_count;
-    bool in_hand; /* The trainer has taken the first, and it has not been withdrawn. */
-    bool pushing; /* The outbox has begun on it. */
+    uint64_t last_rank; /* Of the last round assigned in this attempt, in the order of the job. */
+    bool in_hand;       /* The trainer has taken the first, and it has not been withdrawn. */
+    bool pushing;       /* The outbox has begun on it. */
     double weight;
 
     yk_report report;
     bool has_report;
 } yk_session;
 
-/* `roster` must outlive it. Free a zeroed session whether or not this succeeds. */
-yk_status yk_session_init(yk_session *session, const yk_job *job, const yk_roster *roster,
-                          yk_error *err);
+/* Starts afresh, on a zeroed session or for each new roster, which must outlive it. Free it whether
+ * or not this succeeds. */
+yk_status yk_session_start(yk_session *session, const yk_job *job, const yk_roster *roster,
+                           yk_moment moment, yk_error *err);
+void yk_session_withdraw(yk_session *session); /* Drops every task. Accepts a zeroed session. */
 void yk_session_free(yk_session *session);
 
 /* From the network. Each catches up with the sender's moment first, and ignores what is stale. */
@@ -48,9 +56,11 @@ bool yk_session_take_pull(yk_session *session, uint64_t *version, bool *with_fro
 bool yk_session_take_report(yk_session *session, yk_report *report);
 
 /* For the trainer. The rest need a task in hand, and the last two need yk_session_may_send. */
-const yk_task *yk_session_begin(yk_session *session); /* NULL while there is none. */
+const yk_task *yk_session_begin(yk_session *session);           /* NULL while there is none. */
+bool yk_session_peek(const yk_session *session, yk_task *task); /* The next that is not in hand. */
 const char *yk_session_weights(const yk_session *session, size_t chunk); /* NULL until it comes. */
 bool yk_session_may_send(const yk_session *session);
 yk_status yk_session_push(yk_session *session, size_t tensor, const void *values, bool *filled,
                           yk_error *err);
-yk_status yk_session_finish(yk_session *session, const yk_totals *totals, yk_error *err);
+yk_status yk_session_finish(yk_session *session, const yk_totals *totals, double seconds,
+                            yk_error *err);

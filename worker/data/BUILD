@@ -45,5 +45,6 @@ module(
         ":array",
         ":gzip",
         "//job",
+        "//third_party:xxhash",
     ],
 )

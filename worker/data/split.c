@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <xxhash.h>
 
 #include "base/arithmetic.h"
 #include "base/shape.h"
@@ -149,25 +150,29 @@ void yk_split_close(yk_split *split) {
     yk_file_unmap(&split->files[1]);
 }
 
-/* A row at a time, for a sample whose elements are scattered through the file. */
-static void gather(const yk_split *split, size_t first, float *out) {
-    const yk_shape *sample = &split->sample;
-    const size_t width = (size_t)sample->dims[sample->rank - 1];
-    for (size_t row = 0, rows = yk_shape_elements(sample) / width; row < rows; row++) {
-        size_t at = first, rest = row;
-        for (int axis = sample->rank - 2; axis >= 0; axis--) {
-            at += rest % (size_t)sample->dims[axis] * split->strides[axis + 1];
-            rest /= (size_t)sample->dims[axis];
-        }
-        yk_elements_read(&split->x.elements, at, split->strides[sample->rank], width,
-                         out + row * width);
+/* Where in `x` an element of a sample is. */
+static size_t place_of(const yk_split *split, size_t index, size_t element) {
+    size_t at = index * split->strides[0];
+    for (int axis = split->sample.rank - 1; axis >= 0; axis--) {
+        at += element % (size_t)split->sample.dims[axis] * split->strides[axis + 1];
+        element /= (size_t)split->sample.dims[axis];
     }
+    return at;
+}
+
+/* A row at a time, for a sample whose elements are scattered through the file. */
+static void gather(const yk_split *split, size_t index, float *out) {
+    const yk_shape *sample = &split->sample;
+    const size_t width = (size_t)sample->dims[sample->rank - 1], size = yk_shape_elements(sample);
+    for (size_t first = 0; first < size; first += width)
+        yk_elements_read(&split->x.elements, place_of(split, index, first),
+                         split->strides[sample->rank], width, out + first);
 }
 
 void yk_split_sample(const yk_split *split, size_t index, float *out) {
     const size_t size = yk_shape_elements(&split->sample), first = index * split->strides[0];
     if (split->is_contiguous) yk_elements_read(&split->x.elements, first, 1, size, out);
-    else gather(split, first, out);
+    else gather(split, index, out);
     const size_t run = size / split->scale_count;
     for (size_t c = 0; c < split->scale_count; c++, out += run) {
         const float scale = split->scales[c], shift = split->shifts[c];
@@ -178,4 +183,17 @@ void yk_split_sample(const yk_split *split, size_t index, float *out) {
 
 int32_t yk_split_label(const yk_split *split, size_t index) {
     return (int32_t)yk_elements_get(&split->y.elements, index);
+}
+
+uint64_t yk_split_digest(const yk_split *split, uint64_t seed) {
+    enum { MOST_SAMPLES = 256, MOST_ELEMENTS = 64 };
+    const size_t size = yk_shape_elements(&split->sample);
+    for (size_t i = 0; i < split->count; i += yk_divide_up(split->count, MOST_SAMPLES)) {
+        float values[1 + MOST_ELEMENTS] = {(float)yk_split_label(split, i)};
+        for (size_t e = 0; e < MOST_ELEMENTS; e++)
+            values[1 + e] = (float)yk_elements_get(
+                &split->x.elements, place_of(split, i, (i + e * size / MOST_ELEMENTS) % size));
+        seed = XXH3_64bits_withSeed(values, sizeof values, seed);
+    }
+    return seed;
 }

@@ -25,6 +25,10 @@ yk_status yk_split_open(yk_split *split, const yk_data_config *config, const yk_
                         const char *key, int64_t classes, yk_error *err);
 void yk_split_close(yk_split *split);
 
+/* A hash of a few hundred samples and labels, spread over the split. It is of their values, so it
+ * is the same for the same data in another format. */
+uint64_t yk_split_digest(const yk_split *split, uint64_t seed);
+
 /* Scaled and normalised. Safe from any thread. */
 void yk_split_sample(const yk_split *split, size_t index, float *out);
 int32_t yk_split_label(const yk_split *split, size_t index);

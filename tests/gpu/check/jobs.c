@@ -10,9 +10,7 @@
 enum { CLASSES = 10, BATCHES = 8 };
 
 static yk_path path_in(const job_setting *setting, const char *name) {
-    yk_path path = {""};
-    YK_APPEND(path.text, "%s/%s", setting->folder, name);
-    return path;
+    return yk_path_in(setting->folder, name);
 }
 
 static yk_status write_idx(yk_path path, const uint32_t *dims, size_t rank, yk_bytes values,

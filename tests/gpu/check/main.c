@@ -1,5 +1,4 @@
 /* yoke-gpu-check: proves the CUDA backend on the cards of this host. */
-#include <ftw.h>
 #include <getopt.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -47,10 +46,6 @@ static yk_path find_own(const char *installed, const char *built) {
     return access(path.text, R_OK) == 0 ? path : other;
 }
 
-static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *walk) {
-    return remove(path);
-}
-
 static yk_status check_all(check *c, yk_error *err) {
     const char *temporary = getenv("TMPDIR");
     c->self = find_own("yoke-gpu-check", "yoke-gpu-check");
@@ -65,7 +60,7 @@ static yk_status check_all(check *c, yk_error *err) {
     check_conformance(c);
     if (check_training(c, err) != YK_OK) table_fail(&c->table, YK_PRECISION_FP32, TRAINING, err);
     if (check_speed(c, err) != YK_OK) table_fail(&c->table, YK_PRECISION_FP32, YOKE_SPEED, err);
-    nftw(c->folder.text, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    yk_folder_remove(c->folder.text);
     yk_console_flush();
     table_print(&c->table, stdout);
     return YK_OK;

@@ -1,0 +1,102 @@
+/* Who does what. Shares follow each worker's measured speed. One that has no share is timed now and
+ * then on a probe, which nothing waits for; so is a newcomer, before it is given one. */
+#include "server/lead/state.h"
+
+enum { LEAST_REST_MS = 100, REST_PER_PROBE = 20, MOST_REST_MS = 30000 };
+enum { MOST_DEATHS = 3 };
+
+void yk_dealing_assign(yk_lead *lead, member *worker, job_round round, yk_range range) {
+    const yk_assignment assignment = {round.kind, round.step, round.version, .share = range};
+    yk_lead_tell(lead, worker, (yk_lead_action){YK_ACTION_ASSIGN, .assignment = assignment});
+}
+
+bool yk_dealing_involves(const member *worker) {
+    for (size_t i = 0; i < YK_ROUNDS_ANNOUNCED; i++)
+        if (worker->shares[i].range.count > 0) return true;
+    return false;
+}
+
+/* Of the workers that can take a share now and whose speed is known. 0 if there are none. */
+static double mean_cost(yk_lead *lead) {
+    double total = 0, count = 0;
+    EACH_OF(WORKER, m, lead) {
+        if (m->pace.count == 0 || m->probed_samples > 0) continue;
+        total += yk_pace_cost(&m->pace);
+        count++;
+    }
+    return count > 0 ? total / count : 0;
+}
+
+/* 0 for a worker that is to have no share. One that has begun untimed counts as average. */
+static double cost_of(const member *worker, double mean) {
+    if (mean == 0) return 1;
+    if (worker->probed_samples > 0) return 0;
+    if (worker->pace.count > 0) return yk_pace_cost(&worker->pace);
+    return yk_dealing_involves(worker) ? mean : 0;
+}
+
+void yk_dealing_deal(yk_lead *lead, job_round round) {
+    const bool validates = round.kind == YK_TASK_VALIDATE;
+    const uint64_t size = round.kind == YK_TASK_SEED ? 1
+                          : validates                ? lead->timeline.valid_samples
+                                      : yk_timeline_batch(&lead->timeline, round.step).slices;
+    /* The rounding of a sample's score depends on the pass that it is in. */
+    const uint64_t unit = validates && lead->job->reproducible ? lead->timeline.slice : 1;
+    const double mean = mean_cost(lead);
+    member *takers[YK_MAX_WORKERS];
+    double costs[YK_MAX_WORKERS];
+    uint64_t counts[YK_MAX_WORKERS], first = 0;
+    size_t count = 0;
+    EACH_OF(WORKER, m, lead) {
+        takers[count] = m;
+        costs[count] = cost_of(m, mean);
+        count += costs[count] > 0;
+    }
+    yk_balance(yk_divide_up(size, unit), costs, count, counts);
+    for (size_t i = 0; i < count; i++) {
+        const yk_range range = {first, YK_MIN(counts[i] * unit, size - first)};
+        *share_of(takers[i], round) = (share){.range = range};
+        if (range.count > 0) yk_dealing_assign(lead, takers[i], round, range);
+        first += range.count;
+    }
+}
+
+/* Probing takes a small part of a worker's time, since it may share a processor with others. */
+void yk_dealing_probe(yk_lead *lead) {
+    const yk_assignment probe = {YK_TASK_TRAIN, .step = 1, .share = {0, 1}, .is_probe = true};
+    const yk_batch batch = yk_timeline_batch(&lead->timeline, probe.step);
+    const uint64_t samples = yk_batch_samples(&batch, probe.share).count;
+    if (mean_cost(lead) == 0) return;
+    EACH_OF(WORKER, m, lead) {
+        const double probe_ms = 1000 * yk_pace_cost(&m->pace) * (double)samples;
+        const double rest_ms = YK_MIN(LEAST_REST_MS + REST_PER_PROBE * probe_ms, MOST_REST_MS);
+        const bool is_rested = m->pace.count == 0 || (double)(lead->now_ms - m->timed_ms) > rest_ms;
+        if (m->probed_samples > 0 || yk_dealing_involves(m) || !is_rested) continue;
+        m->probed_samples = samples;
+        yk_lead_tell(lead, m, (yk_lead_action){YK_ACTION_ASSIGN, .assignment = probe});
+    }
+}
+
+/* Whatever was known before a probe is stale. Without `cluster.balance`, no speed is ever known. */
+void yk_dealing_time(yk_lead *lead, member *worker, uint64_t samples, const yk_report *report) {
+    if (!lead->job->cluster.balance || samples == 0) return;
+    if (report->is_probe) worker->pace = (yk_pace){0};
+    yk_pace_note(&worker->pace, report->seconds, samples);
+    worker->timed_ms = lead->now_ms;
+}
+
+/* A worker that never heard of its share was already dead, as when a host with several goes down.
+ */
+bool yk_dealing_suspect(yk_lead *lead, member *dead) {
+    if (lead->front.kind != YK_TASK_TRAIN || !yk_rounds_await(lead, dead) ||
+        dead->heard_attempt != lead->moment.attempt)
+        return false;
+    const yk_range had = share_of(dead, lead->front)->range, before = lead->suspect.slices;
+    const uint64_t first = YK_MAX(had.first, before.first);
+    const uint64_t end = YK_MIN(had.first + had.count, before.first + before.count);
+    const bool is_again = lead->suspect.step == lead->front.step && first < end;
+    lead->suspect.step = lead->front.step;
+    lead->suspect.slices = is_again ? (yk_range){first, end - first} : had;
+    lead->suspect.deaths = is_again ? lead->suspect.deaths + 1 : 1;
+    return lead->suspect.deaths >= MOST_DEATHS;
+}

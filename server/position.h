@@ -1,0 +1,13 @@
+/* A checkpoint's state.json: where the job stood, and its tensors. docs/checkpoints.md has the
+ * format. */
+#pragma once
+
+#include "job/work.h"
+#include "server/snapshot.h"
+
+/* The text is for free(), and NULL for want of memory. */
+char *yk_position_write(const yk_position *position, const yk_snapshot *snapshot);
+
+/* Also makes a snapshot of zeros for `job`, with the tensors and their counts of updates. */
+yk_status yk_position_read(yk_bytes text, const yk_job *job, yk_position *position,
+                           yk_snapshot **snapshot, yk_error *err);

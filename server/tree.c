@@ -1,0 +1,43 @@
+#include "server/tree.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+
+/* The last node's sibling, or NULL. One that can have none moves up until it can. */
+static yk_tree_node *find_sibling(yk_tree *tree, uint64_t slices) {
+    yk_tree_node *last = &tree->nodes[tree->count - 1];
+    while (last->width < slices && (last->first ^ last->width) >= slices) last->width *= 2;
+    for (yk_tree_node *node = tree->nodes; node < last; node++)
+        if (node->first == (last->first ^ last->width) && node->width == last->width) return node;
+    return NULL;
+}
+
+yk_status yk_tree_add(yk_tree *tree, const yk_host_math *math, uint64_t slice, uint64_t slices,
+                      yk_bytes values, double weight, yk_error *err) {
+    if (tree->count == tree->made) {
+        YK_TRY(yk_grow(&tree->nodes, sizeof *tree->nodes, tree->made, &tree->capacity, err));
+        tree->nodes[tree->made++].sum = NULL;
+    }
+    yk_tree_node *last = &tree->nodes[tree->count];
+    YK_TRY(yk_blob_renew(&last->sum, values.size, err));
+    *last = (yk_tree_node){slice, 1, weight, last->sum};
+    memcpy(last->sum->bytes, values.data, values.size);
+    tree->count++;
+
+    /* Addition commutes exactly, so it does not matter which of the two came first. */
+    for (yk_tree_node *sibling; (sibling = find_sibling(tree, slices)) != NULL; last--) {
+        math->add(sibling->sum->bytes, last->sum->bytes, values.size / sizeof(float));
+        const yk_tree_node parent = {last->first & ~last->width, 2 * last->width,
+                                     sibling->weight + last->weight, sibling->sum};
+        *sibling = last[-1];
+        last[-1] = parent;
+        tree->count--;
+    }
+    return YK_OK;
+}
+
+void yk_tree_free(yk_tree *tree) {
+    for (size_t i = 0; i < tree->made; i++) yk_blob_release(tree->nodes[i].sum);
+    yk_free(tree->nodes);
+}
