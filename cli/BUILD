@@ -5,6 +5,7 @@ package(default_visibility = ["//visibility:private"])
 cc_binary(
     name = "yoke",
     srcs = [
+        "bench.c",
         "commands.c",
         "commands.h",
         "eval.c",
@@ -27,6 +28,7 @@ cc_binary(
         "//server:output",
         "//worker:scorer",
         "//worker:trainer",
+        "//worker/bench",
         "//worker/client",
     ],
 )

@@ -37,6 +37,8 @@ static const struct {
     [YK_FLAG_HELP] = {"--help", .help = "print this"},
     [YK_FLAG_SUPERVISED] = {.name = "--supervised"},
     [YK_FLAG_ADDRESS_FD] = {"--address-fd", "FD", NULL, yk_parse_integer, 3, INT32_MAX, "a descriptor"},
+    [YK_FLAG_MODEL] = {"--model", "NAME", .help = "whose tensors to move: resnet18, resnet50 or tiny"},
+    [YK_FLAG_SPEED] = {"--speed", "N", .help = "the samples per second to pretend to compute"},
     // clang-format on
 };
 

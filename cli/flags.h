@@ -24,6 +24,8 @@ typedef enum {
     YK_FLAG_HELP,
     YK_FLAG_SUPERVISED, /* These two are between `train` and its children. */
     YK_FLAG_ADDRESS_FD,
+    YK_FLAG_MODEL,
+    YK_FLAG_SPEED,
     YK_FLAG_COUNT,
 } yk_flag;
 

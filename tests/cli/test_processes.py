@@ -61,7 +61,7 @@ def test_the_output_folder(project):
     assert f"loss {step['loss']:.4f}" in result.stdout
 
 
-@pytest.mark.parametrize("command", ["train", "server", "worker", "eval"])
+@pytest.mark.parametrize("command", ["train", "server", "worker", "eval", "bench"])
 def test_help_has_examples(project, command):
     assert f"Examples:\n  yoke {command} " in project.run(command, "--help").stdout
     assert f"\n  {command} " in project.run("--help").stdout

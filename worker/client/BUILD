@@ -8,6 +8,7 @@ module(
         "//cli:__pkg__",
         "//tests:__subpackages__",
         "//worker:__pkg__",
+        "//worker/bench:__pkg__",
     ],
     deps = [
         ":relay",

@@ -1,0 +1,28 @@
+load("//tools:module.bzl", "module")
+
+package(default_visibility = ["//visibility:private"])
+
+module(
+    "bench",
+    visibility = ["//cli:__pkg__"],
+    deps = [
+        ":outline",
+        ":pace",
+        "//base:log",
+        "//job",
+        "//worker/client",
+    ],
+)
+
+module(
+    "outline",
+    deps = ["//base:catalog"],
+)
+
+module(
+    "pace",
+    deps = [
+        "//base:arithmetic",
+        "//base:error",
+    ],
+)

@@ -1,0 +1,104 @@
+#include "worker/bench/outline.h"
+
+#include "base/memory.h"
+#include "base/shape.h"
+
+enum { CLASSES = 1000, TRAIN_SAMPLES = 1281167 }; /* ImageNet's. */
+
+static void begin_layer(yk_outline *outline) {
+    outline->layers[outline->layer_count++] = (yk_range){outline->catalog.tensor_count, 0};
+}
+
+static void add_tensor(yk_outline *outline, const char *layer, const char *name, yk_role role,
+                       yk_shape shape) {
+    const size_t index = outline->catalog.tensor_count++;
+    YK_ASSERT(index < YK_OUTLINE_MAX_TENSORS);
+    YK_APPEND(outline->names[index], "%s.%s", layer, name);
+    outline->tensors[index] = (yk_tensor){.name = outline->names[index],
+                                          .role = role,
+                                          .dtype = role == YK_COUNTER ? YK_I64 : YK_F32,
+                                          .shape = shape,
+                                          .momentum = role == YK_STATISTIC ? 0.1f : 0};
+    outline->layers[outline->layer_count - 1].count++;
+}
+
+/* Two layers: a convolution without bias, and its BatchNorm. */
+static void add_conv_norm(yk_outline *outline, const char *conv, const char *norm, int64_t inputs,
+                          int64_t outputs, int64_t kernel) {
+    begin_layer(outline);
+    add_tensor(outline, conv, "weight", YK_TRAINED, YK_SHAPE(outputs, inputs, kernel, kernel));
+    begin_layer(outline);
+    add_tensor(outline, norm, "weight", YK_TRAINED, YK_SHAPE(outputs));
+    add_tensor(outline, norm, "bias", YK_TRAINED, YK_SHAPE(outputs));
+    add_tensor(outline, norm, "running_mean", YK_STATISTIC, YK_SHAPE(outputs));
+    add_tensor(outline, norm, "running_var", YK_STATISTIC, YK_SHAPE(outputs));
+    add_tensor(outline, norm, "num_batches_tracked", YK_COUNTER, (yk_shape){0});
+}
+
+static void add_head(yk_outline *outline, int64_t inputs, int64_t classes) {
+    begin_layer(outline);
+    add_tensor(outline, "fc", "weight", YK_TRAINED, YK_SHAPE(classes, inputs));
+    add_tensor(outline, "fc", "bias", YK_TRAINED, YK_SHAPE(classes));
+}
+
+typedef struct {
+    int blocks[4];  /* In each stage. */
+    int kernels[3]; /* Of a block's convolutions, */
+    int depth;      /* of which there are this many. */
+    int expansion;  /* How much wider a block's last convolution is than its others. */
+} resnet;
+
+/* Returns the block's output channels. */
+static int64_t add_block(yk_outline *outline, const resnet *net, int stage, int block,
+                         int64_t inputs) {
+    const int64_t width = (int64_t)64 << stage, outputs = width * net->expansion;
+    for (int i = 0; i < net->depth; i++) {
+        yk_phrase conv = {""}, norm = {""};
+        YK_APPEND(conv.text, "layer%d.%d.conv%d", stage + 1, block, i + 1);
+        YK_APPEND(norm.text, "layer%d.%d.bn%d", stage + 1, block, i + 1);
+        add_conv_norm(outline, conv.text, norm.text, i == 0 ? inputs : width,
+                      i == net->depth - 1 ? outputs : width, net->kernels[i]);
+    }
+    if (inputs != outputs) {
+        yk_phrase conv = {""}, norm = {""};
+        YK_APPEND(conv.text, "layer%d.%d.downsample.0", stage + 1, block);
+        YK_APPEND(norm.text, "layer%d.%d.downsample.1", stage + 1, block);
+        add_conv_norm(outline, conv.text, norm.text, inputs, outputs, 1);
+    }
+    return outputs;
+}
+
+static void add_resnet(yk_outline *outline, const resnet *net) {
+    int64_t channels = 64;
+    add_conv_norm(outline, "conv1", "bn1", 3, channels, 7);
+    for (int stage = 0; stage < (int)YK_COUNT(net->blocks); stage++)
+        for (int block = 0; block < net->blocks[stage]; block++)
+            channels = add_block(outline, net, stage, block, channels);
+    add_head(outline, channels, CLASSES);
+}
+
+static void add_tiny(yk_outline *outline) {
+    add_conv_norm(outline, "conv1", "bn1", 3, 16, 3);
+    add_conv_norm(outline, "conv2", "bn2", 16, 32, 3);
+    add_head(outline, 32, 10);
+}
+
+static yk_status outline_init(yk_outline *outline, const char *model, yk_error *err) {
+    static const resnet resnet18 = {{2, 2, 2, 2}, {3, 3}, .depth = 2, .expansion = 1};
+    static const resnet resnet50 = {{3, 4, 6, 3}, {1, 3, 1}, .depth = 3, .expansion = 4};
+    outline->catalog = (yk_catalog){
+        .tensors = outline->tensors, .train_samples = TRAIN_SAMPLES, .couples_samples = true};
+    if (yk_same_name(model, "resnet18")) add_resnet(outline, &resnet18);
+    else if (yk_same_name(model, "resnet50")) add_resnet(outline, &resnet50);
+    else if (yk_same_name(model, "tiny")) add_tiny(outline);
+    else
+        return yk_fail(err, YK_BAD_INPUT, "choose resnet18, resnet50 or tiny",
+                       "there is no paced model \"%.100s\"", model);
+    return YK_OK;
+}
+
+yk_status yk_outline_create(const char *model, yk_outline **out, yk_error *err) {
+    yk_outline *outline = NULL;
+    YK_TRY(YK_NEW(outline, 1, err));
+    YK_HAND_OVER(outline_init(outline, model, err), outline, out, yk_free);
+}
