@@ -1,52 +1,63 @@
 """A job on two hosts, which are network namespaces that the test makes and removes."""
 
-import os
-import shutil
 import subprocess
 
 import pytest
 import torch
 
+from tests.support.lan import Lan, LanError
 from tests.support.project import YOKE
-
-LEAD = "10.77.0.1:7700"
-
-
-def ip(*words):
-    return subprocess.run(["ip", *words], capture_output=True, timeout=60).returncode == 0
 
 
 @pytest.fixture
-def hosts():
-    names = [f"yoke-{os.getpid()}-{index}" for index in (1, 2)]
-    try:
-        if not shutil.which("ip") or not all(ip("netns", "add", name) for name in names):
-            pytest.skip("network namespaces need root and iproute2")
-        assert ip(
-            "-n", names[0], "link", "add", "eth0", "type", "veth", "peer", "eth0", "netns", names[1]
-        )
-        for index, name in enumerate(names, 1):
-            assert ip("-n", name, "address", "add", f"10.77.0.{index}/24", "dev", "eth0")
-            assert all(ip("-n", name, "link", "set", link, "up") for link in ("lo", "eth0"))
-        yield names
-    finally:
-        for name in names if shutil.which("ip") else []:
-            ip("netns", "delete", name)
+def lan():
+    if obstacle := Lan.obstacle():
+        pytest.skip(obstacle)
+    with Lan([None, None]) as made:
+        yield made
 
 
-def test_a_server_and_a_worker_on_each_host(project, hosts):
+def start_on(project, lan, host, *words):
+    program, *prefix = lan.command(host)
+    return project.start(*prefix, YOKE, *words, program=program)
+
+
+def test_a_server_and_a_worker_on_each_host(project, lan):
     def start(host, *words):
-        return project.start("netns", "exec", hosts[host], YOKE, *words, program="ip")
+        return start_on(project, lan, host, *words)
 
+    lead = f"{lan.address(0)}:7700"
     project.train("output=alone")
-    assert "--insecure" in project.finish(start(1, "worker", "--join", LEAD)).stderr
+    assert "--insecure" in project.finish(start(1, "worker", "--join", lead)).stderr
     cluster = "cluster={servers: 2, min_workers: 2}"
     processes = [
-        start(1, "server", "--join", LEAD, "--insecure"),
-        start(1, "worker", "--join", LEAD, "--insecure"),
+        start(1, "server", "--join", lead, "--insecure"),
+        start(1, "worker", "--join", lead, "--insecure"),
         start(0, "worker", "--join", "localhost:7700"),
         start(0, "server", "job.yaml", cluster, "--listen", "0.0.0.0:7700", "--insecure"),
     ]
     results = [project.finish(process) for process in processes]
     assert [result.returncode for result in results] == [0] * 4, results
     torch.testing.assert_close(project.weights(), project.weights("alone"), atol=1e-4, rtol=0)
+
+
+def test_a_host_that_is_cut_off_joins_once_it_is_mended(project, lan):
+    join = ["worker", "--join", f"{lan.address(0)}:7700", "--insecure"]
+    lead = start_on(project, lan, 0, "server", "job.yaml", "--listen=0.0.0.0:7700", "--insecure")
+    project.address()
+    lan.cut(1)
+    unheard = project.finish(start_on(project, lan, 1, *join, "--wait=500ms"))
+    assert unheard.returncode == 1
+    assert lan.address(0) in unheard.stderr
+    lan.mend(1)
+    assert project.finish(start_on(project, lan, 1, *join)).returncode == 0
+    assert project.finish(lead).returncode == 0
+    model_bytes = sum(tensor.nbytes for tensor in project.weights().values())
+    assert min(lan.traffic(1)) > model_bytes * len(project.metrics())
+
+
+def test_a_lan_that_cannot_be_finished_leaves_nothing(lan):
+    half_made = Lan([None, "fast"])
+    with pytest.raises(LanError, match="rate"), half_made:
+        pass
+    assert subprocess.run([*half_made.command(0), "true"], timeout=60).returncode != 0
