@@ -1,11 +1,25 @@
 #!/usr/bin/env bash
-# Times the quickstart job beside PyTorch. Arguments go to quickstart.py: --rounds 5
+# Runs one benchmark beside its peer: run.sh [quickstart|mixed|recovery] [ARGUMENT...]
+# The default is quickstart. The arguments are the benchmark's own, and --help lists them.
 set -euo pipefail
 # shellcheck source=deploy/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../deploy/common.sh"
 
-need_build_packages dataset-fashion-mnist
+benchmark=quickstart
+if (($# > 0)) && [[ $1 != -* ]]; then
+    benchmark=$1
+    shift
+fi
+case $benchmark in
+quickstart) package=dataset-fashion-mnist words=(tests.bench.quickstart) ;;
+mixed) package=iproute2 words=(tests.bench.scenarios "$benchmark") ;;
+recovery) package=iproute2 words=(tests.bench.recovery) ;;
+*) die "there is no benchmark \"$benchmark\"; choose quickstart, mixed or recovery" ;;
+esac
+
+need_build_packages "$package"
 # shellcheck source=tests/python.sh
 source "$root/tests/python.sh"
 run_bazel build //cli:yoke
-exec "$python" "$root/tests/bench/quickstart.py" "$@"
+cd "$root"
+exec "$python" -m "${words[@]}" "$@"
