@@ -166,6 +166,8 @@ yk_status yk_uplink_tend(yk_uplink *uplink, yk_moment moment, int64_t now_ms, yk
     const yk_cluster_config *cluster = &uplink->job.cluster;
     YK_TRY(yk_check_interrupt(uplink->config.interrupt, err));
     beat(uplink, moment, now_ms);
+    uplink->said_silent |=
+        now_ms - uplink->pulse.checked_ms > cluster->timeout_ms / 2; /* We were frozen. */
     if (yk_pulse_has_stopped(&uplink->pulse, now_ms))
         return yk_fail(err, YK_TIMEOUT, "see the lead's log, or raise `cluster.lead_timeout`",
                        "the lead at %s has been silent for %s",

@@ -44,7 +44,9 @@ void yk_uplink_leave(yk_uplink *uplink, yk_status status, const yk_error *why);
  */
 void yk_uplink_send(yk_uplink *uplink, yk_moment moment, const ProtobufCMessage *body);
 
-/* `*message` is NULL when nothing was waiting. The lead's Stop comes back as its status. */
+/* `*message` is NULL when nothing was waiting. The lead's Stop comes back as its status. A Welcome
+ * means that we were dropped, and that a Hello of ours that was still on its way has let us in
+ * anew. */
 yk_status yk_uplink_receive(yk_uplink *uplink, const Yk__Message **message, yk_error *err);
 
 /* Call at least every yk_uplink_interval_ms. Sends heartbeats; fails on silence or an interrupt. */

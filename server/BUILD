@@ -151,3 +151,9 @@ module(
         "//proto:roster",
     ],
 )
+
+# For the simulator to break on purpose.
+exports_files(
+    ["shard.c"],
+    visibility = ["//tests/simulator:__pkg__"],
+)

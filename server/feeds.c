@@ -85,6 +85,7 @@ static yk_status handle(yk_feeds *feeds, feed *f, const yk_mail *mail, yk_error 
     const Yk__Message *message = mail->message;
     f->pulse.heard_ms = yk_now_ms();
     switch (message->body_case) {
+    case YK__MESSAGE__BODY_OPEN: return YK_OK;
     case YK__MESSAGE__BODY_CREDIT:
         yk_credit_acknowledge(&f->credit, message->credit->consumed);
         return YK_OK;

@@ -72,6 +72,7 @@ static yk_status obey_lead(server *self, yk_error *err) {
         const Yk__Message *message = NULL;
         YK_TRY(yk_uplink_receive(&self->uplink, &message, err));
         if (message == NULL) return YK_OK;
+        if (message->body_case == YK__MESSAGE__BODY_WELCOME) drop_shard(self);
         if (is_new_roster(self, message)) YK_TRY(start_shard(self, message, err));
         if (self->shard == NULL) continue;
         YK_TRY(yk_shard_advance(self->shard, yk_wire_moment(message), err));

@@ -359,6 +359,7 @@ yk_status yk_shard_restore(yk_shard *shard, yk_moment moment, const Yk__State *s
 
 void yk_shard_hold(yk_shard *shard, uint64_t id) {
     const uint64_t version = shard->moment.version;
+    if (id != 0 && id == shard->progress.hold) return;
     yk_snapshot_clear(shard->held);
     if (id == 0 || shard->is_empty) return;
     EACH_OWNED(chunk, shard) {

@@ -37,3 +37,12 @@ module(
     "placement",
     deps = ["//job"],
 )
+
+# For the simulator to break on purpose.
+exports_files(
+    [
+        "members.c",
+        "snapshots.c",
+    ],
+    visibility = ["//tests/simulator:__pkg__"],
+)

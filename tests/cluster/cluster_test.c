@@ -63,10 +63,7 @@ static yk_status do_toy_task(member *self, yk_client *client) {
     toy_values pushed = toy_initial();
     const bool uses_rare = task.kind == YK_TASK_SEED || toy_compute(&self->weights, &task, &pushed);
     if (task.kind == YK_TASK_TRAIN) count_twice(client, &task, &pushed);
-    const size_t tensors = task.kind == YK_TASK_SEED    ? TOY_TIED
-                           : task.kind == YK_TASK_TRAIN ? TOY_FROZEN
-                                                        : 0;
-    for (size_t t = 0; t < tensors; t++) {
+    for (size_t t = 0; t < toy_pushed_count(&task); t++) {
         if (t != TOY_RARE || uses_rare)
             YK_TRY(yk_client_push(client, t, toy_tensor(&pushed, t), err));
         if (task.step > 0 && task.step == self->quits_at_step)

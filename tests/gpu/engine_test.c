@@ -8,6 +8,13 @@
 /* Rounding flips a few ReLUs and pools, and each flip moves a gradient by a sample's worth. */
 #define ROUNDED 0.05
 
+/* A sanitizer slows the double tenfold, so the sweeps then try fewer points. */
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+enum { THINNING = 7 };
+#else
+enum { THINNING = 1 };
+#endif
+
 static workbench w;
 
 static int begin(void **state) {
@@ -181,7 +188,7 @@ TEST(so_does_a_launch_that_is_refused_at_any_point) {
         const char *cards = last == 0 ? "86" : "86,75";
         size_t in_a_step = 0;
         const size_t at_start = launches_after_start(cards, last, &in_a_step);
-        for (size_t n = at_start - 6; n <= at_start + in_a_step; n += 6) {
+        for (size_t n = at_start - 6; n <= at_start + in_a_step; n += 6 * (size_t)THINNING) {
             const double_counts *counts = start(cards, fault_at("launch_memory", n).text, (int)n);
             workbench_check_batch(&w, 1, &expected, EXACT);
             assert_int_equal(counts->refusals, 1);
@@ -208,7 +215,7 @@ TEST(nothing_is_delivered_after_a_fault_at_any_point) {
         const char *cards = last == 0 ? "86" : "86,75";
         size_t in_a_step = 0;
         const size_t at_start = launches_after_start(cards, last, &in_a_step);
-        for (size_t n = 0; n < in_a_step; n += 5)
+        for (size_t n = 0; n < in_a_step; n += 5 * (size_t)THINNING)
             check_card_is_lost(cards, fault_at("sticky", at_start + in_a_step - n).text, (int)n,
                                &expected, last == 0 ? "cuda:0" : "cuda:1");
     }

@@ -48,20 +48,35 @@ bool toy_compute(const toy_values *weights, const yk_task *task, toy_values *pus
     return uses_rare;
 }
 
+size_t toy_pushed_count(const yk_task *task) {
+    return task->kind == YK_TASK_SEED ? TOY_TIED : task->kind == YK_TASK_TRAIN ? TOY_FROZEN : 0;
+}
+
+static void descend(float *weight, float *momentum, float gradient) {
+    *momentum = *momentum / 2 + gradient;
+    *weight -= *momentum;
+}
+
+toy_state toy_step(const yk_timeline *timeline, uint64_t step, toy_state state) {
+    if (step == TOY_SPOILT_STEP) return state;
+    const yk_range samples = yk_timeline_batch(timeline, step).samples;
+    const yk_task task = {YK_TASK_TRAIN, step, .first = samples.first, .count = samples.count};
+    const float count = (float)samples.count;
+    toy_values *weights = &state.weights, sum;
+    if (toy_compute(weights, &task, &sum))
+        descend(&weights->rare, &state.momentum.rare, sum.rare / count);
+    for (int i = 0; i < TOY_FLOATS; i++)
+        descend(&weights->wide[i], &state.momentum.wide[i], sum.wide[i] / count);
+    weights->mean += (sum.mean / count - weights->mean) / 2;
+    weights->count++;
+    return state;
+}
+
 toy_values toy_expected(const yk_timeline *timeline) {
-    toy_values weights = toy_initial(), sum;
-    for (uint64_t step = 1; step <= timeline->steps; step++) {
-        if (step == TOY_SPOILT_STEP) continue;
-        const yk_range samples = yk_timeline_batch(timeline, step).samples;
-        toy_compute(&weights,
-                    &(yk_task){YK_TASK_TRAIN, step, .first = samples.first, .count = samples.count},
-                    &sum);
-        for (int i = 0; i < TOY_FLOATS; i++) weights.wide[i] -= sum.wide[i] / (float)samples.count;
-        weights.rare -= sum.rare / (float)samples.count;
-        weights.mean += (sum.mean / (float)samples.count - weights.mean) / 2;
-        weights.count++;
-    }
-    return weights;
+    toy_state state = {.weights = toy_initial()};
+    for (uint64_t step = 1; step <= timeline->steps; step++)
+        state = toy_step(timeline, step, state);
+    return state.weights;
 }
 
 bool toy_equal(const toy_values *a, const toy_values *b) {

@@ -9,14 +9,19 @@ enum { TOY_WIDE, TOY_RARE, TOY_MEAN, TOY_COUNT, TOY_FROZEN, TOY_TIED, TOY_TENSOR
 enum { TOY_FLOATS = 200, TOY_TRAIN_SAMPLES = 52, TOY_VALID_SAMPLES = 11 };
 enum { TOY_SPOILT_STEP = 4 }; /* Its gradient is NaN, so it must be skipped. */
 
-/* Batches of 16 and 4, and an update of weight -= gradient, which keeps the weights exact. */
+/* Batches of 16 and 4, and an update whose products are all exact. */
 #define TOY_SETTINGS                                                                               \
-    "batch=16", "slice=2", "epochs=3", "cluster.chunk=256", "optimizer={name: sgd, lr: 1}"
+    "batch=16", "slice=2", "epochs=3", "cluster.chunk=256",                                        \
+        "optimizer={name: sgd, lr: 1, momentum: 0.5}"
 
 typedef struct {
     float wide[TOY_FLOATS], rare, mean, frozen;
     int64_t count;
 } toy_values;
+
+typedef struct {
+    toy_values weights, momentum;
+} toy_state;
 
 yk_catalog toy_catalog(void);
 void *toy_tensor(toy_values *values, size_t tensor);
@@ -26,6 +31,9 @@ toy_values toy_initial(void);
 /* What a task pushes. False if it leaves TOY_RARE unused. */
 bool toy_compute(const toy_values *weights, const yk_task *task, toy_values *pushed);
 
-/* The weights after a whole job, worked out with no cluster. */
+size_t toy_pushed_count(const yk_task *task); /* A task pushes the tensors below this. */
+
+/* One step, and the weights after a whole job, worked out with no cluster. */
+toy_state toy_step(const yk_timeline *timeline, uint64_t step, toy_state state);
 toy_values toy_expected(const yk_timeline *timeline);
 bool toy_equal(const toy_values *a, const toy_values *b);

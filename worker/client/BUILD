@@ -83,3 +83,9 @@ genrule(
         printf '\\n#ifdef __cplusplus\\n}\\n#endif\\n'
     } > $@""",
 )
+
+# For the simulator to break on purpose.
+exports_files(
+    ["session.c"],
+    visibility = ["//tests/simulator:__pkg__"],
+)

@@ -30,7 +30,8 @@ static yk_status follow_roster(yk_relay *relay, const Yk__Message *message, yk_e
 }
 
 static yk_status obey(yk_relay *relay, const Yk__Message *message, yk_error *err) {
-    if (message->body_case == YK__MESSAGE__BODY_STANDBY) close_lanes(relay);
+    if (message->body_case == YK__MESSAGE__BODY_WELCOME) relay->declared = false;
+    if (message->body_case == YK__MESSAGE__BODY_STANDBY || !relay->declared) close_lanes(relay);
     if (message->body_case == YK__MESSAGE__BODY_ROSTER && relay->declared && relay->lanes == NULL)
         YK_TRY(follow_roster(relay, message, err));
     if (relay->lanes == NULL) return YK_OK;

@@ -50,13 +50,11 @@ static bool aim_at_rest(const yk_session *session, yk_errand *errand) {
     return next < errand->end && aim(session, errand, next);
 }
 
-/* Within an attempt the rounds come in order, and there is one probe at a time. */
+/* Within an attempt the rounds come in order, and a probe only when there is nothing else. */
 static bool is_repeat(yk_session *session, const yk_assignment *assignment) {
-    if (assignment->is_probe)
-        return session->errand_count > 0 &&
-               session->errands[session->errand_count - 1].assignment.is_probe;
+    if (assignment->is_probe) return session->errand_count > 0;
     const uint64_t rank = 1 + assignment->step * (YK_TASK_FINAL + 1) + assignment->kind;
-    if (rank <= session->last_rank) return true;
+    if (rank <= session->last_rank || assignment->version < session->moment.version) return true;
     session->last_rank = rank;
     return false;
 }

@@ -1,0 +1,84 @@
+#include "tests/simulator/cast.h"
+
+#include "server/leader.h"
+#include "server/server.h"
+#include "tests/simulator/referee.h"
+#include "worker/client/client.h"
+
+#define LEAD_ADDRESS ((yk_address){"127.0.0.1", 7700})
+enum { PATIENCE_MS = 20000 };
+
+static int is_killed(void *actor) { return ((sim_actor *)actor)->process.is_killed; }
+static int must_stop(void *actor) { return is_killed(actor) || ((sim_actor *)actor)->is_signalled; }
+
+static yk_status lead(sim_actor *self, yk_error *err) {
+    const yk_leader_config config = {&self->job, LEAD_ADDRESS, YK_RESUME,
+                                     .interrupt = {must_stop, self}, .abandon = {is_killed, self}};
+    return yk_leader_run(&config, err);
+}
+
+static yk_status serve(sim_actor *self, yk_error *err) {
+    const yk_server_config config = {LEAD_ADDRESS, .name = self->process.name,
+                                     .patience_ms = PATIENCE_MS, .interrupt = {must_stop, self},
+                                     .abandon = {is_killed, self}};
+    return yk_server_run(&config, err);
+}
+
+static yk_status compute(sim_actor *self, yk_client *client, const yk_task *task, yk_error *err) {
+    sim_sleep(sim_draw(1 + self->sample_cost * (int64_t)task->count));
+    while (self->is_wedged) {
+        YK_TRY(yk_client_check(client, err));
+        sim_sleep(500 * SIM_MS);
+    }
+    return YK_OK;
+}
+
+static yk_status do_task(sim_actor *self, yk_client *client, yk_error *err) {
+    yk_task task;
+    toy_values weights = {.count = 0}, pushed = toy_initial();
+    YK_TRY(yk_client_next(client, &task, err));
+    for (size_t t = 0; task.kind != YK_TASK_SEED && t < TOY_TENSORS; t++)
+        YK_TRY(yk_client_await(client, t, toy_tensor(&weights, t), err));
+    if (task.kind == YK_TASK_FINAL) {
+        sim_referee_inspect_weights(&weights);
+        return YK_FINISHED;
+    }
+    const bool uses_rare = task.kind != YK_TASK_TRAIN || toy_compute(&weights, &task, &pushed);
+    YK_TRY(compute(self, client, &task, err));
+    for (size_t t = toy_pushed_count(&task); t-- > 0;) {
+        if (t == TOY_WIDE) YK_TRY(compute(self, client, &task, err));
+        if (t != TOY_RARE || uses_rare)
+            YK_TRY(yk_client_push(client, t, toy_tensor(&pushed, t), err));
+    }
+    return yk_client_finish(
+        client, &(yk_totals){.loss = sim_loss_of(&weights, (yk_range){task.first, task.count})},
+        err);
+}
+
+static yk_status work(sim_actor *self, yk_error *err) {
+    const yk_phrase address = yk_address_phrase(&LEAD_ADDRESS);
+    const yk_client_config config = {address.text, self->process.name, .patience_ms = PATIENCE_MS,
+                                     .interrupt = {must_stop, self}, .key_file = ""};
+    yk_client *client = NULL;
+    YK_TRY(yk_client_open(&config, &client, err));
+    sim_sleep(sim_draw(20 * SIM_MS)); /* Its data. */
+    yk_status status = yk_client_declare(client, &self->catalog, err);
+    while (status == YK_OK || status == YK_ABORTED) status = do_task(self, client, err);
+    yk_client_close(client, status, err);
+    return status;
+}
+
+static void *run(void *argument) {
+    static yk_status (*const parts[])(sim_actor *, yk_error *) = {lead, serve, work};
+    sim_actor *self = argument;
+    yk_error why = {.cause = ""};
+    sim_trace("starts");
+    yk_status status = parts[self->role](self, &why);
+    if (status == YK_FINISHED) status = YK_OK;
+    sim_trace("ends: %s", status == YK_OK ? "finished" : why.cause);
+    self->has_ended = true;
+    self->ended(self, status, &why);
+    return NULL;
+}
+
+void sim_actor_start(sim_actor *actor) { sim_spawn(&actor->process, run, actor); }

@@ -1,0 +1,11 @@
+"""The simulator, with one rule of the product broken."""
+
+def mutant(name, source, edit):
+    """`edit` is a script for sed that must change `source`. The result is linked in its place."""
+    native.genrule(
+        name = name + "_text",
+        srcs = [source],
+        outs = [name + "_edited.c"],
+        cmd = "sed '%s' $< > $@ && ! cmp -s $< $@" % edit,
+    )
+    native.cc_binary(name = name, srcs = [name + "_edited.c"], deps = [":simulator"])

@@ -1,0 +1,296 @@
+#include "tests/simulator/network.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+
+#include "proto/socket.h"
+#include "tests/simulator/referee.h"
+
+enum { RETRY_US = 50 * SIM_MS, FIRST_FREE_PORT = 10000 };
+
+/* One with no header is the end of its connection. */
+typedef struct parcel {
+    STAILQ_ENTRY(parcel) link;
+    int64_t due;
+    yk_peer from;
+    size_t header_bytes, tensor_bytes;
+    uint8_t bytes[];
+} parcel;
+typedef STAILQ_HEAD(, parcel) parcels;
+
+/* One end of a connection, with what is on its way to it. */
+typedef struct end {
+    sim_timer timer;
+    parcels coming;
+    parcel *echo; /* An earlier one, to be repeated late. */
+    LIST_ENTRY(end) link;
+    yk_socket *socket;
+    sim_process *process;
+    struct end *other; /* NULL once it has closed. */
+    sim_process *other_process;
+    yk_peer peer;
+} end;
+
+struct yk_socket {
+    sim_timer dial;
+    LIST_ENTRY(yk_socket) link;
+    LIST_HEAD(, end) ends;
+    sim_process *process;
+    sim_fiber *waiter;
+    yk_traffic traffic;
+    bool listens;
+    uint16_t port; /* Its own, or the one that it connects to. */
+    parcels inbox;
+    parcel *in_hand;
+    _Alignas(max_align_t) char scratch[4096];
+};
+
+static struct {
+    LIST_HEAD(, yk_socket) listeners, clients;
+    uint16_t free_port;
+    yk_peer last_peer;
+    int64_t latency;
+    bool is_rough;
+} net;
+
+void sim_network_begin(void) {
+    sim_expect(LIST_EMPTY(&net.listeners) && LIST_EMPTY(&net.clients));
+    net.free_port = FIRST_FREE_PORT;
+    net.latency = 20 << sim_draw(9);
+}
+
+void sim_network_set_rough(bool is_rough) { net.is_rough = is_rough; }
+
+static int64_t blocked_until(const sim_process *a, const sim_process *b) {
+    if (a == b) return 0;
+    const int64_t estranged_until = YK_MAX(a->estranged == b ? a->estranged_until : 0,
+                                           b->estranged == a ? b->estranged_until : 0);
+    return YK_MAX(estranged_until, YK_MAX(a->unplugged_until, b->unplugged_until));
+}
+
+static parcel *new_parcel(size_t header_bytes, size_t tensor_bytes) {
+    parcel *p = malloc(sizeof *p + header_bytes + tensor_bytes);
+    sim_expect(p != NULL);
+    *p = (parcel){.header_bytes = header_bytes, .tensor_bytes = tensor_bytes};
+    return p;
+}
+
+static parcel *copy_of(const parcel *p) {
+    parcel *copy = new_parcel(p->header_bytes, p->tensor_bytes);
+    memcpy(copy->bytes, p->bytes, p->header_bytes + p->tensor_bytes);
+    return copy;
+}
+
+static parcel *take(parcels *queue) {
+    parcel *first = STAILQ_FIRST(queue);
+    if (first != NULL) STAILQ_REMOVE_HEAD(queue, link);
+    return first;
+}
+
+static void discard(parcels *queue) {
+    while (!STAILQ_EMPTY(queue)) free(take(queue));
+}
+
+static void post(end *to, parcel *p) {
+    const bool is_late = net.is_rough && to->process != to->other_process && sim_chance(200);
+    p->due = sim_now() + 1 + sim_draw(is_late ? 300 * SIM_MS : net.latency);
+    p->from = to->peer;
+    if (STAILQ_EMPTY(&to->coming)) sim_timer_set(&to->timer, p->due);
+    STAILQ_INSERT_TAIL(&to->coming, p, link);
+}
+
+static void hang_up(end *e, bool loses_mail) {
+    yk_socket *socket = e->socket;
+    if (e->other != NULL) {
+        if (loses_mail) discard(&e->other->coming);
+        e->other->other = NULL;
+        post(e->other, new_parcel(0, 0));
+    }
+    if (!socket->listens && socket->traffic == YK_CONTROL)
+        sim_timer_set(&socket->dial, sim_now() + RETRY_US);
+    LIST_REMOVE(e, link);
+    sim_timer_cancel(&e->timer);
+    discard(&e->coming);
+    free(e->echo);
+    free(e);
+}
+
+static void arrive(sim_timer *timer) {
+    end *e = (end *)timer;
+    const int64_t until = blocked_until(e->process, e->other_process);
+    if (until > sim_now()) {
+        sim_timer_set(timer, until + sim_draw(RETRY_US));
+        return;
+    }
+    if (STAILQ_FIRST(&e->coming)->header_bytes == 0) {
+        hang_up(e, false);
+        return;
+    }
+    parcel *p = take(&e->coming);
+    STAILQ_INSERT_TAIL(&e->socket->inbox, p, link);
+    if (e->socket->waiter != NULL) sim_rouse(e->socket->waiter);
+    if (!STAILQ_EMPTY(&e->coming)) sim_timer_set(timer, STAILQ_FIRST(&e->coming)->due);
+}
+
+static end *new_end(yk_socket *socket, const yk_socket *to, yk_peer peer) {
+    end *e = malloc(sizeof *e);
+    sim_expect(e != NULL);
+    *e = (end){{.fire = arrive},
+               .socket = socket,
+               .process = socket->process,
+               .other_process = to->process,
+               .peer = peer};
+    STAILQ_INIT(&e->coming);
+    LIST_INSERT_HEAD(&socket->ends, e, link);
+    return e;
+}
+
+static yk_socket *listener_at(uint16_t port) {
+    yk_socket *found = NULL;
+    LIST_FOREACH(found, &net.listeners, link) {
+        if (found->port == port && !found->process->is_killed) break;
+    }
+    return found;
+}
+
+/* A data socket takes mail at once, and a control socket only once it is through. */
+static void dial(sim_timer *timer) {
+    yk_socket *client = (yk_socket *)timer, *listener = listener_at(client->port);
+    if (client->process->is_killed) return;
+    if (client->traffic == YK_CONTROL &&
+        (listener == NULL || blocked_until(client->process, listener->process) > sim_now())) {
+        sim_timer_set(timer, sim_now() + RETRY_US);
+    } else if (listener != NULL) {
+        end *ours = new_end(client, listener, YK_THE_PEER);
+        ours->other = new_end(listener, client, ++net.last_peer);
+        ours->other->other = ours;
+    }
+}
+
+static void close_ends(yk_socket *socket, bool loses_mail) {
+    for (end *e = LIST_FIRST(&socket->ends), *next; e != NULL; e = next) {
+        next = LIST_NEXT(e, link);
+        hang_up(e, loses_mail && sim_chance(2));
+    }
+    sim_timer_cancel(&socket->dial);
+    discard(&socket->inbox);
+}
+
+void sim_network_kill(const sim_process *process) {
+    yk_socket *socket = NULL;
+    LIST_FOREACH(socket, &net.listeners, link)
+    if (socket->process == process) close_ends(socket, true);
+    LIST_FOREACH(socket, &net.clients, link)
+    if (socket->process == process) close_ends(socket, true);
+}
+
+void sim_network_reset(const sim_process *process) {
+    end *picked = NULL;
+    yk_socket *socket = NULL;
+    int64_t seen = 0;
+    LIST_FOREACH(socket, &net.clients, link) {
+        end *e = LIST_FIRST(&socket->ends);
+        if (e != NULL && (e->process == process) != (e->other_process == process) &&
+            sim_chance(++seen))
+            picked = e;
+    }
+    if (picked != NULL) hang_up(picked, true);
+}
+
+/* What the product calls. */
+
+yk_status yk_network_create(const yk_secret *secret, yk_network **out, yk_error *err) {
+    *out = NULL;
+    return YK_OK;
+}
+
+void yk_network_destroy(yk_network *network) {}
+
+static yk_socket *new_socket(yk_traffic traffic, uint16_t port, bool listens) {
+    yk_socket *socket = malloc(sizeof *socket);
+    sim_expect(socket != NULL);
+    *socket = (yk_socket){{.fire = dial},
+                          .process = sim_process_in_hand(),
+                          .traffic = traffic,
+                          .listens = listens,
+                          .port = port};
+    STAILQ_INIT(&socket->inbox);
+    if (listens) LIST_INSERT_HEAD(&net.listeners, socket, link);
+    else LIST_INSERT_HEAD(&net.clients, socket, link);
+    return socket;
+}
+
+yk_status yk_socket_listen(yk_network *network, yk_traffic traffic, yk_address *address,
+                           yk_socket **out, yk_error *err) {
+    if (address->port == 0) address->port = net.free_port++;
+    *out = new_socket(traffic, address->port, true);
+    return YK_OK;
+}
+
+yk_status yk_socket_connect(yk_network *network, yk_traffic traffic, const yk_address *address,
+                            yk_socket **out, yk_error *err) {
+    *out = new_socket(traffic, address->port, false);
+    dial(&(*out)->dial);
+    return YK_OK;
+}
+
+void yk_socket_destroy(yk_socket *socket) {
+    if (socket == NULL) return;
+    close_ends(socket, socket->traffic == YK_DATA);
+    LIST_REMOVE(socket, link);
+    free(socket->in_hand);
+    free(socket);
+}
+
+/* Any message may come twice in a row. Those that say what they are about may come again later. */
+static void post_with_repeats(end *to, parcel *p, Yk__Message__BodyCase kind) {
+    const bool may_echo = kind == YK__MESSAGE__BODY_PUSH || kind == YK__MESSAGE__BODY_WEIGHTS ||
+                          kind == YK__MESSAGE__BODY_REPORT || kind == YK__MESSAGE__BODY_PROGRESS ||
+                          kind == YK__MESSAGE__BODY_ASSIGNMENT || kind == YK__MESSAGE__BODY_CLIP ||
+                          kind == YK__MESSAGE__BODY_STATE || kind == YK__MESSAGE__BODY_CREDIT;
+    post(to, p);
+    if (!net.is_rough || !sim_chance(10)) return;
+    if (to->echo != NULL) post(to, to->echo);
+    else post(to, copy_of(p));
+    to->echo = may_echo ? copy_of(p) : NULL;
+}
+
+bool yk_socket_send(yk_socket *socket, yk_peer to, yk_stamp stamp, const ProtobufCMessage *body,
+                    yk_blob *tensor) {
+    const Yk__Message message = yk_wire_wrap(stamp, body);
+    end *e = NULL;
+    LIST_FOREACH(e, &socket->ends, link) if (e->peer == to) break;
+    if (e == NULL || e->other == NULL) return e != NULL; /* It has yet to hear of the close. */
+    sim_referee_hear(&message, tensor);
+    parcel *p =
+        new_parcel(yk__message__get_packed_size(&message), tensor != NULL ? tensor->size_bytes : 0);
+    yk__message__pack(&message, p->bytes);
+    if (tensor != NULL) memcpy(p->bytes + p->header_bytes, tensor->bytes, p->tensor_bytes);
+    post_with_repeats(e->other, p, message.body_case);
+    return true;
+}
+
+yk_status yk_socket_receive(yk_socket *socket, yk_mail *mail, yk_error *err) {
+    *mail = (yk_mail){0};
+    if (STAILQ_EMPTY(&socket->inbox)) return YK_OK;
+    free(socket->in_hand);
+    const parcel *p = socket->in_hand = take(&socket->inbox);
+    yk_scratch scratch = {socket->scratch, .size = sizeof socket->scratch};
+    mail->from = p->from;
+    mail->tensor = (yk_bytes){p->bytes + p->header_bytes, p->tensor_bytes};
+    return yk_wire_decode((yk_bytes){p->bytes, p->header_bytes}, &scratch, &mail->message, err);
+}
+
+bool yk_socket_was_refused(yk_socket *socket, int64_t now_ms) { return false; }
+
+void yk_sockets_wait(yk_socket *const *sockets, size_t count, const yk_bell *bell,
+                     int64_t timeout_ms) {
+    bool is_ready = bell != NULL && sim_has_rung(bell->fd);
+    for (size_t i = 0; i < count; i++) {
+        is_ready |= !STAILQ_EMPTY(&sockets[i]->inbox);
+        sockets[i]->waiter = sim_fiber_in_hand();
+    }
+    sim_wait(bell, sim_now() + (is_ready ? 1 : timeout_ms * SIM_MS));
+    for (size_t i = 0; i < count; i++) sockets[i]->waiter = NULL;
+}

@@ -1,0 +1,229 @@
+/* Whole jobs of the product's own code on a simulated clock, network and disk. One seed picks the
+ * cluster, its settings, and a run of faults. The referee checks all that is sent and written, no
+ * process may end without an excuse, and once the faults stop the job must finish by itself.
+ *
+ * YOKE_SEEDS=FIRST:COUNT chooses the seeds. A single one is traced. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/simulator/cast.h"
+#include "tests/simulator/disk.h"
+#include "tests/simulator/network.h"
+#include "tests/simulator/referee.h"
+#include "tests/support/fixtures.h"
+
+#ifdef __SANITIZE_ADDRESS__
+enum { SEEDS = 200 };
+#else
+enum { SEEDS = 1000 };
+#endif
+
+enum { MOST_ACTORS = 400, MOST_FAULTS = 16, CROWD_EVERY = 100, CROWD = 256 };
+#define LONGEST_FAULT (2500 * SIM_MS)
+#define TIME_TO_FINISH (90000 * SIM_MS)
+
+typedef enum {
+    KILL,
+    TERMINATE,
+    FREEZE,
+    UNPLUG,
+    ESTRANGE,
+    RESET,
+    WEDGE,
+    CHANGE_SPEED,
+    ADD_WORKER,
+    ADD_SERVER,
+    FILL_DISK,
+    FAULT_COUNT
+} fault;
+
+static const char *const fault_names[FAULT_COUNT] = {
+    "kill",  "terminate",    "freeze",     "unplug",     "estrange", "reset",
+    "wedge", "change speed", "add worker", "add server", "fill disk"};
+
+static sim_actor actors[MOST_ACTORS];
+static uint64_t struck[FAULT_COUNT]; /* Over all seeds. */
+
+static struct {
+    yk_job job;
+    yk_catalog catalog;
+    size_t count;
+    sim_actor *lead;
+    sim_timer next_fault, attendant;
+    int64_t faults_left, fault_gap, calm_at;
+    int workers_lost, link_faults;
+    bool lead_has_ended, is_finished;
+} plot;
+
+static bool is_up(const sim_actor *a) {
+    return !a->has_ended && !a->process.is_killed && !a->is_signalled;
+}
+
+static bool has_excuse(const sim_actor *a, yk_status status, const char *cause) {
+    if (status == YK_OK || a->process.is_killed || (a->is_signalled && status == YK_INTERRUPTED))
+        return true;
+    if (a->role == SIM_LEAD)
+        return plot.workers_lost >= 3 && strstr(cause, "3 workers have failed") != NULL;
+    if (plot.lead_has_ended || strstr(cause, "the job has ended") != NULL) return true;
+    if (a->is_wedged && strstr(cause, "has waited") != NULL) return true;
+    return plot.link_faults > 0 && strstr(cause, "the server at") != NULL;
+}
+
+static void ended(sim_actor *a, yk_status status, const yk_error *why) {
+    sim_require(has_excuse(a, status, why->cause), "it has ended for no good reason: %s",
+                why->cause);
+    plot.workers_lost += a->role == SIM_WORKER && status != YK_OK;
+    if (a != plot.lead || a->process.is_killed) return;
+    plot.lead_has_ended = true;
+    plot.is_finished = status == YK_OK;
+}
+
+/* One worker alone takes up to two seconds for a batch. */
+static int64_t draw_sample_cost(void) { return (16 * SIM_MS << sim_draw(7)) / plot.job.batch; }
+
+static sim_actor *start(sim_role role) {
+    static const char *const roles[] = {"lead", "server", "worker"};
+    sim_expect(plot.count < MOST_ACTORS);
+    sim_actor *a = &actors[plot.count++];
+    *a = (sim_actor){.role = role,
+                     .job = plot.job,
+                     .catalog = plot.catalog,
+                     .sample_cost = draw_sample_cost(),
+                     .ended = ended};
+    YK_APPEND(a->process.name, "%s%zu", roles[role], plot.count);
+    sim_actor_start(a);
+    return a;
+}
+
+/* The lead and the servers are few, and should suffer as often as the workers. */
+static sim_actor *pick(sim_role role) {
+    sim_actor *picked = NULL;
+    int64_t seen = 0;
+    for (sim_actor *a = actors; a < actors + plot.count; a++)
+        if (a->role == role && is_up(a) && sim_chance(++seen)) picked = a;
+    return picked;
+}
+
+static sim_actor *pick_anyone(void) {
+    return pick(sim_chance(2) ? SIM_WORKER : sim_chance(3) ? SIM_LEAD : SIM_SERVER);
+}
+
+static void kill_actor(sim_actor *victim) {
+    victim->process.is_killed = true;
+    plot.workers_lost += victim->role == SIM_WORKER;
+    sim_network_kill(&victim->process);
+}
+
+static void strike(fault what, sim_actor *victim, int64_t until) {
+    sim_process *process = &victim->process;
+    switch (what) {
+    case KILL: kill_actor(victim); break;
+    case TERMINATE: victim->is_signalled = true; break;
+    case FREEZE: process->frozen_until = YK_MAX(process->frozen_until, until); break;
+    case UNPLUG: process->unplugged_until = YK_MAX(process->unplugged_until, until); break;
+    case ESTRANGE:
+        process->estranged = &actors[sim_draw(YK_MIN((int64_t)plot.count, 6))].process;
+        process->estranged_until = until + sim_draw(LONGEST_FAULT);
+        break;
+    case RESET: sim_network_reset(process); break;
+    case WEDGE: victim->is_wedged = victim->role == SIM_WORKER; break;
+    case CHANGE_SPEED: victim->sample_cost = draw_sample_cost(); break;
+    case ADD_WORKER: start(SIM_WORKER); break;
+    case ADD_SERVER: start(SIM_SERVER); break;
+    default: sim_disk_fill(until);
+    }
+    plot.link_faults += what >= FREEZE && what <= RESET;
+    plot.workers_lost +=
+        what == RESET || what == WEDGE; /* The lead cannot tell those from a death. */
+}
+
+static void next_fault(sim_timer *timer) {
+    const fault what = sim_chance(6) ? KILL : (fault)sim_draw(FAULT_COUNT);
+    sim_actor *victim = pick_anyone();
+    if (plot.is_finished || plot.faults_left-- == 0) {
+        sim_network_set_rough(false);
+        plot.calm_at = sim_now() + 2 * LONGEST_FAULT;
+        return;
+    }
+    const int64_t until = sim_now() + sim_draw(LONGEST_FAULT);
+    if (victim != NULL) {
+        sim_trace("FAULT %s %s, until %.3f", fault_names[what], victim->process.name,
+                  (double)until * 1e-6);
+        strike(what, victim, until);
+        struck[what]++;
+    }
+    sim_timer_set(timer, sim_now() + sim_draw(sim_chance(4) ? 10 * SIM_MS : plot.fault_gap));
+}
+
+static bool has_worker(void) {
+    for (const sim_actor *a = actors; a < actors + plot.count; a++)
+        if (a->role == SIM_WORKER && is_up(a) && !a->is_wedged) return true;
+    return false;
+}
+
+/* The operator does no more than resume a lead that is gone, and add a worker when there is none.
+ */
+static void attend(sim_timer *timer) {
+    sim_require(sim_now() < plot.calm_at + TIME_TO_FINISH,
+                "the job has not ended, long after the last fault");
+    bool is_over = plot.is_finished;
+    for (const sim_actor *a = actors; a < actors + plot.count; a++) is_over &= a->has_ended;
+    if (is_over) return;
+    if (!plot.is_finished && (plot.lead->has_ended || plot.lead->process.is_killed))
+        plot.lead = start(SIM_LEAD);
+    if (!plot.is_finished && !has_worker()) start(SIM_WORKER);
+    sim_timer_set(timer, sim_now() + sim_draw(1000 * SIM_MS));
+}
+
+static void choose_job(int64_t batch) {
+    yk_job *job = &plot.job;
+    TEST_JOB(job, TOY_SETTINGS, "cluster={timeout: 1s, lead_timeout: 20s, step_timeout: 15s}");
+    job->batch = batch;
+    /* A norm that is never reached takes the path of clipping, and leaves the sums exact. */
+    job->optimizer.clip_norm = sim_chance(2) ? 1e9 : 0;
+    job->reproducible = sim_chance(3);
+    job->cluster.balance = !sim_chance(4);
+    job->checkpoint.every = sim_chance(2) ? (yk_period){.steps = 1 + sim_draw(6)}
+                                          : (yk_period){.ms = 1 + sim_draw(2000)};
+    job->checkpoint.best = sim_chance(4) ? YK_LOSS : YK_NO_METRIC;
+    plot.catalog = toy_catalog();
+    plot.catalog.train_samples = (uint64_t)(3 * batch + batch / 4);
+    sim_referee_begin(job, &plot.catalog);
+}
+
+static void play(uint64_t seed) {
+    const bool is_crowd = seed % CROWD_EVERY == CROWD_EVERY - 1;
+    memset(&plot, 0, sizeof plot);
+    sim_begin(seed);
+    sim_network_begin();
+    sim_network_set_rough(true);
+    choose_job(is_crowd ? 2 * CROWD : 16);
+    plot.lead = start(SIM_LEAD);
+    if (is_crowd) plot.lead->job.cluster.min_workers = CROWD - MOST_FAULTS;
+    for (int64_t servers = sim_draw(4); servers > 0; servers--) start(SIM_SERVER);
+    for (int64_t workers = is_crowd ? CROWD : 1 + sim_draw(6); workers > 0; workers--)
+        start(SIM_WORKER);
+
+    plot.faults_left = sim_draw(MOST_FAULTS + 1);
+    plot.fault_gap = 50 * SIM_MS << sim_draw(5);
+    plot.calm_at = SIM_NEVER;
+    plot.next_fault.fire = next_fault;
+    plot.attendant.fire = attend;
+    sim_timer_set(&plot.next_fault, sim_now() + sim_draw(plot.fault_gap));
+    sim_timer_set(&plot.attendant, sim_now());
+    while (sim_step()) continue;
+    sim_disk_end();
+}
+
+TEST(every_slice_counts_once_and_the_job_finishes) {
+    char *range = getenv("YOKE_SEEDS");
+    const uint64_t first = range != NULL ? strtoull(range, &range, 10) : 0;
+    const uint64_t count = range != NULL && *range == ':' ? strtoull(range + 1, NULL, 10) : SEEDS;
+    sim_is_traced = count == 1;
+    for (uint64_t seed = first; seed < first + count; seed++) play(seed);
+    for (fault f = 0; f < FAULT_COUNT; f++) printf("%12s %" PRIu64 "\n", fault_names[f], struck[f]);
+}
+
+TEST_MAIN(RUN(every_slice_counts_once_and_the_job_finishes))

@@ -1,0 +1,33 @@
+"""The simulator bites: each rule that BUILD breaks fails a seed, and the seed replays."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from tests.support.project import DEADLINE_S, ROOT
+
+
+def simulate(program, seeds, folder):
+    env = os.environ | {"YOKE_SEEDS": seeds, "TEST_TMPDIR": str(folder)}
+    path = ROOT / "bazel-bin/tests/simulator" / program
+    return subprocess.run([path], env=env, capture_output=True, text=True, timeout=DEADLINE_S)
+
+
+@pytest.mark.parametrize(
+    "mutant",
+    [
+        "repeats_count_twice",
+        "an_abort_keeps_the_sums",
+        "lost_slices_are_not_dealt_again",
+        "steps_run_on_under_a_snapshot",
+        "an_abort_keeps_early_weights",
+    ],
+)
+def test_the_broken_rule_is_caught(tmp_path, mutant):
+    complaint = simulate(mutant, "0:1000", tmp_path).stderr
+    assert re.search("is wrong after step|is not of its samples|for no good reason", complaint)
+    seed = re.search(r"YOKE_SEEDS=(\d+:1)", complaint)[1]
+    assert simulate(mutant, seed, tmp_path).stderr.endswith(complaint)
+    assert simulate("simulator_test", seed, tmp_path).returncode == 0

@@ -1,0 +1,58 @@
+/* Simulated time, processes and threads. A thread is a fiber that runs until it waits, and time
+ * moves only from one timer to the next, so the seed decides everything that happens.
+ *
+ * world.c defines what base/clock.h, base/thread.h and base/log.h declare, and the linker takes its
+ * definitions over the real ones. network.c and disk.c stand in for sockets and files likewise. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/text.h"
+
+#define SIM_MS INT64_C(1000) /* Times are in microseconds. */
+#define SIM_NEVER (INT64_MAX / 2)
+
+typedef struct sim_timer {
+    void (*fire)(struct sim_timer *timer);
+    int64_t at;
+    size_t slot; /* In the heap, from 1. 0 while it is not set. */
+} sim_timer;
+
+typedef struct sim_fiber sim_fiber;
+
+typedef struct sim_process {
+    char name[16];
+    sim_fiber *fibers;
+    bool is_killed; /* It touches nothing any more, and only runs on to free its memory. */
+    int64_t frozen_until, unplugged_until;
+    const struct sim_process *estranged; /* It cannot reach this one until `estranged_until`. */
+    int64_t estranged_until;
+} sim_process;
+
+void sim_begin(uint64_t seed);
+bool sim_step(void); /* Fires the next timer. False when there is none. */
+int64_t sim_now(void);
+
+int64_t sim_draw(int64_t below);
+static inline bool sim_chance(int64_t one_in) { return sim_draw(one_in) == 0; }
+
+void sim_timer_set(sim_timer *timer, int64_t at);
+void sim_timer_cancel(sim_timer *timer);
+
+sim_fiber *sim_spawn(sim_process *process, void *(*run)(void *), void *argument);
+sim_fiber *sim_fiber_in_hand(void);
+sim_process *sim_process_in_hand(void);
+
+/* Until the deadline, sim_rouse, or a notice on `channel` from within the process. */
+void sim_wait(const void *channel, int64_t deadline);
+void sim_sleep(int64_t duration);
+void sim_rouse(sim_fiber *fiber);
+bool sim_has_rung(int bell_fd);
+
+void sim_trace(const char *format, ...) YK_PRINTF(1); /* Printed when one seed is replayed. */
+extern bool sim_is_traced;
+
+/* Prints the seed and how to replay it, and exits. */
+_Noreturn void sim_fail(const char *format, ...) YK_PRINTF(1);
+#define sim_require(condition, ...) ((condition) ? (void)0 : sim_fail(__VA_ARGS__))
+#define sim_expect(condition) sim_require(condition, "%s", #condition)
