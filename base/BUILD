@@ -139,3 +139,10 @@ module(
         ":error",
     ],
 )
+
+module(
+    "codec",
+    deps = [":arithmetic"],
+)
+
+module("optimizer")

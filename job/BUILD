@@ -28,10 +28,12 @@ module(
     ],
     hdrs = ["schedule.h"],
     deps = [
+        "//base:codec",
         "//base:encoding",
         "//base:file",
         "//base:log",
         "//base:memory",
+        "//base:optimizer",
         "//base:precision",
         "//third_party:yaml",
     ],

@@ -8,7 +8,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/codec.h"
 #include "base/file.h"
+#include "base/optimizer.h"
 #include "base/precision.h"
 #include "base/text.h"
 
@@ -25,7 +27,6 @@ enum {
 typedef enum { YK_MODEL_MLP, YK_MODEL_CNN, YK_MODEL_EXTERNAL } yk_model_name;
 typedef enum { YK_FORMAT_IDX, YK_FORMAT_NPY, YK_FORMAT_EXTERNAL } yk_data_format;
 typedef enum { YK_AXES_AUTO, YK_AXES_NCHW, YK_AXES_NHWC } yk_data_axes;
-typedef enum { YK_SGD, YK_ADAM, YK_ADAMW } yk_optimizer_name;
 typedef enum {
     YK_CONSTANT,
     YK_COSINE,
@@ -76,8 +77,19 @@ typedef struct {
     bool cycle_momentum;
 } yk_schedule_config;
 
+typedef enum { YK_EXACT, YK_ASYNC, YK_LOCAL } yk_sync_mode;
+enum { YK_MOST_STALENESS = 8, YK_MOST_LANES = 16 };
+
 typedef struct {
-    int64_t servers, min_workers, chunk_bytes;
+    yk_sync_mode mode;
+    yk_codec codec;
+    int64_t staleness;
+    int64_t steps; /* Local ones, between meetings with the servers. */
+    double outer_lr, outer_momentum;
+} yk_sync_config;
+
+typedef struct {
+    int64_t servers, min_workers, lanes, chunk_bytes;
     int64_t timeout_ms, join_timeout_ms, step_timeout_ms, lead_timeout_ms;
     bool balance;
 } yk_cluster_config;
@@ -97,9 +109,7 @@ typedef struct {
     yk_optimizer_config optimizer;
     yk_schedule_config schedule;
     yk_precision precision;
-    struct {
-        int mode, codec; /* 0: exact, and none. */
-    } sync;
+    yk_sync_config sync;
     bool reproducible;
     yk_cluster_config cluster;
     struct {
@@ -137,6 +147,11 @@ yk_status yk_job_read_written(const char *text, yk_overrides overrides, yk_job *
 /* Only clipping lets the norm's last bits reach the weights. */
 static inline bool yk_job_needs_exact_norm(const yk_job *job) {
     return job->reproducible && job->optimizer.clip_norm > 0;
+}
+
+/* A pull is coded as a change to the version before, which an `async` worker has seldom had. */
+static inline bool yk_job_codes_pulls(const yk_job *job) {
+    return job->sync.codec != YK_CODEC_NONE && job->sync.mode != YK_ASYNC;
 }
 
 /* A key in which two jobs differ, and its two values as a job file has them. */

@@ -18,6 +18,7 @@
 #define ONLY_ADAM ONLY(optimizer, ~(1U << YK_SGD))
 #define ONLY_STEP ONLY(schedule, 1U << YK_STEP)
 #define ONLY_CYCLE ONLY(schedule, 1U << YK_ONE_CYCLE)
+#define ONLY_IN(mode) .parent = "sync.mode", .parent_choices = 1U << (mode)
 #define WEEK_MS (7 * 24 * 3600e3)
 
 /* In the order of a written job file. A key's section must not be split. */
@@ -67,8 +68,12 @@ const yk_key yk_keys[] = {
     {KEY(schedule.cycle_momentum, FLAG), "true", ONLY_CYCLE},
 
     {KEY(precision, CHOICE), "fp32", ONE_OF(YK_PRECISION_NAMES)},
-    {KEY(sync.mode, CHOICE), "exact", ONE_OF("exact")},
-    {KEY(sync.codec, CHOICE), "none", ONE_OF("none")},
+    {KEY(sync.mode, CHOICE), "exact", ONE_OF("exact", "async", "local")},
+    {KEY(sync.codec, CHOICE), "none", ONE_OF(YK_CODEC_NAMES)},
+    {KEY(sync.staleness, INTEGER), "2", FROM(0, YK_MOST_STALENESS), ONLY_IN(YK_ASYNC)},
+    {KEY(sync.steps, INTEGER), "16", FROM(1, 1e4), ONLY_IN(YK_LOCAL)},
+    {KEY(sync.outer_lr, REAL), "0.7", FROM(0, 100), .above = true, ONLY_IN(YK_LOCAL)},
+    {KEY(sync.outer_momentum, REAL), "0.5", FROM(0, 1), .below = true, ONLY_IN(YK_LOCAL)},
     {KEY(reproducible, FLAG), "false"},
 
     {KEY(cluster.servers, INTEGER), "1", FROM(1, YK_MAX_SERVERS)},
@@ -78,6 +83,7 @@ const yk_key yk_keys[] = {
     {FIELD("cluster.step_timeout", cluster.step_timeout_ms, DURATION), "30m", FROM(1000, WEEK_MS)},
     {FIELD("cluster.lead_timeout", cluster.lead_timeout_ms, DURATION), "30s", FROM(0, WEEK_MS)},
     {KEY(cluster.balance, FLAG), "true"},
+    {KEY(cluster.lanes, INTEGER), "1", FROM(1, YK_MOST_LANES)},
     {FIELD("cluster.chunk", cluster.chunk_bytes, SIZE), "256KiB", FROM(256, 4 << 20)},
 
     {KEY(checkpoint.every, PERIOD), .fallback = "5m"},

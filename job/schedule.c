@@ -2,6 +2,10 @@
 
 #include <math.h>
 
+typedef struct {
+    double lr, momentum;
+} yk_rates;
+
 static double anneal(double from, double to, double fraction) {
     return to + (from - to) * (1 + cos(M_PI * fraction)) / 2;
 }
@@ -12,10 +16,6 @@ static bool cycles_momentum(const yk_job *job) {
 
 static double steady_momentum(const yk_job *job) {
     return job->optimizer.name == YK_SGD ? job->optimizer.momentum : job->optimizer.betas.at[0];
-}
-
-bool yk_schedule_has_momentum(const yk_job *job) {
-    return cycles_momentum(job) || steady_momentum(job) > 0;
 }
 
 /* PyTorch's OneCycleLR. `done` steps have been taken. */
@@ -54,7 +54,7 @@ static double decayed(const yk_job *job, double done, double steps) {
     }
 }
 
-yk_rates yk_schedule_rates(const yk_job *job, uint64_t step, uint64_t steps) {
+static yk_rates rates_at(const yk_job *job, uint64_t step, uint64_t steps) {
     const double done = (double)(step - 1), warmup = (double)job->schedule.warmup;
     if (job->schedule.name == YK_ONE_CYCLE) return one_cycle(job, done, (double)steps);
     return (yk_rates){
@@ -62,4 +62,19 @@ yk_rates yk_schedule_rates(const yk_job *job, uint64_t step, uint64_t steps) {
                             : decayed(job, done - warmup, (double)steps - warmup),
         .momentum = steady_momentum(job),
     };
+}
+
+yk_optimizer yk_schedule_optimizer(const yk_job *job, uint64_t step, uint64_t steps) {
+    const yk_optimizer_config *config = &job->optimizer;
+    const yk_rates rates = rates_at(job, step, steps);
+    const int moments = config->name != YK_SGD ? 2 : cycles_momentum(job) || config->momentum > 0;
+    return (yk_optimizer){config->name,        rates.lr,    rates.momentum,
+                          config->betas.at[1], config->eps, config->weight_decay,
+                          config->nesterov,    moments};
+}
+
+yk_optimizer yk_schedule_servers_optimizer(const yk_job *job, uint64_t step, uint64_t steps) {
+    if (job->sync.mode != YK_LOCAL) return yk_schedule_optimizer(job, step, steps);
+    return (yk_optimizer){YK_SGD, job->sync.outer_lr, job->sync.outer_momentum, .nesterov = true,
+                          .moment_count = 1};
 }

@@ -47,14 +47,6 @@ module(
 )
 
 module(
-    "optimizer",
-    deps = [
-        "//job",
-        "//kernels/host:math",
-    ],
-)
-
-module(
     "output",
     visibility = _USERS,
     deps = [
@@ -112,10 +104,10 @@ module(
 module(
     "snapshot",
     deps = [
-        ":optimizer",
         "//base:bitset",
         "//base:blob",
         "//base:catalog",
+        "//job",
         "//proto:chunks",
         "//proto:wire",
     ],
@@ -148,6 +140,7 @@ module(
         ":snapshot",
         ":tree",
         "//job:timeline",
+        "//kernels/host:optimizer",
         "//proto:roster",
     ],
 )

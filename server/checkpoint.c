@@ -7,7 +7,7 @@
 
 #include "base/safetensors.h"
 #include "base/shape.h"
-#include "server/optimizer.h"
+#include "job/schedule.h"
 #include "server/position.h"
 
 /* The first three are by part. */
@@ -141,7 +141,7 @@ static yk_status read_files(const yk_bytes *files, const yk_job *job, yk_checkpo
                         (yk_overrides){0}, its_job, err));
     YK_TRY(yk_position_read(files[STATE], job, &out->position, &out->snapshot, err));
     for (int part = 0;
-         part <= YK_MIN(out->snapshot->moment_count, yk_optimizer_moment_count(its_job)); part++)
+         part <= YK_MIN(out->snapshot->moment_count, yk_schedule_servers_moments(its_job)); part++)
         YK_TRY(read_part(files[part], out->snapshot, part, err));
     return YK_OK;
 }

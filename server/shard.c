@@ -4,7 +4,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "server/optimizer.h"
+#include "job/schedule.h"
+#include "kernels/host/optimizer.h"
 #include "server/tree.h"
 
 /* Whatever is kept twice is indexed by the parity of its version. */
@@ -88,7 +89,7 @@ static yk_status piece_init(yk_shard *shard, piece *p, const yk_chunk *chunk, yk
     if (chunk->frozen) return YK_OK;
     YK_TRY(yk_blob_renew(&p->weights[0], chunk->size_bytes, err));
     YK_TRY(yk_blob_renew(&p->sum, chunk->size_bytes, err));
-    for (int i = 0; i < 2 * yk_optimizer_moment_count(shard->job); i++)
+    for (int i = 0; i < 2 * yk_schedule_servers_moments(shard->job); i++)
         YK_TRY(yk_blob_renew(&p->moments[i % 2][i / 2], chunk->size_bytes, err));
     return YK_OK;
 }
@@ -184,9 +185,10 @@ static void build_segment(yk_shard *shard, const piece *p, const yk_segment *seg
     if (!changes) {
         carry_over(from, to, segment->size_bytes);
     } else if (tensor->role == YK_TRAINED) {
-        const yk_update update = yk_optimizer_update(shard->job, shard->step, shard->timeline.steps,
-                                                     updates, clip_scale / p->weight);
-        yk_optimizer_rule(shard->job, shard->math)(&update, sum, from, to, floats);
+        const yk_optimizer optimizer =
+            yk_schedule_servers_optimizer(shard->job, shard->step, shard->timeline.steps);
+        yk_optimizer_apply(shard->math, &optimizer,
+                           (yk_gradient){sum, floats, clip_scale / p->weight, updates}, from, to);
     } else if (tensor->role == YK_STATISTIC) {
         const float samples = (float)yk_timeline_batch(&shard->timeline, shard->step).samples.count;
         for (size_t i = 0; i < floats; i++)

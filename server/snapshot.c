@@ -1,7 +1,7 @@
 #include "server/snapshot.h"
 
 #include "base/catalog.h"
-#include "server/optimizer.h"
+#include "job/schedule.h"
 
 int yk_snapshot_part_count(const yk_snapshot *snapshot, size_t chunk) {
     return snapshot->chunks.at[chunk].frozen ? 1 : 1 + snapshot->moment_count;
@@ -20,7 +20,7 @@ void yk_snapshot_clear(yk_snapshot *snapshot) {
 
 static yk_status snapshot_init(yk_snapshot *s, const yk_job *job, const yk_catalog *catalog,
                                yk_error *err) {
-    s->moment_count = yk_optimizer_moment_count(job);
+    s->moment_count = yk_schedule_servers_moments(job);
     YK_TRY(yk_catalog_copy(catalog, &s->catalog, err));
     YK_TRY(yk_chunks_make(catalog, (size_t)job->cluster.chunk_bytes, &s->chunks, err));
     YK_TRY(YK_NEW(s->updates, s->chunks.segment_count, err));

@@ -3,6 +3,13 @@ load(":isa.bzl", "library_per_isa")
 
 package(default_visibility = ["//visibility:private"])
 
+_USERS = [
+    "//server:__pkg__",
+    "//tests:__subpackages__",
+    "//worker:__pkg__",
+    "//worker/client:__pkg__",
+]
+
 module(
     "isa",
     visibility = ["//kernels:__subpackages__"],
@@ -11,10 +18,7 @@ module(
 module(
     "math",
     test_deps = ["//base:random"],
-    visibility = [
-        "//server:__subpackages__",
-        "//worker:__pkg__",
-    ],
+    visibility = _USERS,
     deps = [
         ":isa",
         ":math_loops",
@@ -32,4 +36,37 @@ library_per_isa(
         "-fopenmp-simd",
     ],
     deps = [],
+)
+
+module(
+    "optimizer",
+    visibility = _USERS,
+    deps = [
+        ":math",
+        "//base:optimizer",
+    ],
+)
+
+module(
+    "codec",
+    test_deps = ["//base:random"],
+    visibility = _USERS,
+    deps = [
+        ":codec_loops",
+        ":isa",
+        "//base:codec",
+    ],
+)
+
+library_per_isa(
+    "codec_loops",
+    srcs = [
+        "codec.h",
+        "codec_loops.c",
+    ],
+    copts = [
+        "-ffp-contract=off",
+        "-fopenmp-simd",
+    ],
+    deps = ["//base:codec"],
 )

@@ -46,3 +46,14 @@ exports_files(
     ],
     visibility = ["//tests/simulator:__pkg__"],
 )
+
+module(
+    "layout",
+    test_deps = ["//tests/support:fixtures"],
+    visibility = ["//cli:__pkg__"],
+    deps = [
+        ":balance",
+        "//base:dtype",
+        "//job:timeline",
+    ],
+)

@@ -130,9 +130,8 @@ static yk_shard_progress shards_progress(yk_lead *lead) {
     return all;
 }
 
-/* PyTorch's clip_grad_norm_. */
 static void clip(yk_lead *lead, double norm) {
-    const double scale = fmin(1, lead->job->optimizer.clip_norm / (norm + 1e-6));
+    const double scale = yk_clip_scale(norm, lead->job->optimizer.clip_norm);
     EACH_MEMBER(m, lead) {
         if (m->role == SERVER && m->progress.stage == YK_SHARD_SUMMED)
             yk_lead_tell(lead, m, (yk_lead_action){YK_ACTION_CLIP, .clip_scale = scale});
@@ -161,7 +160,7 @@ static yk_record tally(yk_lead *lead) {
         record.loss /= weight;
         record.accuracy /= weight;
     }
-    record.lr = yk_schedule_rates(lead->job, round.step, lead->timeline.steps).lr;
+    record.lr = yk_schedule_optimizer(lead->job, round.step, lead->timeline.steps).lr;
     return record;
 }
 

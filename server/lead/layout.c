@@ -1,0 +1,204 @@
+#include "server/lead/layout.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/dtype.h"
+#include "server/lead/balance.h"
+
+/* Compute and traffic overlap but for the turn from the last weights to the first gradients, which
+ * costs about this much of the shorter of the two. */
+static const double exposed = 0.15;
+
+void yk_layout_init(yk_layout *layout, const yk_job *job, const yk_catalog *catalog,
+                    const yk_timeline *timeline) {
+    double plain = 0, coded = 0;
+    for (const yk_tensor *t = catalog->tensors; t < catalog->tensors + catalog->tensor_count; t++) {
+        if (t->role == YK_FROZEN || t->role == YK_ALIAS) continue;
+        const size_t bytes = yk_tensor_bytes(t);
+        plain += (double)bytes;
+        coded +=
+            (double)(t->role == YK_TRAINED ? yk_codec_bytes(job->sync.codec, bytes / sizeof(float))
+                                           : bytes);
+    }
+    layout->job = job;
+    layout->batch = yk_timeline_batch(timeline, 1);
+    layout->push_bytes = coded;
+    layout->pull_bytes = yk_job_codes_pulls(job) ? coded : plain;
+    layout->site_count = layout->seat_count = 0;
+    layout->team_count = 1;
+}
+
+/* What comes of dealing a batch to each team. */
+typedef struct {
+    double compute_s;
+    size_t workers;
+    uint16_t workers_at[YK_MAX_SERVERS + YK_MAX_WORKERS];
+} load;
+
+static void deal_to_team(const yk_layout *layout, int team, load *out) {
+    const yk_sync_config *sync = &layout->job->sync;
+    const uint64_t steps = sync->mode == YK_LOCAL ? (uint64_t)sync->steps : 1;
+    const double slice_samples = (double)layout->batch.samples.count / (double)layout->batch.slices;
+    double costs[YK_MAX_WORKERS];
+    uint64_t counts[YK_MAX_WORKERS];
+    size_t sites[YK_MAX_WORKERS], count = 0;
+    for (const yk_seat *s = layout->seats; s < layout->seats + layout->seat_count; s++) {
+        costs[count] = s->sample_s * slice_samples;
+        sites[count] = s->site;
+        count += s->team == team;
+    }
+    yk_balance(steps * layout->batch.slices, costs, count, counts);
+    for (size_t i = 0; i < count; i++) {
+        out->compute_s = fmax(out->compute_s, (double)counts[i] * costs[i]);
+        out->workers += counts[i] > 0;
+        out->workers_at[sites[i]] += counts[i] > 0;
+    }
+}
+
+static load load_of(const yk_layout *layout) {
+    load all = {0};
+    for (int team = 0; team < layout->team_count; team++) deal_to_team(layout, team, &all);
+    return all;
+}
+
+/* From one meeting of a worker with the servers to its next. `phases` are the times that the pushes
+ * and the pulls would each take alone. */
+static double cycle_s(const yk_layout *layout, double compute_s, double network_s,
+                      const double *phases) {
+    const yk_sync_config *sync = &layout->job->sync;
+    const bool clips = layout->job->optimizer.clip_norm > 0;
+    if (sync->mode == YK_LOCAL) return compute_s + network_s;
+    if (sync->mode == YK_ASYNC && sync->staleness + 1 >= 2 * (int64_t)layout->team_count)
+        return fmax(compute_s, network_s);
+    const double overlapped_s = fmax(compute_s, network_s) + exposed * fmin(compute_s, network_s);
+    if (!clips) return overlapped_s;
+    return fmax(overlapped_s, fmax(compute_s * 2 / 3, phases[0]) + fmax(compute_s / 3, phases[1]));
+}
+
+static yk_forecast forecast(const yk_layout *layout, const load *l) {
+    const double push = layout->push_bytes, pull = layout->pull_bytes;
+    yk_forecast f = {l->compute_s, .workers = l->workers};
+    double phases[2] = {0};
+    for (size_t i = 0; i < layout->site_count; i++) {
+        const yk_site *site = &layout->sites[i];
+        const double own = l->workers_at[i] * (1 - site->share);
+        const double others = (double)(l->workers - l->workers_at[i]) * site->share;
+        const double bytes = fmax(own * push + others * pull, own * pull + others * push);
+        phases[0] = fmax(phases[0], fmax(own, others) * push / site->bytes_per_s);
+        phases[1] = fmax(phases[1], fmax(own, others) * pull / site->bytes_per_s);
+        if (bytes / site->bytes_per_s <= f.network_s) continue;
+        f.network_s = bytes / site->bytes_per_s;
+        f.busiest_bytes = bytes;
+        f.busiest_site = i;
+    }
+    const double steps =
+        layout->job->sync.mode == YK_LOCAL ? (double)layout->job->sync.steps : layout->team_count;
+    f.step_s = cycle_s(layout, f.compute_s, f.network_s, phases) / steps;
+    f.compute_s /= steps;
+    f.network_s /= steps;
+    f.busiest_bytes /= steps;
+    return f;
+}
+
+yk_forecast yk_layout_forecast(const yk_layout *layout) {
+    const load l = load_of(layout);
+    return forecast(layout, &l);
+}
+
+/* Gives each site all that its link can carry in `time`, in seconds for each byte of the model, and
+ * returns the total. To a host with half the workers or more, a share costs nothing. */
+static double fill(yk_layout *layout, const load *l, double time) {
+    double total = 0;
+    for (size_t i = 0; i < layout->site_count; i++) {
+        yk_site *site = &layout->sites[i];
+        const double own = l->workers_at[i], slope = (double)l->workers - 2 * own;
+        site->share = !site->serves ? 0
+                      : slope <= 0  ? 1
+                                    : fmax(0, (time * site->bytes_per_s - own) / slope);
+        total += site->share;
+    }
+    return total;
+}
+
+static void place(yk_layout *layout, const load *l) {
+    double too_short = 1e-18, enough = 1e6;
+    for (int i = 0; i < 32; i++) {
+        const double time = sqrt(too_short * enough);
+        *(fill(layout, l, time) < 1 ? &too_short : &enough) = time;
+    }
+    const double total = fill(layout, l, enough);
+    for (size_t i = 0; i < layout->site_count; i++) layout->sites[i].share /= total;
+}
+
+void yk_layout_place(yk_layout *layout) {
+    const load l = load_of(layout);
+    place(layout, &l);
+}
+
+/* One way to arrange the workers: the first few of a ranking, in so many teams. */
+typedef struct {
+    bool by_link;
+    size_t workers;
+    int teams;
+} choice;
+
+typedef struct {
+    double keys[2];
+    size_t seat;
+} ranked;
+
+static int compare_ranked(const void *a, const void *b) {
+    const ranked *x = a, *y = b;
+    const int key = x->keys[0] == y->keys[0];
+    if (x->keys[key] != y->keys[key]) return x->keys[key] < y->keys[key] ? -1 : 1;
+    return x->seat < y->seat ? -1 : 1;
+}
+
+/* Each joins the team that is weakest so far. */
+static void seat(yk_layout *layout, choice c) {
+    ranked ranking[YK_MAX_WORKERS];
+    double speeds[YK_MOST_STALENESS + 1] = {0};
+    for (size_t i = 0; i < layout->seat_count; i++) {
+        yk_seat *s = &layout->seats[i];
+        ranking[i].keys[c.by_link] = s->sample_s;
+        ranking[i].keys[!c.by_link] = -layout->sites[s->site].bytes_per_s;
+        ranking[i].seat = i;
+        s->team = YK_BENCHED;
+    }
+    qsort(ranking, layout->seat_count, sizeof *ranking, compare_ranked);
+    for (size_t i = 0; i < c.workers; i++) {
+        yk_seat *s = &layout->seats[ranking[i].seat];
+        s->team = 0;
+        for (int team = 1; team < c.teams; team++)
+            if (speeds[team] < speeds[s->team]) s->team = team;
+        speeds[s->team] += 1 / s->sample_s;
+    }
+    layout->team_count = c.teams;
+}
+
+static yk_forecast try_out(yk_layout *layout, choice c, bool may_move) {
+    seat(layout, c);
+    const load l = load_of(layout);
+    if (may_move) place(layout, &l);
+    return forecast(layout, &l);
+}
+
+/* More workers and fewer teams come first, and stand unless a later choice is clearly better. */
+yk_forecast yk_layout_arrange(yk_layout *layout, bool may_move) {
+    const yk_sync_config *sync = &layout->job->sync;
+    const size_t most_teams = sync->mode == YK_ASYNC ? (size_t)sync->staleness + 1 : 1;
+    choice best = {0};
+    double best_s = INFINITY;
+    for (size_t workers = layout->seat_count; workers > 0; workers -= 1 + workers / 16) {
+        for (size_t i = 0; i < 2 * YK_MIN(most_teams, workers); i++) {
+            const choice c = {i % 2, workers, (int)(1 + i / 2)};
+            const double step_s = try_out(layout, c, may_move).step_s;
+            if (step_s >= 0.97 * best_s) continue;
+            best = c;
+            best_s = step_s;
+        }
+    }
+    return try_out(layout, best, may_move);
+}

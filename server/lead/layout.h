@@ -1,0 +1,56 @@
+/* A cluster as the lead and `yoke plan` both see it: how long a step takes, where the model should
+ * lie, and who should compute.
+ *
+ * A host with w of the N workers that compute, and a share f of the model, sends their gradients to
+ * the other hosts and its own weights to the other workers, and receives as much:
+ *
+ *     bytes each way = model x (w (1 - f) + (N - w) f)
+ *
+ * The busiest link sets the network's time, and the best shares keep all links busy equally long.
+ */
+#pragma once
+
+#include "job/timeline.h"
+
+typedef struct {
+    double bytes_per_s; /* Of its link, each way. */
+    bool serves;
+    double share; /* Of the model. */
+} yk_site;
+
+enum { YK_BENCHED = -1 };
+
+typedef struct {
+    size_t site;
+    double sample_s; /* Above 0. */
+    int team;        /* Teams take steps in turn. Only `async` has more than team 0. */
+} yk_seat;
+
+typedef struct {
+    const yk_job *job;
+    yk_batch batch;
+    double push_bytes, pull_bytes; /* Of one worker, each time that it meets the servers. */
+    yk_site sites[YK_MAX_SERVERS + YK_MAX_WORKERS];
+    yk_seat seats[YK_MAX_WORKERS];
+    size_t site_count, seat_count;
+    int team_count;
+} yk_layout;
+
+/* All for one step. */
+typedef struct {
+    double compute_s, network_s, step_s;
+    double busiest_bytes;         /* That the slowest link carries each way. */
+    size_t busiest_site, workers; /* The second is how many have a share. */
+} yk_forecast;
+
+/* With no sites or seats yet. `job` must outlive it. */
+void yk_layout_init(yk_layout *layout, const yk_job *job, const yk_catalog *catalog,
+                    const yk_timeline *timeline);
+
+/* These need a site that serves, and a seat in every team. */
+yk_forecast yk_layout_forecast(const yk_layout *layout);
+void yk_layout_place(yk_layout *layout); /* Sets the shares, for the teams as they are. */
+
+/* Sets the teams for the shortest step, and the shares too if they `may_move`. A worker whose
+ * traffic would cost more than its compute gives is benched. */
+yk_forecast yk_layout_arrange(yk_layout *layout, bool may_move);
