@@ -80,7 +80,6 @@ static yk_status socket_init(yk_socket *socket, yk_network *network, yk_traffic 
     set_option(socket, ZMQ_LINGER, is_control ? LINGER_MS : 0);
     set_option(socket, ZMQ_CONNECT_TIMEOUT, is_control ? CONNECT_TIMEOUT_MS : 0);
     set_option(socket, ZMQ_RECONNECT_IVL, is_control ? RECONNECT_MS : -1);
-    set_option(socket, ZMQ_IMMEDIATE, is_control);
     yk_curve_apply(network->curve, socket->handle, socket->listens);
     if (is_control || socket->listens)
         YK_TRY(yk_handshakes_watch(&socket->handshakes, network->context, socket->handle,

@@ -43,9 +43,9 @@ void yk_network_destroy(yk_network *network); /* After its sockets. Lets last me
 yk_status yk_socket_listen(yk_network *network, yk_traffic traffic, yk_address *address,
                            yk_socket **out, yk_error *err);
 
-/* A control socket keeps trying, so that processes can start in any order, and sends fail while it
- * is not connected. A data socket connects
- * once: a reconnect would lose messages without telling either side. */
+/* A control socket keeps trying, so that processes can start in any order, and queues what is sent
+ * meanwhile: ZMQ_IMMEDIATE would discard a lead's unread last words when its connection closes.
+ * A data socket connects once: a reconnect would lose messages without telling either side. */
 yk_status yk_socket_connect(yk_network *network, yk_traffic traffic, const yk_address *address,
                             yk_socket **out, yk_error *err);
 void yk_socket_destroy(yk_socket *socket); /* Accepts NULL. */

@@ -62,6 +62,26 @@ TEST(a_frame_over_the_limit_costs_the_connection) {
     assert_null(mail.message);
 }
 
+/* As when the lead says that the job is over and exits, while a member is busy. */
+TEST(a_last_message_outlives_its_connection) {
+    const Yk__Beat beat = YK__BEAT__INIT;
+    yk_mail mail;
+    address = (yk_address){.host = "127.0.0.1"};
+    assert_ok(yk_network_create(&(yk_secret){0}, &network, test_error));
+    assert_ok(yk_socket_listen(network, YK_CONTROL, &address, &listener, test_error));
+    assert_ok(yk_socket_connect(network, YK_CONTROL, &address, &sender, test_error));
+    yk_sockets_wait(&sender, 1, NULL, 100);
+    assert_true(yk_socket_send(sender, YK_THE_PEER, (yk_stamp){0}, &beat.base, NULL));
+    assert_ok(receive(&mail));
+    assert_true(yk_socket_send(listener, mail.from, (yk_stamp){.job = 9}, &beat.base, NULL));
+    yk_socket_destroy(listener);
+    listener = NULL;
+    yk_sockets_wait(NULL, 0, NULL, 200); /* For the sender's end to be closed too. */
+    yk_sockets_wait(&sender, 1, NULL, 5000);
+    assert_ok(yk_socket_receive(sender, &mail, test_error));
+    require(mail.message != NULL && mail.message->job == 9, "the message was lost");
+}
+
 /* Sends the same bytes as each of several frames, from a plain ZeroMQ socket. */
 static yk_status receive_raw(const void *bytes, size_t size, int frames) {
     void *context = zmq_ctx_new(), *raw = zmq_socket(context, ZMQ_DEALER);
@@ -107,5 +127,6 @@ TEST(only_loopback_is_open_by_default) {
 #define WITH_PAIR(test) cmocka_unit_test_setup_teardown(test, open_pair, close_pair)
 TEST_MAIN(WITH_PAIR(a_header_and_its_tensor_arrive),
           WITH_PAIR(a_frame_over_the_limit_costs_the_connection),
+          cmocka_unit_test_teardown(a_last_message_outlives_its_connection, close_pair),
           WITH_PAIR(what_is_not_ours_is_refused_and_the_socket_goes_on),
           RUN(only_loopback_is_open_by_default))
