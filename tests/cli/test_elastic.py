@@ -77,7 +77,8 @@ def test_a_killed_server_rolls_the_job_back_aloud(project, cluster):
     cluster.await_step(lambda step: step["step"] >= moved + 3)
     done = project.metrics()
     cluster["victim"].kill()
-    said = cluster.await_log(r"server victim left.*\n.*going back from step (\d+) to .* step (\d+)")
+    cluster.await_log("server victim left")
+    said = cluster.await_log(r"going back from step (\d+) to the checkpoint of step (\d+)")
     reached, kept = map(int, said.groups())
     assert 3 <= kept < len(done) <= reached
 
@@ -117,7 +118,7 @@ def test_train_restarts_a_killed_lead(project, cluster):
     family = project.family(cluster[LEAD])
     os.kill(next(pid for pid in family if "server job.yaml" in family[pid]), signal.SIGKILL)
     cluster.finish(400)
-    assert re.search(r"starting it again\n.*resuming after step [1-9]", cluster.log())
+    assert re.search(r"(?s)starting it again.*resuming after step [1-9]", cluster.log())
     assert model(project) == model(project, "alone")
     assert not project.family(cluster[LEAD])
 
