@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs one benchmark beside its peer: run.sh [quickstart|mixed|recovery] [ARGUMENT...]
+# Runs one benchmark: run.sh [quickstart|mixed|recovery|soak] [ARGUMENT...]
 # The default is quickstart. The arguments are the benchmark's own, and --help lists them.
 set -euo pipefail
 # shellcheck source=deploy/common.sh
@@ -13,8 +13,8 @@ fi
 case $benchmark in
 quickstart) package=dataset-fashion-mnist words=(tests.bench.quickstart) ;;
 mixed) package=iproute2 words=(tests.bench.scenarios "$benchmark") ;;
-recovery) package=iproute2 words=(tests.bench.recovery) ;;
-*) die "there is no benchmark \"$benchmark\"; choose quickstart, mixed or recovery" ;;
+recovery | soak) package=iproute2 words=("tests.bench.$benchmark") ;;
+*) die "there is no benchmark \"$benchmark\"; choose quickstart, mixed, recovery or soak" ;;
 esac
 
 need_build_packages "$package"
