@@ -99,7 +99,7 @@ def test_job_files_from_any_editor(project, encoding):
     assert losses(project, env=os.environ | {"HOME": str(project.folder)}) == expected
 
 
-def yk_paths_are_relative_to_the_job_file_and_may_hold_anything(project):
+def test_paths_are_relative_to_the_job_file_and_may_hold_anything(project):
     folder = project.folder / 'lr=0.1 "a" #1 \u65e5'
     folder.mkdir()
     for name in ["job.yaml", "x.npy", "y.npy", "vx.npy", "vy.npy"]:

@@ -54,7 +54,7 @@ def test_a_large_cluster_ends_quietly(project):
 def test_the_output_folder(project):
     result = project.train("--workers", 2, "steps=1")
     names = sorted(path.name for path in (project.folder / "out").iterdir())
-    assert names == ["job.yaml", "metrics.jsonl", "model.safetensors"]
+    assert names == ["checkpoints", "job.yaml", "metrics.jsonl", "model.safetensors"]
     (step,) = project.metrics()
     assert (step["step"], step["epoch"], step["samples"], step["lr"]) == (1, 1, 23, 0.001)
     assert sorted(share["samples"] for share in step["workers"].values()) == [8, 15]
@@ -104,7 +104,9 @@ def test_a_signal_leaves_no_process_behind(project, send, number):
     assert roles == ["server", "server", "train", "worker", "worker"]
     send(process.pid, number)
     result = project.finish(process)
-    assert (result.returncode, result.stderr) == (128 + number, "yoke: interrupted\n")
+    saved = f"the last checkpoint is of step {len(project.metrics())}; --resume goes on from there"
+    assert result.returncode == 128 + number
+    assert result.stderr == f"yoke: {saved}\nyoke: interrupted\n"
     assert not project.family(process)
 
 
@@ -117,19 +119,34 @@ def test_even_sigkill_leaves_no_process_behind(project):
 @pytest.mark.parametrize(
     ("victim", "number", "expected"),
     [
-        ("server job.yaml", signal.SIGKILL, "the lead was ended by a signal"),
         ("server job.yaml", signal.SIGSTOP, "the lead stopped answering"),
-        ("server-2", signal.SIGKILL, "cannot go on without server server-2"),
         ("worker-1", signal.SIGKILL, "cannot go on without worker worker-1"),
     ],
 )
 def test_a_fatal_loss_is_reported_once(project, victim, number, expected):
-    words = ["steps=300000", "--servers", 2, "cluster.timeout=3s"]
+    words = ["steps=300000", "--servers", 2, "cluster.timeout=3s", "cluster.lead_timeout=1s"]
     process = start_training(project, *words)
     os.kill(pid_of(project, process, victim), number)
     result = project.finish(process)
     assert (result.returncode, result.stderr.count("error:")) == (1, 1), result.stderr
     assert expected in result.stderr
+    assert not project.family(process)
+
+
+@pytest.mark.parametrize(
+    ("victim", "expected"),
+    [("server job.yaml", "starting it again"), ("server-2", "server server-2 left")],
+)
+def test_a_lost_server_or_lead_costs_only_time(project, victim, expected):
+    job = ["steps=1000", "model=mlp", "reproducible=true"]
+    project.train(*job, "output=alone")
+    process = start_training(project, *job, "checkpoint.every=50", "--servers", 2)
+    wait_for(lambda: len(project.metrics()) > 60, "a checkpoint")
+    os.kill(pid_of(project, process, victim), signal.SIGKILL)
+    result = project.finish(process)
+    assert (result.returncode, expected in result.stderr) == (0, True), result.stderr
+    assert [step["step"] for step in project.metrics()] == list(range(1, 1001))
+    torch.testing.assert_close(project.weights(), project.weights("alone"), atol=0, rtol=0)
     assert not project.family(process)
 
 
@@ -186,26 +203,23 @@ def test_waits_have_deadlines(project, unused_address):
 
 
 def test_an_earlier_run_is_never_overwritten_unasked(project):
-    def contents():
-        return {path.name: path.read_bytes() for path in (project.folder / "out").iterdir()}
-
     project.train()
-    before = contents()
+    before = project.contents()
     assert "--overwrite" in project.refuses("train", "job.yaml", "seed=1")
     assert "--overwrite" in project.refuses("server", "job.yaml", "seed=1")
     project.refuses("train", "job.yaml", "seed=1", "--overwrite", "--memory", "2MiB")
-    assert contents() == before
+    assert project.contents() == before
 
     process = project.start("train", "job.yaml", "--overwrite", *LONG_JOB)
     wait_for(lambda: len(project.metrics()) > 10, "the new run")
     assert "a running job" in project.refuses("train", "job.yaml", "--overwrite")
     process.terminate()
     project.finish(process)
-    assert contents()["model.previous.safetensors"] == before["model.safetensors"]
-    assert "model.safetensors" not in contents()
+    assert project.contents()["model.previous.safetensors"] == before["model.safetensors"]
+    assert "model.safetensors" not in project.contents()
 
     project.train("--overwrite")
-    assert contents().keys() == before.keys()
+    assert project.contents().keys() == before.keys()
 
 
 @pytest.mark.parametrize("steps", [4, 100])

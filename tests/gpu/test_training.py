@@ -47,7 +47,8 @@ def test_lower_precisions_come_close(project, host, model, precision, cards, use
 
 
 def run_with_a_cpu_worker(project, env, *words):
-    lead = project.start("server", "job.yaml", "cluster.min_workers=2", *words)
+    cluster = ["cluster.min_workers=2", "cluster.balance=false"]
+    lead = project.start("server", "job.yaml", *cluster, *words)
     join = ["worker", "--join", project.address(), "--name"]
     gpus = project.start(*join, "gpus", "--device", "cuda:0,1", env=env)
     cpu = project.start(*join, "cpu", "--device", "cpu")

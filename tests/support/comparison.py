@@ -49,6 +49,7 @@ class Comparison:
         self.words = [f"model={model}", "model.weights=start.safetensors", "--overwrite"]
         self.words += [f"optimizer={json.dumps(optimizer)}", f"schedule={json.dumps(schedule)}"]
         self.words += [f"batch={batch}", f"slice={slice_size}", f"epochs={epochs}"]
+        self.words.append("cluster.balance=false")  # Or a worker under test might get no share.
         if CHANNELS[model]:
             self.words.append(f"model.channels={list(CHANNELS[model])}")
 

@@ -98,6 +98,11 @@ class Project:
     def weights(self, output="out"):
         return load_file(self.folder / output / "model.safetensors")
 
+    def contents(self, folder="out"):
+        top = self.folder / folder
+        files = (path for path in top.rglob("*") if path.is_file())
+        return {str(path.relative_to(top)): path.read_bytes() for path in files}
+
     def address(self):
         path = self.folder / "out/address"
         wait_for(path.exists, "the lead's address")
