@@ -139,7 +139,7 @@ static yk_status read_files(const yk_bytes *files, const yk_job *job, yk_checkpo
         return yk_fail(err, YK_BAD_INPUT, "", "manifest.json leaves out a file");
     YK_TRY(yk_job_parse((const char *)files[JOB].data, files[JOB].size, names[JOB],
                         (yk_overrides){0}, its_job, err));
-    YK_TRY(yk_position_read(files[STATE], job, &out->position, &out->snapshot, err));
+    YK_TRY(yk_position_read(files[STATE], files[0].size, job, &out->position, &out->snapshot, err));
     for (int part = 0;
          part <= YK_MIN(out->snapshot->moment_count, yk_schedule_servers_moments(its_job)); part++)
         YK_TRY(read_part(files[part], out->snapshot, part, err));

@@ -73,8 +73,17 @@ static bool read_tensor(json_t *entry, yk_tensor *out, uint64_t *updates) {
 
 #define fail_malformed(err) yk_fail(err, YK_BAD_INPUT, "", "state.json is malformed")
 
+static yk_status check_catalog(const yk_catalog *catalog, size_t most_bytes, yk_error *err) {
+    size_t bytes = 0;
+    YK_TRY(yk_catalog_check(catalog, err));
+    for (size_t i = 0; i < catalog->tensor_count; i++)
+        if (catalog->tensors[i].role != YK_ALIAS) bytes += yk_tensor_bytes(&catalog->tensors[i]);
+    if (bytes <= most_bytes) return YK_OK;
+    return yk_fail(err, YK_BAD_INPUT, "", "state.json lists more than model.safetensors holds");
+}
+
 static yk_status make_snapshot(const yk_job *job, yk_catalog catalog, json_t *entries,
-                               yk_snapshot **out, yk_error *err) {
+                               size_t most_bytes, yk_snapshot **out, yk_error *err) {
     yk_tensor *tensors = NULL;
     uint64_t *updates = NULL;
     catalog.tensor_count = json_array_size(entries);
@@ -84,7 +93,7 @@ static yk_status make_snapshot(const yk_job *job, yk_catalog catalog, json_t *en
         if (!read_tensor(json_array_get(entries, i), &tensors[i], &updates[i]))
             status = fail_malformed(err);
     catalog.tensors = tensors;
-    if (status == YK_OK) status = yk_catalog_check(&catalog, err);
+    if (status == YK_OK) status = check_catalog(&catalog, most_bytes, err);
     if (status == YK_OK) status = yk_snapshot_create(job, &catalog, out, err);
     for (size_t i = 0; status == YK_OK && i < (*out)->chunks.segment_count; i++)
         (*out)->updates[i] = updates[(*out)->chunks.segments[i].tensor];
@@ -93,8 +102,8 @@ static yk_status make_snapshot(const yk_job *job, yk_catalog catalog, json_t *en
     return status == YK_OK ? yk_snapshot_fill(*out, err) : status;
 }
 
-static yk_status read_all(json_t *all, const yk_job *job, yk_position *p, yk_snapshot **snapshot,
-                          yk_error *err) {
+static yk_status read_all(json_t *all, size_t most_bytes, const yk_job *job, yk_position *p,
+                          yk_snapshot **snapshot, yk_error *err) {
     json_int_t step = 0, version = 0, records = 0, skips = 0, train = 0, valid = 0, since = 0;
     int is_validated = 0, couples = 0;
     json_t *best = NULL, *tensors = NULL;
@@ -116,13 +125,13 @@ static yk_status read_all(json_t *all, const yk_job *job, yk_position *p, yk_sna
     }
     const yk_catalog catalog = {
         NULL, 0, (uint64_t)train, (uint64_t)valid, couples, strtoull(digest, NULL, 16)};
-    return make_snapshot(job, catalog, tensors, snapshot, err);
+    return make_snapshot(job, catalog, tensors, most_bytes, snapshot, err);
 }
 
-yk_status yk_position_read(yk_bytes text, const yk_job *job, yk_position *position,
-                           yk_snapshot **snapshot, yk_error *err) {
+yk_status yk_position_read(yk_bytes text, size_t most_bytes, const yk_job *job,
+                           yk_position *position, yk_snapshot **snapshot, yk_error *err) {
     json_t *all = json_loadb((const char *)text.data, text.size, 0, NULL);
-    const yk_status status = read_all(all, job, position, snapshot, err);
+    const yk_status status = read_all(all, most_bytes, job, position, snapshot, err);
     json_decref(all);
     return status;
 }

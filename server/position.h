@@ -8,6 +8,7 @@
 /* The text is for free(), and NULL for want of memory. */
 char *yk_position_write(const yk_position *position, const yk_snapshot *snapshot);
 
-/* Also makes a snapshot of zeros for `job`, with the tensors and their counts of updates. */
-yk_status yk_position_read(yk_bytes text, const yk_job *job, yk_position *position,
-                           yk_snapshot **snapshot, yk_error *err);
+/* Also makes a snapshot of zeros for `job`, with the tensors and their counts of updates. It
+ * refuses tensors of more than `most_bytes` in all, before it makes room for them. */
+yk_status yk_position_read(yk_bytes text, size_t most_bytes, const yk_job *job,
+                           yk_position *position, yk_snapshot **snapshot, yk_error *err);

@@ -1,0 +1,262 @@
+"""Checkpoints: what is saved, and what --resume makes of it."""
+
+import ctypes
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.support.project import ROOT, YOKE, Project, wait_for
+
+# Everything that carries state from step to step. The rate does not depend on the job's length.
+EXACT = [
+    "reproducible=true",
+    "optimizer={name: adamw, lr: 0.003, clip_norm: 0.8}",
+    "schedule={name: inverse_sqrt, warmup: 3}",
+    "model.dropout=0.3",
+]
+EVERY_FOUR = [*EXACT, "checkpoint.every=4"]
+TENSOR_FILES = ["model.safetensors", "moment1.safetensors", "moment2.safetensors"]
+FILES = [*TENSOR_FILES, "state.json", "job.yaml", "manifest.json"]
+FORMAT_1 = ROOT / "tests/cli/format-1"
+
+
+def checkpoints(project, output="out"):
+    """By step, oldest first."""
+    found = sorted((project.folder / output / "checkpoints").glob("step-*"))
+    return {int(path.name.removeprefix("step-")): path for path in found}
+
+
+def outcome(project, output="out", model="model.safetensors"):
+    """All that must not depend on how the run got there."""
+    lines = (project.folder / output / "metrics.jsonl").read_text().splitlines()
+    records = [(r["event"], r["step"], pytest.approx(r["loss"])) for r in map(json.loads, lines)]
+    return records, (project.folder / output / model).read_bytes()
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    """Ten steps, with checkpoints of steps 8 and 10."""
+    project = Project(tmp_path_factory.mktemp("undisturbed"))
+    try:
+        project.train(*EVERY_FOUR)
+    finally:
+        project.kill_all()
+    return project
+
+
+@pytest.fixture
+def finished(project, undisturbed):
+    shutil.copytree(undisturbed.folder / "out", project.folder / "out")
+    return project
+
+
+@pytest.mark.parametrize(
+    ("send", "number", "before", "after"),
+    [
+        (os.killpg, signal.SIGINT, (1, 1), (3, 2, "256")),
+        (os.kill, signal.SIGTERM, (2, 3), (1, 1, "1MiB")),
+        (os.killpg, signal.SIGTERM, (2, 2), (2, 3, "3000")),
+        (os.killpg, signal.SIGHUP, (2, 2), (1, 2, "1KiB")),
+    ],
+    ids=["ctrl_c", "sigterm", "sigterm_to_all", "hangup"],
+)
+def test_a_signal_saves_every_step_and_any_cluster_goes_on(project, send, number, before, after):
+    cluster = ["--servers", before[0], "--workers", before[1]]
+    process = project.start("train", "job.yaml", *EXACT, "steps=300000", *cluster)
+    wait_for(lambda: len(project.metrics()) > 6, "some steps")
+    send(process.pid, number)
+    result = project.finish(process)
+    step = project.metrics()[-1]["step"]
+    assert (result.returncode, max(checkpoints(project))) == (128 + number, step), result.stderr
+    assert f"the last checkpoint is of step {step}; --resume" in result.stderr
+
+    cluster = ["--servers", after[0], "--workers", after[1], f"cluster.chunk={after[2]}"]
+    resumed = project.train(*EXACT, f"steps={step + 7}", *cluster, "--resume")
+    assert f"resuming after step {step}\n" in resumed.stderr
+    project.train(*EXACT, f"steps={step + 7}", "output=alone")
+    assert [record["step"] for record in project.metrics()] == list(range(1, step + 8))
+    assert outcome(project) == outcome(project, "alone")
+
+
+def truncate(path):
+    os.truncate(path, path.stat().st_size // 2)
+
+
+def flip(path):
+    contents = bytearray(path.read_bytes())
+    contents[len(contents) * 3 // 4] ^= 1
+    path.write_bytes(contents)
+
+
+@pytest.mark.parametrize("damage", [truncate, flip, Path.unlink])
+@pytest.mark.parametrize("name", FILES)
+def test_damage_falls_back_to_the_one_before_aloud(finished, undisturbed, name, damage):
+    damage(checkpoints(finished)[10] / name)
+    said = finished.train(*EVERY_FOUR, "--resume").stderr
+    assert f"passing over the damaged checkpoint {checkpoints(finished)[10]}: " in said
+    assert name in said or (name, damage) == ("manifest.json", flip)
+    assert "resuming after step 8\n" in said
+    assert outcome(finished) == outcome(undisturbed)
+    assert sorted(os.listdir(checkpoints(finished)[10])) == sorted(FILES)
+
+
+def test_a_state_that_claims_a_vast_model_is_damage_and_takes_no_memory(finished):
+    folder = checkpoints(finished)[10]
+    state, manifest = (
+        json.loads((folder / f"{n}.json").read_text()) for n in ("state", "manifest")
+    )
+    state["tensors"][0]["shape"] = [1 << 26]
+    (folder / "state.json").write_bytes(text := json.dumps(state).encode())
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    xxh3.restype = ctypes.c_uint64
+    manifest["xxh3"]["state.json"] = f"{xxh3(text, ctypes.c_size_t(len(text))):016x}"
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    assert "lists more than model.safetensors" in finished.train(*EVERY_FOUR, "--resume").stderr
+
+
+def refusal_to_resume(project, *words):
+    before = project.contents()
+    result = project.run("train", "job.yaml", *EVERY_FOUR, "--resume", *words)
+    assert (result.returncode, result.stderr.count("error:")) == (2, 1), result.stderr
+    assert "\n  remedy: " in result.stderr
+    assert project.contents() == before
+    return result.stderr
+
+
+def test_nothing_is_deleted_when_all_are_damaged(finished):
+    for path in checkpoints(finished).values():
+        flip(path / "model.safetensors")
+    assert "every checkpoint in" in refusal_to_resume(finished)
+
+
+def test_a_later_format_is_not_taken_for_damage(finished):
+    (checkpoints(finished)[10] / "manifest.json").write_text('{"format": 2}')
+    assert "it is of format 2, and this release knows 1" in refusal_to_resume(finished)
+
+
+@pytest.mark.parametrize(
+    ("word", "expected"),
+    [
+        ("batch=24", "`batch` was 23, and cannot become 24"),
+        ("seed=1", "resume with seed=0"),
+        ("optimizer.name=adam", "`optimizer.name` was adamw"),
+        ("epochs=1", "the job ends at step 5"),
+        ("model.hidden=[13]", "9.weight"),
+        ("data.train={x: vx.npy, y: vy.npy}", "37"),
+        ("--overwrite", "--resume keeps an earlier run"),
+    ],
+)
+def test_another_job_cannot_resume_it(finished, word, expected):
+    assert expected in refusal_to_resume(finished, word)
+
+
+def test_a_finished_run_stays_finished_or_goes_on_for_more_epochs(finished, undisturbed):
+    finished.train(*EVERY_FOUR, "--resume")
+    assert outcome(finished) == outcome(undisturbed)
+    assert "`epochs` was 2, and is now 3" in finished.train(*EXACT, "--resume", "epochs=3").stderr
+    said = finished.train(*EXACT, "--resume", "epochs=3", "output=alone").stderr
+    assert "no checkpoint to resume, so this is a new run" in said
+    assert outcome(finished) == outcome(finished, "alone")
+
+
+@pytest.mark.parametrize(("keep", "steps"), [(1, [10]), (3, [6, 9, 10]), (9, [0, 3, 6, 9, 10])])
+def test_the_last_few_are_kept(finished, keep, steps):
+    finished.train("checkpoint.every=3", f"checkpoint.keep={keep}", "--overwrite")
+    assert list(checkpoints(finished)) == steps
+    assert len(os.listdir(finished.folder / "out/checkpoints")) == len(steps)
+
+
+@pytest.mark.parametrize(("metric", "best_of"), [("loss", min), ("accuracy", max)])
+def test_the_best_is_kept_and_patience_runs_out_across_a_resume(project, metric, best_of):
+    project.save(vy=(project.vy + (project.vy < 2)) % 4)  # So that learning soon does harm.
+    job = [*EXACT, f"checkpoint.best={metric}", f"early_stop={{metric: {metric}, patience: 3}}"]
+    assert "stopping early: 3 validations" in project.train(*job, "epochs=99").stderr
+    scores = project.metrics("valid")
+    best = best_of(scores, key=lambda record: record[metric])
+    assert best == scores[-4]
+    scored = project.run("eval", "job.yaml", "--weights", "out/best.safetensors", "--json")
+    assert json.loads(scored.stdout)["loss"] == pytest.approx(best["loss"], abs=1e-5)
+
+    project.train(*job, f"epochs={best['epoch'] + 1}", "output=parts")
+    for _ in range(2):
+        project.train(*job, "epochs=99", "output=parts", "--resume", "--workers", 2)
+        for model in ["model.safetensors", "best.safetensors"]:
+            assert outcome(project, "parts", model) == outcome(project, "out", model)
+
+
+@pytest.fixture
+def small_disk(project):
+    """A tmpfs that only one sleeping process sees: its id, and the path to it from outside."""
+    disk = project.folder / "disk"
+    disk.mkdir()
+    script = "mount -t tmpfs -o size=2m tmpfs disk && echo mounted && exec sleep 3600"
+    if not shutil.which("unshare"):
+        pytest.skip("a small disk needs unshare")
+    holder = project.start("--mount", "sh", "-c", script, program="unshare")
+    if not holder.stdout.readline():
+        pytest.skip(f"cannot mount a small disk: {project.finish(holder).stderr.strip()}")
+    return holder.pid, Path(f"/proc/{holder.pid}/root{disk}")
+
+
+@pytest.mark.parametrize(
+    ("room", "status", "expected"),
+    [
+        (0, 1, "cannot write"),
+        (0.5, 1, "no checkpoint of step 12 was written, and the earlier ones are kept"),
+        (1.5, 0, "the last checkpoint was not written"),
+    ],
+    ids=["no_room", "room_for_metrics", "room_for_the_model"],
+)
+def test_a_full_disk_loses_nothing_already_saved(finished, small_disk, room, status, expected):
+    def run():
+        words = ["train", finished.folder / "job.yaml", *EVERY_FOUR, "epochs=3", "--resume"]
+        output = f"output={finished.folder}/disk/out"
+        return finished.run(f"-t{holder}", "--mount", YOKE, *words, output, program="nsenter")
+
+    holder, disk = small_disk
+    shutil.copytree(finished.folder / "out", disk / "out")
+    saved, model = finished.contents("out/checkpoints"), outcome(finished)[1]
+    (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - int(room * len(model))))
+    result = run()
+    assert result.returncode == status, result.stderr
+    assert expected in result.stderr
+    assert "No space left on device" in result.stderr
+    assert finished.contents(disk / "out/checkpoints") == saved
+    assert status == 0 or model in finished.contents(disk / "out").values()
+
+    (disk / "filler").unlink()
+    assert run().returncode == 0
+    finished.train(*EXACT, "epochs=3", "output=alone")
+    assert outcome(finished, disk / "out") == outcome(finished, "alone")
+
+
+def test_other_programs_can_read_one(undisturbed):
+    folder = checkpoints(undisturbed)[10]
+    manifest, state = (
+        json.loads((folder / f"{n}.json").read_text()) for n in ("manifest", "state")
+    )
+    assert (manifest["format"], {*manifest["xxh3"], "manifest.json"}) == (1, set(FILES))
+    assert (state["step"], state["is_validated"], state["records"]) == (10, True, 12)
+    weights, first, second = (load_file(folder / name) for name in TENSOR_FILES)
+    torch.testing.assert_close(weights, undisturbed.weights(), atol=0, rtol=0)
+    shapes = {tensor["name"]: tensor["shape"] for tensor in state["tensors"]}
+    assert shapes == {name: list(tensor.shape) for name, tensor in weights.items()}
+    trained = {t["name"]: t["updates"] for t in state["tensors"] if t["role"] == "trained"}
+    assert trained == dict.fromkeys(first, 10) == dict.fromkeys(second, 10)
+    assert all((moment >= 0).all() and moment.any() for moment in second.values())
+
+
+def test_format_1_still_resumes(project):
+    """The first release with checkpoints wrote these files. Never write them again."""
+    shutil.copytree(FORMAT_1, project.folder, dirs_exist_ok=True)
+    said = project.train("--resume").stderr
+    assert "resuming after step 3\n" in said
+    assert [record["step"] for record in project.metrics()] == list(range(1, 7))
+    expected = load_file(FORMAT_1 / "expected.safetensors")
+    torch.testing.assert_close(project.weights(), expected, atol=1e-5, rtol=0)
