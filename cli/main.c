@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/signals.h"
+#include "proto/secret.h"
 
 #define VERSION "0.1.0"
 
@@ -59,6 +60,14 @@ static int report(yk_status status, const yk_error *err, bool is_supervised) {
     return 128 + yk_signal_caught();
 }
 
+/* Here, so that `train` speaks once for all of its processes. */
+static yk_status check_key(const yk_arguments *arguments, yk_error *err) {
+    const char *path = arguments->text[YK_FLAG_KEY];
+    YK_TRY(yk_secret_find(path, &(yk_secret){0}, err));
+    if (!yk_is_supervised(arguments)) yk_secret_warn_if_exposed(path);
+    return YK_OK;
+}
+
 static yk_status run(char *const *words, yk_arguments *arguments, int *exit_status, yk_error *err) {
     const bool asks_help = strcmp(words[0], "help") == 0 || strcmp(words[0], "--help") == 0 ||
                            strcmp(words[0], "-h") == 0;
@@ -74,10 +83,12 @@ static yk_status run(char *const *words, yk_arguments *arguments, int *exit_stat
     YK_TRY(find_command(words[0], &command, err));
     YK_TRY(yk_arguments_parse(words + 1, command->name, command->flags | YK_FLAG(HELP), arguments,
                               err));
-    if (!asks_help && arguments->text[YK_FLAG_HELP] == NULL)
-        return command->run(arguments, exit_status, err);
-    print_help(command);
-    return YK_OK;
+    if (asks_help || arguments->text[YK_FLAG_HELP] != NULL) {
+        print_help(command);
+        return YK_OK;
+    }
+    if (command->flags & YK_FLAG(KEY)) YK_TRY(check_key(arguments, err));
+    return command->run(arguments, exit_status, err);
 }
 
 /* Or the first file or socket that we open would take a closed one's number, and our messages. */

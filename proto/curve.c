@@ -80,7 +80,6 @@ void yk_curve_apply(const yk_curve *curve, void *socket, bool listens) {
     set(socket, ZMQ_CURVE_SECRETKEY, curve->secret, KEY_BYTES);
     if (listens) {
         set(socket, ZMQ_CURVE_SERVER, &(int){1}, sizeof(int));
-        set(socket, ZMQ_ZAP_DOMAIN, "yoke", 4);
     } else {
         set(socket, ZMQ_CURVE_PUBLICKEY, curve->public, KEY_BYTES);
         set(socket, ZMQ_CURVE_SERVERKEY, curve->public, KEY_BYTES);

@@ -35,20 +35,33 @@ yk_status yk_secret_parse(yk_bytes text, yk_secret *out, yk_error *err) {
     return YK_OK;
 }
 
+/* Leaves it empty if there is no key. */
+static yk_status locate(const char *path, yk_path *out, yk_error *err) {
+    out->text[0] = '\0';
+    if (path == NULL) path = getenv("YOKE_KEY_FILE");
+    return path == NULL || path[0] == '\0' ? YK_OK : yk_path_resolve(NULL, path, out->text, err);
+}
+
 yk_status yk_secret_find(const char *path, yk_secret *out, yk_error *err) {
     yk_path resolved;
     yk_bytes file;
-    struct stat about;
     *out = (yk_secret){0};
-    if (path == NULL) path = getenv("YOKE_KEY_FILE");
-    if (path == NULL || path[0] == '\0') return YK_OK;
-    YK_TRY(yk_path_resolve(NULL, path, resolved.text, err));
+    YK_TRY(locate(path, &resolved, err));
+    if (resolved.text[0] == '\0') return YK_OK;
     YK_TRY(yk_error_wrap(err, yk_file_map(resolved.text, &file, err), "the key"));
     const yk_status status = yk_secret_parse(file, out, err);
     yk_file_unmap(&file);
-    if (status == YK_OK && stat(resolved.text, &about) == 0 && (about.st_mode & S_IROTH) != 0)
-        yk_log("warning: anyone on this host can read the key %s; run `chmod 600` on it", path);
     return yk_error_wrap(err, status, "%s", resolved.text);
+}
+
+void yk_secret_warn_if_exposed(const char *path) {
+    yk_path resolved;
+    yk_error ignored;
+    struct stat about;
+    if (locate(path, &resolved, &ignored) == YK_OK && stat(resolved.text, &about) == 0 &&
+        (about.st_mode & S_IROTH) != 0)
+        yk_log("warning: anyone on this host can read the key %s; run `chmod 600` on it",
+               resolved.text);
 }
 
 yk_status yk_secret_generate(const char *path, yk_error *err) {

@@ -62,8 +62,9 @@ static void set_option(yk_socket *socket, int option, int value) {
 }
 
 static yk_status socket_init(yk_socket *socket, yk_network *network, yk_traffic traffic,
-                             yk_error *err) {
+                             const yk_address *peer, yk_error *err) {
     const bool is_control = traffic == YK_CONTROL;
+    socket->listens = peer == NULL;
     zmq_msg_init(&socket->header);
     zmq_msg_init(&socket->tensor);
     socket->max_header_bytes = is_control ? YK_MAX_CONTROL_HEADER_BYTES : YK_MAX_DATA_HEADER_BYTES;
@@ -82,11 +83,13 @@ static yk_status socket_init(yk_socket *socket, yk_network *network, yk_traffic 
     set_option(socket, ZMQ_RECONNECT_IVL, is_control ? RECONNECT_MS : -1);
     yk_curve_apply(network->curve, socket->handle, socket->listens);
     if (is_control || socket->listens)
-        YK_TRY(yk_handshakes_watch(&socket->handshakes, network->context, socket->handle,
-                                   socket->listens, network->curve != NULL, err));
+        YK_TRY(
+            yk_handshakes_watch(&socket->handshakes, network->context, socket->handle, peer, err));
     if (!socket->listens) return YK_OK;
     set_option(socket, ZMQ_ROUTER_MANDATORY, 1); /* Or a send to a lost peer would seem to work. */
     set_option(socket, ZMQ_BACKLOG, 2048);
+    /* Even without a key, since a domain rules out ZMTP 1.0, of which any bytes are a message. */
+    YK_ASSERT(zmq_setsockopt(socket->handle, ZMQ_ZAP_DOMAIN, "yoke", 4) == 0);
     return YK_OK;
 }
 
@@ -113,8 +116,7 @@ yk_status yk_socket_listen(yk_network *network, yk_traffic traffic, yk_address *
                            yk_socket **out, yk_error *err) {
     yk_socket *socket = NULL;
     YK_TRY(YK_NEW(socket, 1, err));
-    socket->listens = true;
-    yk_status status = socket_init(socket, network, traffic, err);
+    yk_status status = socket_init(socket, network, traffic, NULL, err);
     if (status == YK_OK) status = bind_to(socket, address, err);
     YK_HAND_OVER(status, socket, out, yk_socket_destroy);
 }
@@ -123,7 +125,7 @@ yk_status yk_socket_connect(yk_network *network, yk_traffic traffic, const yk_ad
                             yk_socket **out, yk_error *err) {
     yk_socket *socket = NULL;
     YK_TRY(YK_NEW(socket, 1, err));
-    yk_status status = socket_init(socket, network, traffic, err);
+    yk_status status = socket_init(socket, network, traffic, address, err);
     if (status == YK_OK && zmq_connect(socket->handle, endpoint_of(address).text) != 0)
         status = yk_fail_errno(err, YK_SYSTEM, "check the address", "cannot connect to %s",
                                yk_address_phrase(address).text);
