@@ -15,6 +15,8 @@
         ("gzip", "//worker/data:gzip"),
         ("job", "//job"),
         ("message", "//proto:roster"),
+        ("position", "//server:position"),
         ("safetensors", "//base:safetensors"),
+        ("secret", "//proto:secret"),
     ]
 ]

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,8 +15,21 @@ from numpy.typing import NDArray
 ROOT = Path(__file__).resolve().parents[2]
 
 CATALOG = """tensors {name: "w" dims: [3, 40]} tensors {name: "n" role: 2 dtype: 10}
-    tensors {name: "tied" role: 4 dims: [3, 40]} train_samples: 9"""
+    tensors {name: "tied" role: 4 dims: [3, 40]} train_samples: 9 data_digest: 7"""
+PROTOCOL = 2
 MESSAGES = [
+    *(f"{bare} {{}}" for bare in ["beat", "retire", "standby", "open", "fetch"]),
+    'hello {name: "a" data {host: "127.0.0.1" port: 1} resident: true}',
+    'welcome {name: "a" job: "batch: 1"}',
+    "report {kind: 1 step: 2 loss: 0.5 correct: 1 weight: 3 seconds: 0.1 is_probe: true}",
+    "progress {stage: 1 sum_squares: 2 chunk_squares: [1, 1] hold: 3}",
+    "assignment {kind: 1 step: 2 version: 2 first: 1 count: 3 is_probe: true}",
+    "clip {scale: 0.5}",
+    "hold {id: 1}",
+    "credit {consumed: 4096}",
+    "pull {version: 2 with_frozen: true}",
+    "weights {chunk: 1 version: 2}",
+    "state {chunk: 0 part: 0 updates: [3]}",
     'stop {status: 1 cause: "c" remedy: "r"}',
     "push {chunk: 1 step: 2 slice_count: 1 weight: 3 unused: [0, 2]}",
     f"catalog {{{CATALOG}}}",
@@ -31,11 +45,21 @@ def npy(array: NDArray[Any]) -> bytes:
 
 def message(body: str) -> bytes:
     command = ["protoc-c", "--encode=yk.Message", "proto/yoke.proto"]
-    return subprocess.check_output(command, input=f"protocol: 1 {body}".encode(), cwd=ROOT)
+    text = f"protocol: {PROTOCOL} job: 5 attempt: 1 version: 2 {body}"
+    return subprocess.check_output(command, input=text.encode(), cwd=ROOT)
+
+
+def check_messages() -> None:
+    """Seeds of an old protocol would all be refused, and the fuzzer would pass for doing little."""
+    bodies = (ROOT / "proto/yoke.proto").read_text().partition("oneof body")[2].partition("}")[0]
+    assert set(re.findall(r"(\w+) = \d+;", bodies)) == {body.split()[0] for body in MESSAGES}
+    assert f"YK_PROTOCOL_VERSION = {PROTOCOL} " in (ROOT / "proto/wire.h").read_text()
 
 
 def seeds() -> dict[str, list[bytes]]:
+    check_messages()
     jobs = [path.read_bytes() for path in sorted(ROOT.glob("examples/*.yaml"))]
+    key = f"yoke-key-1:{bytes(range(32)).hex()}\n"
     idx = bytes([0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 1, 5, 6])
     tensors: dict[str, NDArray[Any]] = {
         "w": np.ones((2, 3), np.float32),
@@ -47,7 +71,9 @@ def seeds() -> dict[str, list[bytes]]:
         "gzip": [gzip.compress(idx * 50, mtime=0) * 2],
         "job": [*jobs, jobs[0] + b"\0optimizer={betas: [0.8, 0.9]}", jobs[0] + b"\0output=~/a"],
         "message": [message(body) for body in MESSAGES],
+        "position": [path.read_bytes() for path in ROOT.glob("tests/cli/format-*/**/state.json")],
         "safetensors": [safetensors.numpy.save(tensors, {"format": "pt"})],
+        "secret": [key.encode(), key.encode("utf-16")],
     }
 
 
