@@ -44,9 +44,9 @@ void yk_archive_clear(const char *output) {
     EACH_NEWEST_FIRST(step, output) yk_folder_remove(path_of(output, step).text);
 }
 
-/* Makes a folder's names survive a loss of power. Not every file system can. */
-static void sync_folder(const char *path) {
-    const int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+/* Makes a file, or a folder's names, survive a loss of power. Not every file system can. */
+static void sync_path(const char *path) {
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return;
     fsync(fd);
     close(fd);
@@ -54,7 +54,7 @@ static void sync_folder(const char *path) {
 
 /* There may be one of the same step already, from before its validation. */
 static yk_status publish(const char *draft, const char *path, yk_error *err) {
-    sync_folder(draft);
+    sync_path(draft);
     if (renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_EXCHANGE) == 0) return YK_OK;
     yk_folder_remove(path);
     if (rename(draft, path) == 0) return YK_OK;
@@ -66,13 +66,14 @@ yk_status yk_archive_add(const yk_job *job, const char *job_text, const yk_check
                          yk_error *err) {
     const int64_t added = (int64_t)checkpoint->position.step;
     const yk_path draft = yk_path_in(folder_of(job->output).text, "unfinished");
+    sync_path(yk_path_in(job->output, "metrics.jsonl").text); /* These steps will not come again. */
     yk_folder_remove(draft.text);
     yk_status status = yk_folder_make(draft.text, err);
     if (status == YK_OK) status = yk_checkpoint_write(draft.text, checkpoint, job_text, err);
     if (status == YK_OK) status = publish(draft.text, path_of(job->output, added).text, err);
     yk_folder_remove(draft.text);
     YK_TRY(status);
-    sync_folder(folder_of(job->output).text);
+    sync_path(folder_of(job->output).text);
 
     /* Any that is later is a damaged one, which this run has gone back behind. */
     int64_t kept = 0;

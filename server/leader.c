@@ -53,7 +53,7 @@ static yk_status perform(leader *self, const yk_lead_action *action, yk_error *e
         OBSERVE(self, started, &action->start);
         YK_TRY(yk_control_spread(self->control, &action->start, &self->server.config.lead,
                                  &self->roster, err));
-        return yk_output_rewind(self->output, action->start.position.records, err);
+        return yk_output_rewind(self->output, &action->start.position, err);
     case YK_ACTION_RECORD:
         YK_TRY(yk_output_record(self->output, &action->record, yk_unix_seconds(), err));
         OBSERVE(self, recorded, &action->record);

@@ -22,7 +22,7 @@ struct yk_output {
     yk_path job, metrics, model, previous_model, address;
     const char *job_text;
     int folder_fd, metrics_fd; /* -1 while closed. */
-    uint64_t records;          /* That are to be kept of an earlier run's. */
+    yk_position position;      /* Up to which an earlier run's metrics are to be kept. */
     bool wrote_address;
     char line[MAX_LINE_BYTES];
 };
@@ -138,23 +138,41 @@ void yk_output_close(yk_output *output, bool has_finished) {
     yk_free(output);
 }
 
-/* Where the file's first `lines` whole lines end. */
-static off_t length_of(const char *path, uint64_t lines) {
-    yk_bytes file = {0};
-    yk_error ignored;
-    size_t length = 0;
-    if (lines > 0) yk_file_map(path, &file, &ignored);
-    for (const uint8_t *end; lines-- > 0 && length < file.size &&
-                             (end = memchr(file.data + length, '\n', file.size - length)) != NULL;)
-        length = (size_t)(end - file.data) + 1;
-    yk_file_unmap(&file);
-    return (off_t)length;
+static bool is_settled(yk_bytes line, const yk_position *position) {
+    json_t *record = json_loadb((const char *)line.data, line.size, 0, NULL);
+    const char *event = NULL;
+    json_int_t step = 0;
+    const bool is_it = json_unpack(record, "{s:s, s:I}", "event", &event, "step", &step) == 0 &&
+                       ((uint64_t)step < position->step ||
+                        ((uint64_t)step == position->step &&
+                         (position->is_validated || strcmp(event, "valid") != 0)));
+    json_decref(record);
+    return is_it;
 }
 
-yk_status yk_output_rewind(yk_output *output, uint64_t records, yk_error *err) {
-    output->records = records;
+/* Where the last whole line up to `position` ends. Lines are read and not counted, since the file
+ * may have lost some: to an editor, or to checkpoints that were moved without it. */
+static off_t length_of(const char *path, const yk_position *position) {
+    yk_bytes file = {0};
+    yk_error ignored;
+    if (position->step > 0) yk_file_map(path, &file, &ignored);
+    size_t end = file.size;
+    while (end > 0) {
+        const uint8_t *before = memrchr(file.data, '\n', end - 1);
+        const size_t start = before != NULL ? (size_t)(before - file.data) + 1 : 0;
+        if (file.data[end - 1] == '\n' &&
+            is_settled((yk_bytes){file.data + start, end - start}, position))
+            break;
+        end = start;
+    }
+    yk_file_unmap(&file);
+    return (off_t)end;
+}
+
+yk_status yk_output_rewind(yk_output *output, const yk_position *position, yk_error *err) {
+    output->position = *position;
     if (output->metrics_fd < 0 ||
-        ftruncate(output->metrics_fd, length_of(output->metrics.text, records)) == 0)
+        ftruncate(output->metrics_fd, length_of(output->metrics.text, position)) == 0)
         return YK_OK;
     return yk_fail_errno(err, YK_SYSTEM, elsewhere, "cannot cut %s back", output->metrics.text);
 }
@@ -171,7 +189,7 @@ yk_status yk_output_take_over(yk_output *output, yk_error *err) {
         open(output->metrics.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (output->metrics_fd < 0)
         return yk_fail_errno(err, YK_SYSTEM, elsewhere, "cannot create %s", output->metrics.text);
-    YK_TRY(yk_output_rewind(output, output->records, err));
+    YK_TRY(yk_output_rewind(output, &output->position, err));
     return write_text(output->job, output->job_text, "", err);
 }
 

@@ -24,8 +24,8 @@ void yk_output_close(yk_output *output, bool has_finished);
  * model.previous.safetensors, and from there on the folder describes this run alone. */
 yk_status yk_output_take_over(yk_output *output, yk_error *err);
 
-/* Cuts metrics.jsonl back to so many lines, now or when it is taken over. */
-yk_status yk_output_rewind(yk_output *output, uint64_t records, yk_error *err);
+/* Cuts metrics.jsonl back to `position`, now or when it is taken over. */
+yk_status yk_output_rewind(yk_output *output, const yk_position *position, yk_error *err);
 
 /* Adds a line to metrics.jsonl, unbuffered. */
 yk_status yk_output_record(yk_output *output, const yk_record *record, double unix_seconds,

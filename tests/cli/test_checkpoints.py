@@ -165,6 +165,16 @@ def test_a_finished_run_stays_finished_or_goes_on_for_more_epochs(finished, undi
     assert outcome(finished) == outcome(finished, "alone")
 
 
+def test_each_step_is_recorded_once_even_if_the_earlier_metrics_were_lost(finished):
+    metrics = finished.folder / "out/metrics.jsonl"
+    metrics.unlink()
+    finished.train(*EVERY_FOUR, "--resume", "epochs=3")
+    shutil.rmtree(checkpoints(finished)[15])
+    metrics.write_text(metrics.read_text() + '{"event": "st')
+    assert "after step 12\n" in finished.train(*EVERY_FOUR, "--resume", "epochs=3").stderr
+    assert [record["step"] for record in finished.metrics()] == list(range(11, 16))
+
+
 @pytest.mark.parametrize(("keep", "steps"), [(1, [10]), (3, [6, 9, 10]), (9, [0, 3, 6, 9, 10])])
 def test_the_last_few_are_kept(finished, keep, steps):
     finished.train("checkpoint.every=3", f"checkpoint.keep={keep}", "--overwrite")
