@@ -31,23 +31,40 @@ static void print_division(yk_progress *progress, size_t workers) {
            yk_count_phrase(workers - batch.slices, "worker").text, remedy.text);
 }
 
+static void print_sync(const yk_sync_config *sync) {
+    static const char *const codecs[] = {YK_CODEC_NAMES};
+    static const char warning[] = "the result will depend on the cluster";
+    if (sync->mode == YK_ASYNC)
+        yk_console_print(YK_STDOUT, "async, on weights up to %s old: %s\n",
+                         yk_count_phrase((uint64_t)sync->staleness, "step").text, warning);
+    if (sync->mode == YK_LOCAL)
+        yk_console_print(YK_STDOUT, "local, in rounds of %s: %s\n",
+                         yk_count_phrase((uint64_t)sync->steps, "step").text, warning);
+    if (sync->codec != YK_CODEC_NONE)
+        yk_console_print(YK_STDOUT, "codec %s: %s a little\n", codecs[sync->codec], warning);
+}
+
 void yk_progress_start(yk_progress *progress, const yk_start *start, int64_t now_ms) {
     const yk_timeline *timeline = start->timeline;
     if (!start->is_first) return;
     progress->timeline = *timeline;
     progress->start_ms = progress->shown_ms = now_ms;
     print_division(progress, start->worker_count);
-    yk_console_print(YK_STDOUT, "%s on %s; %s in %s of %s\n",
-                     yk_count_phrase(yk_catalog_trained_elements(start->catalog), "weight").text,
-                     yk_count_phrase(start->server_count, "server").text,
-                     yk_count_phrase(timeline->steps, "step").text,
-                     yk_count_phrase(timeline->epochs, "epoch").text,
-                     yk_count_phrase(timeline->train_samples, "sample").text);
-    if (progress->precision != YK_PRECISION_FP32)
+    yk_console_print(
+        YK_STDOUT, "%s on %s; %s in %s of %s\n",
+        yk_count_phrase(yk_catalog_trained_elements(start->catalog), "weight").text,
+        yk_count_phrase(yk_divide_up(start->server_count, (uint64_t)progress->job->cluster.lanes),
+                        "server")
+            .text,
+        yk_count_phrase(timeline->steps, "step").text,
+        yk_count_phrase(timeline->epochs, "epoch").text,
+        yk_count_phrase(timeline->train_samples, "sample").text);
+    print_sync(&progress->job->sync);
+    if (progress->job->precision != YK_PRECISION_FP32)
         yk_console_print(
             YK_STDOUT,
             "precision %s: the result will depend a little on which devices compute it\n",
-            yk_precision_name(progress->precision));
+            yk_precision_name(progress->job->precision));
 }
 
 void yk_progress_end(yk_progress *progress) {
@@ -95,8 +112,9 @@ static void show_step(yk_progress *progress, const yk_record *record, int64_t no
 
 static void record_step(yk_progress *progress, const yk_record *record, int64_t now_ms) {
     const yk_timeline *timeline = &progress->timeline;
-    progress->steps++;
-    progress->loss += (record->loss - progress->loss) / (double)YK_MIN(progress->steps, 30);
+    progress->steps += record->steps;
+    progress->records++;
+    progress->loss += (record->loss - progress->loss) / (double)YK_MIN(progress->records, 30);
     progress->samples += record->samples;
     const int64_t since_ms = now_ms - progress->shown_ms;
     const bool ends_epoch = record->step % timeline->steps_per_epoch == 0;

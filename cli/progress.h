@@ -6,10 +6,10 @@
 
 typedef struct {
     bool is_terminal, bar_is_showing;
-    yk_precision precision; /* The job's. */
+    const yk_job *job;
     yk_timeline timeline;
     int64_t start_ms, shown_ms;
-    uint64_t steps, samples;
+    uint64_t records, steps, samples;
     double loss; /* Smoothed over the last few dozen steps. */
 } yk_progress;
 

@@ -64,7 +64,7 @@ static yk_status lead(const yk_arguments *arguments, yk_error *err) {
     YK_TRY(yk_job_of(arguments, &job, err));
     YK_TRY(yk_start_mode_of(arguments, &config.mode, err));
     YK_TRY(yk_secret_find(arguments->text[YK_FLAG_KEY], &config.secret, err));
-    a.progress.precision = job.precision;
+    a.progress.job = &job;
     YK_TRY(yk_address_resolve(listen != NULL ? listen : "127.0.0.1:0",
                               config.secret.is_set || yk_is_insecure(arguments), &config.listen,
                               err));

@@ -144,6 +144,11 @@ yk_status yk_job_write(const yk_job *job, char **text, yk_error *err);
 /* Reads such a text, as it came from the lead. */
 yk_status yk_job_read_written(const char *text, yk_overrides overrides, yk_job *job, yk_error *err);
 
+/* In `local` mode the workers do. */
+static inline bool yk_job_servers_clip(const yk_job *job) {
+    return job->optimizer.clip_norm > 0 && job->sync.mode != YK_LOCAL;
+}
+
 /* Only clipping lets the norm's last bits reach the weights. */
 static inline bool yk_job_needs_exact_norm(const yk_job *job) {
     return job->reproducible && job->optimizer.clip_norm > 0;

@@ -18,6 +18,8 @@ yk_status yk_timeline_make(const yk_job *job, const yk_catalog *catalog, yk_time
         .steps_per_epoch = steps_per_epoch,
         .steps = steps,
         .epochs = yk_divide_up(steps, steps_per_epoch),
+        .round_steps = job->sync.mode == YK_LOCAL ? (uint64_t)job->sync.steps : 1,
+        .staleness = job->sync.mode == YK_ASYNC ? (uint64_t)job->sync.staleness : 0,
         .couples_samples = catalog->couples_samples,
     };
     return YK_OK;
@@ -36,7 +38,8 @@ yk_batch yk_timeline_batch(const yk_timeline *timeline, uint64_t step) {
 }
 
 uint64_t yk_timeline_most_slices(const yk_timeline *timeline) {
-    return YK_MAX(yk_timeline_batch(timeline, 1).slices,
+    return YK_MIN(timeline->round_steps, timeline->steps_per_epoch) *
+           YK_MAX(yk_timeline_batch(timeline, 1).slices,
                   yk_timeline_batch(timeline, timeline->steps_per_epoch).slices);
 }
 
@@ -52,24 +55,65 @@ yk_range yk_batch_samples(const yk_batch *batch, yk_range slices) {
     return (yk_range){batch->samples.first + first, end - first};
 }
 
+yk_steps yk_timeline_round_from(const yk_timeline *timeline, uint64_t step) {
+    const uint64_t index = (step - 1) % timeline->steps_per_epoch;
+    const uint64_t end =
+        YK_MIN(yk_round_up(index + 1, timeline->round_steps), timeline->steps_per_epoch);
+    const uint64_t earlier = YK_MIN(end - index - 1, timeline->steps - step);
+    return (yk_steps){step + earlier, earlier};
+}
+
+bool yk_timeline_has(const yk_timeline *timeline, yk_steps steps) {
+    return steps.last >= 1 && steps.last <= timeline->steps &&
+           steps.earlier < timeline->round_steps &&
+           steps.earlier <= (steps.last - 1) % timeline->steps_per_epoch;
+}
+
+/* Only an epoch's last batch differs from its first. */
+uint64_t yk_timeline_slices(const yk_timeline *timeline, yk_steps steps) {
+    return steps.earlier * yk_timeline_batch(timeline, 1).slices +
+           yk_timeline_batch(timeline, steps.last).slices;
+}
+
+/* The step that a slice of a round is in. It is renumbered as a slice of that step's batch. */
+static uint64_t step_of(const yk_timeline *timeline, yk_steps steps, uint64_t *slice) {
+    const uint64_t each = yk_timeline_batch(timeline, 1).slices,
+                   before = YK_MIN(*slice / each, steps.earlier);
+    *slice -= before * each;
+    return steps.last - steps.earlier + before;
+}
+
+static uint64_t position_of(const yk_timeline *timeline, yk_steps steps, uint64_t slice) {
+    const yk_batch batch = yk_timeline_batch(timeline, step_of(timeline, steps, &slice));
+    return yk_batch_samples(&batch, (yk_range){slice, 0}).first;
+}
+
+yk_range yk_timeline_samples(const yk_timeline *timeline, yk_steps steps, yk_range slices) {
+    const uint64_t first = position_of(timeline, steps, slices.first);
+    return (yk_range){first, position_of(timeline, steps, slices.first + slices.count) - first};
+}
+
 bool yk_timeline_task(const yk_timeline *timeline, const yk_assignment *assignment, yk_task *out) {
-    *out = (yk_task){.kind = assignment->kind, .step = assignment->step};
+    *out = (yk_task){.kind = assignment->kind, .step = assignment->steps.last};
     if (out->kind == YK_TASK_SEED) return true;
-    if (out->step < 1 || out->step > timeline->steps) return false;
-    const yk_batch batch = yk_timeline_batch(timeline, out->step);
-    out->epoch = batch.epoch;
+    if (!yk_timeline_has(timeline, assignment->steps)) return false;
+    out->epoch = yk_timeline_batch(timeline, out->step).epoch;
     if (out->kind == YK_TASK_FINAL) return true;
 
-    yk_range samples = assignment->share;
-    if (out->kind == YK_TASK_TRAIN) {
-        if (!yk_range_is_within(assignment->share, batch.slices)) return false;
-        samples = yk_batch_samples(&batch, assignment->share);
-        out->slices = assignment->share.count;
-    } else if (out->kind != YK_TASK_VALIDATE ||
-               !yk_range_is_within(samples, timeline->valid_samples)) {
+    const bool trains = out->kind == YK_TASK_TRAIN;
+    yk_range part = assignment->share;
+    if ((!trains && out->kind != YK_TASK_VALIDATE) ||
+        !yk_range_is_within(part, trains ? yk_timeline_slices(timeline, assignment->steps)
+                                         : timeline->valid_samples))
         return false;
+    if (assignment->stride > 0) part.count = YK_MIN(part.count, assignment->stride);
+    if (trains) {
+        out->step = step_of(timeline, assignment->steps, &part.first);
+        const yk_batch batch = yk_timeline_batch(timeline, out->step);
+        out->slices = part.count = YK_MIN(part.count, batch.slices - part.first);
+        part = yk_batch_samples(&batch, part);
     }
-    out->first = samples.first;
-    out->count = samples.count;
+    out->first = part.first;
+    out->count = part.count;
     return true;
 }

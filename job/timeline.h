@@ -13,6 +13,7 @@
 typedef struct {
     uint64_t train_samples, valid_samples, batch, slice;
     uint64_t steps_per_epoch, steps, epochs; /* The last epoch may be partial. */
+    uint64_t round_steps, staleness;         /* 1 and 0, unless the mode is `local` or `async`. */
     bool couples_samples;
 } yk_timeline;
 
@@ -27,11 +28,18 @@ yk_status yk_timeline_make(const yk_job *job, const yk_catalog *catalog, yk_time
                            yk_error *err);
 
 yk_batch yk_timeline_batch(const yk_timeline *timeline, uint64_t step); /* Steps count from 1. */
-uint64_t yk_timeline_most_slices(const yk_timeline *timeline);
+
 bool yk_timeline_validates_after(const yk_timeline *timeline, uint64_t step);
 
 /* The positions that a run of a batch's slices covers. */
 yk_range yk_batch_samples(const yk_batch *batch, yk_range slices);
 
-/* Spells out an assignment. False if it is not within this job. */
+/* The round that starts at `step`. None runs over the end of an epoch. */
+yk_steps yk_timeline_round_from(const yk_timeline *timeline, uint64_t step);
+bool yk_timeline_has(const yk_timeline *timeline, yk_steps steps); /* For steps from outside. */
+uint64_t yk_timeline_slices(const yk_timeline *timeline, yk_steps steps);
+uint64_t yk_timeline_most_slices(const yk_timeline *timeline);
+yk_range yk_timeline_samples(const yk_timeline *timeline, yk_steps steps, yk_range slices);
+
+/* Spells out an assignment's first task. False if the assignment is not within this job. */
 bool yk_timeline_task(const yk_timeline *timeline, const yk_assignment *assignment, yk_task *out);

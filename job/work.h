@@ -6,13 +6,20 @@
 #include "job/job.h"
 #include "job/task.h"
 
-enum { YK_ROUNDS_ANNOUNCED = 3 }; /* The round in hand, and those that data is prefetched for. */
+enum { YK_MOST_ROUNDS_ANNOUNCED = 2 * YK_MOST_STALENESS + 3 };
+
+/* The steps of one round: a single one, except in `local` mode. Their slices are numbered through.
+ */
+typedef struct {
+    uint64_t last, earlier; /* The second is how many come before it. */
+} yk_steps;
 
 typedef struct {
     yk_task_kind kind;
-    uint64_t step;
-    uint64_t version; /* Of the weights to work on, which may not exist yet. */
+    yk_steps steps;
+    uint64_t version; /* That the round starts from, which may not exist yet. */
     yk_range share;   /* Slices of the batch, or samples of the validation set. */
+    uint64_t stride;  /* The most of the share that one task takes. 0: all. */
     bool is_probe;    /* Only to be timed. It reads no real weights, and pushes nothing. */
 } yk_assignment;
 

@@ -32,6 +32,7 @@ module(
     "chunks",
     test_deps = ["//base:random"],
     deps = [
+        "//base:codec",
         "//base:dtype",
         "//base:memory",
     ],
@@ -116,4 +117,9 @@ module(
         "//base:file",
         "//base:moment",
     ],
+)
+
+module(
+    "gauge",
+    deps = [":lanes"],
 )

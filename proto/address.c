@@ -75,6 +75,12 @@ yk_status yk_address_facing(const yk_address *peer, yk_address *out, yk_error *e
     return status;
 }
 
+uint32_t yk_address_host(const yk_address *own, const yk_address *lead) {
+    return yk_address_is_loopback(own) || strcmp(own->host, lead->host) == 0
+               ? 0
+               : ntohl(inet_addr(own->host));
+}
+
 yk_status yk_address_read(const Yk__Endpoint *endpoint, const yk_address *lead, yk_address *out,
                           yk_error *err) {
     const char *host = endpoint->host[0] != '\0' ? endpoint->host : lead->host;

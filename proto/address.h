@@ -21,6 +21,10 @@ yk_phrase yk_address_phrase(const yk_address *address);
 /* This host's address on the route to `peer`, with port 0. Sends nothing. */
 yk_status yk_address_facing(const yk_address *peer, yk_address *out, yk_error *err);
 
+/* A number for the host that has the address `own`, among those that reach `lead`. 0 is the lead's.
+ */
+uint32_t yk_address_host(const yk_address *own, const yk_address *lead);
+
 /* An endpoint from a message. One without a host is on the lead's. */
 yk_status yk_address_read(const Yk__Endpoint *endpoint, const yk_address *lead, yk_address *out,
                           yk_error *err);

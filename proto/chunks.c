@@ -16,7 +16,7 @@ static void add_segment(yk_chunks *chunks, size_t tensor, size_t offset, size_t 
     yk_chunk *chunk = &chunks->at[chunks->count - 1];
     if (offset == 0) chunks->segments_of[tensor].first = chunks->segment_count;
     chunks->segments[chunks->segment_count++] =
-        (yk_segment){tensor, chunks->count - 1, offset, chunk->size_bytes, size};
+        (yk_segment){tensor, chunks->count - 1, offset, chunk->size_bytes, .size_bytes = size};
     chunks->segments_of[tensor].count++;
     chunk->segments.count++;
     chunk->size_bytes += yk_round_up(size, SEGMENT_ALIGNMENT);
@@ -62,7 +62,20 @@ yk_status yk_chunks_make(const yk_catalog *catalog, size_t chunk_bytes, yk_chunk
     for (size_t i = 0; i < catalog->tensor_count; i++)
         if (catalog->tensors[i].role == YK_ALIAS)
             out->segments_of[i] = out->segments_of[catalog->tensors[i].alias_of];
+    yk_chunks_code(out, catalog, YK_CODEC_NONE);
     return YK_OK;
+}
+
+void yk_chunks_code(yk_chunks *chunks, const yk_catalog *catalog, yk_codec codec) {
+    for (yk_segment *segment = chunks->segments; segment < chunks->segments + chunks->segment_count;
+         segment++) {
+        yk_chunk *chunk = &chunks->at[segment->chunk];
+        segment->codec =
+            catalog->tensors[segment->tensor].role == YK_TRAINED ? codec : YK_CODEC_NONE;
+        segment->code_offset = segment->chunk_offset > 0 ? chunk->code_bytes : 0;
+        chunk->code_bytes =
+            segment->code_offset + yk_round_up(yk_segment_code_bytes(segment), SEGMENT_ALIGNMENT);
+    }
 }
 
 void yk_chunks_free(yk_chunks *chunks) {

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "base/arithmetic.h"
+#include "base/codec.h"
 #include "base/error.h"
 #include "base/tensor.h"
 
@@ -17,11 +18,13 @@
 typedef struct {
     size_t tensor, chunk;
     size_t tensor_offset, chunk_offset, size_bytes;
+    yk_codec codec;
+    size_t code_offset; /* In the chunk as it is pushed. */
 } yk_segment;
 
 typedef struct {
     yk_range segments;
-    size_t size_bytes;
+    size_t size_bytes, code_bytes;
     bool frozen;
 } yk_chunk;
 
@@ -36,6 +39,23 @@ typedef struct {
 yk_status yk_chunks_make(const yk_catalog *catalog, size_t chunk_bytes, yk_chunks *out,
                          yk_error *err);
 void yk_chunks_free(yk_chunks *chunks); /* Accepts a zeroed one, and one that failed. */
+
+/* Lays the chunks out for a codec, which applies to trained tensors alone. At first there is none.
+ */
+void yk_chunks_code(yk_chunks *chunks, const yk_catalog *catalog, yk_codec codec);
+
+static inline size_t yk_segment_index(const yk_chunks *chunks, const yk_segment *segment) {
+    return (size_t)(segment - chunks->segments);
+}
+
+static inline void *yk_segment_in(const yk_segment *segment, const void *chunk_bytes) {
+    return (char *)chunk_bytes + segment->chunk_offset;
+}
+
+static inline size_t yk_segment_code_bytes(const yk_segment *segment) {
+    if (segment->codec == YK_CODEC_NONE) return segment->size_bytes;
+    return yk_codec_bytes(segment->codec, segment->size_bytes / sizeof(float));
+}
 
 yk_status yk_chunks_sizes(const yk_chunks *chunks, size_t **out, yk_error *err); /* For yk_free. */
 

@@ -18,6 +18,7 @@ struct yk_lanes {
     lane *at;
     size_t turn; /* The lane to read next, so that a busy one cannot starve the rest. */
     size_t count, culprit;
+    bool takes_filler;
 };
 
 static void send_on(yk_lanes *lanes, lane *l, yk_moment moment, const ProtobufCMessage *body,
@@ -61,22 +62,13 @@ void yk_lanes_destroy(yk_lanes *lanes) {
     yk_free(lanes);
 }
 
-void yk_lanes_pull(yk_lanes *lanes, yk_moment moment, uint64_t version, bool with_frozen) {
-    Yk__Pull pull = YK__PULL__INIT;
-    pull.version = version;
-    pull.with_frozen = with_frozen;
-    for (size_t i = 0; i < lanes->count; i++)
-        send_on(lanes, &lanes->at[i], moment, &pull.base, NULL);
+void yk_lanes_ask(yk_lanes *lanes, yk_moment moment, const ProtobufCMessage *body) {
+    lanes->takes_filler = body->descriptor == &yk__fill__descriptor;
+    for (size_t i = 0; i < lanes->count; i++) send_on(lanes, &lanes->at[i], moment, body, NULL);
 }
 
 bool yk_lanes_have_room(const yk_lanes *lanes, size_t server) {
     return yk_credit_has_room(&lanes->at[server].credit);
-}
-
-void yk_lanes_fetch(yk_lanes *lanes) {
-    const Yk__Fetch fetch = YK__FETCH__INIT;
-    for (size_t i = 0; i < lanes->count; i++)
-        send_on(lanes, &lanes->at[i], (yk_moment){0}, &fetch.base, NULL);
 }
 
 void yk_lanes_send(yk_lanes *lanes, size_t server, yk_moment moment, const ProtobufCMessage *body,
@@ -86,19 +78,32 @@ void yk_lanes_send(yk_lanes *lanes, size_t server, yk_moment moment, const Proto
     send_on(lanes, l, moment, body, tensor);
 }
 
+static bool read_chunk(const yk_roster *roster, size_t server, const yk_mail *mail,
+                       yk_delivery *out) {
+    const Yk__Message *message = mail->message;
+    if (message->body_case == YK__MESSAGE__BODY_STATE) {
+        out->state = message->state;
+        out->chunk = message->state->chunk;
+    } else if (message->body_case == YK__MESSAGE__BODY_WEIGHTS) {
+        out->version = message->weights->version;
+        out->chunk = message->weights->chunk;
+        out->is_change = message->weights->is_change;
+    } else {
+        return false;
+    }
+    if (out->chunk >= roster->chunks.count || roster->owners[out->chunk] != server) return false;
+    const yk_chunk *chunk = &roster->chunks.at[out->chunk];
+    return mail->tensor.size == (out->is_change ? chunk->code_bytes : chunk->size_bytes);
+}
+
 static yk_status deliver(yk_lanes *lanes, size_t server, const yk_mail *mail, yk_delivery *out,
                          yk_error *err) {
-    const yk_roster *roster = lanes->roster;
-    const Yk__Message *message = mail->message;
-    const Yk__State *state = message->body_case == YK__MESSAGE__BODY_STATE ? message->state : NULL;
-    const size_t chunk = state != NULL ? state->chunk : message->weights->chunk;
-    if (chunk >= roster->chunks.count || roster->owners[chunk] != server ||
-        mail->tensor.size != roster->chunks.at[chunk].size_bytes)
-        return yk_fail_protocol(err, "a chunk of weights does not match the roster");
+    *out = (yk_delivery){.moment = yk_wire_moment(mail->message)};
+    if (!lanes->takes_filler && !read_chunk(lanes->roster, server, mail, out))
+        return yk_fail_protocol(err, "it sent something that does not match the roster");
     if (yk_credit_consume(&lanes->at[server].credit, mail->tensor.size))
         send_credit(lanes, &lanes->at[server]);
-    *out = (yk_delivery){yk_wire_moment(message), state != NULL ? 0 : message->weights->version,
-                         chunk, state, mail->tensor.data};
+    out->bytes = mail->tensor.data;
     return YK_OK;
 }
 
@@ -112,9 +117,7 @@ static yk_status receive_from(yk_lanes *lanes, size_t server, yk_delivery *out, 
         l->pulse.heard_ms = yk_now_ms();
         if (kind == YK__MESSAGE__BODY_STOP) return yk_wire_read_stop(mail.message->stop, err);
         if (mail.message->job != lanes->job) return yk_fail_protocol(err, "it serves another job");
-        if (kind == YK__MESSAGE__BODY_WEIGHTS || kind == YK__MESSAGE__BODY_STATE)
-            return deliver(lanes, server, &mail, out, err);
-        if (kind != YK__MESSAGE__BODY_CREDIT) return yk_fail_protocol(err, "unexpected message");
+        if (kind != YK__MESSAGE__BODY_CREDIT) return deliver(lanes, server, &mail, out, err);
         yk_credit_acknowledge(&l->credit, mail.message->credit->consumed);
     }
 }

@@ -7,14 +7,15 @@
 
 typedef struct yk_lanes yk_lanes;
 
-/* A chunk's weights or a part of its state, checked against the roster. Valid until the next
- * receive. */
+/* A chunk's weights, a part of its state or filler, checked against the roster. Valid until the
+ * next receive. */
 typedef struct {
     yk_moment moment; /* The server's. */
     uint64_t version;
     size_t chunk;
     const Yk__State *state; /* NULL for weights. */
-    const uint8_t *bytes;   /* NULL when nothing was waiting. */
+    bool is_change;
+    const uint8_t *bytes; /* NULL when nothing was waiting. */
 } yk_delivery;
 
 /* `roster` must outlive the lanes. */
@@ -23,9 +24,10 @@ yk_status yk_lanes_open(yk_network *network, const yk_roster *roster, uint64_t j
 void yk_lanes_destroy(yk_lanes *lanes); /* Accepts NULL. */
 
 /* Sends cannot fail here: a broken lane is reported by yk_lanes_tend. */
-void yk_lanes_pull(yk_lanes *lanes, yk_moment moment, uint64_t version, bool with_frozen);
+void yk_lanes_ask(yk_lanes *lanes, yk_moment moment,
+                  const ProtobufCMessage *body); /* Of every server. */
 bool yk_lanes_have_room(const yk_lanes *lanes, size_t server);
-void yk_lanes_fetch(yk_lanes *lanes);
+
 /* `body` is a Push or a State. */
 void yk_lanes_send(yk_lanes *lanes, size_t server, yk_moment moment, const ProtobufCMessage *body,
                    yk_blob *tensor);

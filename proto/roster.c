@@ -68,12 +68,14 @@ yk_status yk_catalog_read(const Yk__Catalog *message, yk_catalog **out, yk_error
 
 static yk_status roster_init(yk_roster *roster, const Yk__Roster *message, const yk_address *lead,
                              yk_error *err) {
-    if (message->chunk_bytes > YK_MAX_TENSOR_FRAME_BYTES ||
+    if (message->codec >= YK_CODEC_COUNT || message->chunk_bytes > YK_MAX_TENSOR_FRAME_BYTES ||
         message->n_servers >= YK_MAX_WAITED_SOCKETS || message->you >= message->n_servers)
         return yk_fail_protocol(err, "the roster is beyond this build's limits");
     YK_TRY(yk_catalog_read(message->catalog, &roster->catalog, err));
     YK_TRY(yk_chunks_make(roster->catalog, message->chunk_bytes, &roster->chunks, err));
 
+    roster->codec = (yk_codec)message->codec;
+    yk_chunks_code(&roster->chunks, roster->catalog, roster->codec);
     roster->chunk_bytes = message->chunk_bytes;
     roster->server_count = message->n_servers;
     YK_TRY(YK_NEW(roster->servers, roster->server_count, err));
@@ -104,8 +106,8 @@ yk_status yk_roster_follow(yk_roster **roster, const Yk__Roster *message, const 
     if (old == NULL) return yk_roster_read(message, lead, roster, err);
     YK_TRY(yk_roster_read(message, lead, &new, err));
     yk_status status = yk_catalog_compare(new->catalog, old->catalog, err);
-    if (status == YK_OK && new->chunk_bytes != old->chunk_bytes)
-        status = yk_fail_protocol(err, "the size of the chunks has changed");
+    if (status == YK_OK && (new->chunk_bytes != old->chunk_bytes || new->codec != old->codec))
+        status = yk_fail_protocol(err, "the size or the codec of the chunks has changed");
     if (status == YK_OK) {
         yk_address *servers = old->servers;
         old->servers = new->servers;

@@ -9,6 +9,7 @@ typedef struct {
     yk_catalog *catalog;
     yk_chunks chunks;
     size_t chunk_bytes;
+    yk_codec codec;
     yk_address *servers;
     size_t server_count;
     uint32_t *owners; /* By chunk. */

@@ -37,13 +37,14 @@ struct yk_socket {
     yk_handshakes handshakes;
 };
 
-yk_status yk_network_create(const yk_secret *secret, yk_network **out, yk_error *err) {
+yk_status yk_network_create(const yk_secret *secret, int threads, yk_network **out, yk_error *err) {
     yk_network *network = NULL;
     YK_TRY(YK_NEW(network, 1, err));
     network->context = zmq_ctx_new();
     yk_status status = network->context != NULL ? YK_OK
                                                 : yk_fail_errno(err, YK_SYSTEM, "raise `ulimit -n`",
                                                                 "cannot start ZeroMQ");
+    if (status == YK_OK) zmq_ctx_set(network->context, ZMQ_IO_THREADS, threads);
     if (status == YK_OK && secret->is_set)
         status = yk_curve_start(network->context, secret, &network->curve, err);
     YK_HAND_OVER(status, network, out, yk_network_destroy);

@@ -35,8 +35,9 @@ typedef struct {
     yk_bytes tensor;            /* At any alignment. */
 } yk_mail;
 
-/* With a key, every connection is encrypted, and only holders of the key can make or take one. */
-yk_status yk_network_create(const yk_secret *secret, yk_network **out, yk_error *err);
+/* With a key, every connection is encrypted, and only holders of the key can make or take one.
+ * The connections are shared out among `threads`, which move and encrypt their bytes. */
+yk_status yk_network_create(const yk_secret *secret, int threads, yk_network **out, yk_error *err);
 void yk_network_destroy(yk_network *network); /* After its sockets. Lets last messages out. */
 
 /* Writes the port that it got back into `address`. */

@@ -12,7 +12,7 @@ static yk_address address;
 
 static int open_pair(void **state) {
     address = (yk_address){.host = "127.0.0.1"};
-    assert_ok(yk_network_create(&(yk_secret){0}, &network, test_error));
+    assert_ok(yk_network_create(&(yk_secret){0}, 1, &network, test_error));
     assert_ok(yk_socket_listen(network, YK_DATA, &address, &listener, test_error));
     assert_ok(yk_socket_connect(network, YK_DATA, &address, &sender, test_error));
     return 0;
@@ -67,7 +67,7 @@ TEST(a_last_message_outlives_its_connection) {
     const Yk__Beat beat = YK__BEAT__INIT;
     yk_mail mail;
     address = (yk_address){.host = "127.0.0.1"};
-    assert_ok(yk_network_create(&(yk_secret){0}, &network, test_error));
+    assert_ok(yk_network_create(&(yk_secret){0}, 1, &network, test_error));
     assert_ok(yk_socket_listen(network, YK_CONTROL, &address, &listener, test_error));
     assert_ok(yk_socket_connect(network, YK_CONTROL, &address, &sender, test_error));
     yk_sockets_wait(&sender, 1, NULL, 100);

@@ -36,6 +36,15 @@ static yk_status look_for_welcome(yk_uplink *uplink, const Yk__Message **out, yk
     }
 }
 
+/* There may be no route to the lead until now. */
+static bool try_hello(yk_uplink *uplink) {
+    yk_address own;
+    yk_error ignored;
+    if (yk_address_facing(&uplink->config.lead, &own, &ignored) != YK_OK) return false;
+    uplink->hello.host = yk_address_host(&own, &uplink->config.lead);
+    return try_to_send(uplink, (yk_moment){0}, &uplink->hello.base);
+}
+
 static yk_status say_hello(yk_uplink *uplink, int64_t patience_ms, const Yk__Message **welcome,
                            yk_error *err) {
     const yk_phrase lead = yk_address_phrase(&uplink->config.lead);
@@ -46,8 +55,7 @@ static yk_status say_hello(yk_uplink *uplink, int64_t patience_ms, const Yk__Mes
         YK_TRY(look_for_welcome(uplink, welcome, err));
         if (*welcome != NULL) return YK_OK;
         YK_TRY(yk_check_interrupt(uplink->config.interrupt, err));
-        if (now_ms >= hello_ms && try_to_send(uplink, (yk_moment){0}, &uplink->hello.base))
-            hello_ms = now_ms + HELLO_EVERY_MS;
+        if (now_ms >= hello_ms && try_hello(uplink)) hello_ms = now_ms + HELLO_EVERY_MS;
         if (yk_socket_was_refused(uplink->socket, now_ms))
             return yk_fail(
                 err, YK_BAD_INPUT, "give every process of the job the same --key, or none",

@@ -32,6 +32,7 @@ module(
         ":shard",
         "//base:pulse",
         "//proto:credit",
+        "//proto:gauge",
     ],
 )
 
@@ -138,7 +139,7 @@ module(
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":snapshot",
-        ":tree",
+        ":sums",
         "//job:timeline",
         "//kernels/host:optimizer",
         "//proto:roster",
@@ -147,6 +148,20 @@ module(
 
 # For the simulator to break on purpose.
 exports_files(
-    ["shard.c"],
+    [
+        "shard.c",
+        "sums.c",
+    ],
     visibility = ["//tests/simulator:__pkg__"],
+)
+
+module(
+    "sums",
+    deps = [
+        ":tree",
+        "//base:bitset",
+        "//job:timeline",
+        "//kernels/host:codec",
+        "//proto:roster",
+    ],
 )

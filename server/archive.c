@@ -92,7 +92,8 @@ static bool starts_with_any(const char *key, const char *const *starts) {
 
 static yk_status check_changes(const yk_job *before, const yk_job *job, yk_error *err) {
     /* The first say which samples a step has, and what the moments mean. */
-    static const char *const fixed[] = {"batch", "seed", "data.shuffle", "optimizer.name", NULL};
+    static const char *const fixed[] = {"batch",          "seed",      "data.shuffle",
+                                        "optimizer.name", "sync.mode", NULL};
     static const char *const dull[] = {"cluster.", "checkpoint.", "output", "model.classes", NULL};
     yk_job_difference d;
     for (size_t cursor = 0; yk_job_next_difference(before, job, &cursor, &d);) {

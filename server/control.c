@@ -49,6 +49,7 @@ static yk_status read_hello(const Yk__Hello *hello, yk_lead_event *event, yk_err
     event->join.name = hello->name;
     event->join.is_server = hello->data != NULL;
     event->join.is_resident = hello->resident && hello->data != NULL;
+    event->join.host = hello->host;
     if (hello->data == NULL) return YK_OK;
     yk_address checked;
     YK_TRY(yk_address_read(hello->data, &(yk_address){.host = "127.0.0.1"}, &checked, err));
@@ -110,6 +111,11 @@ static yk_status hear(yk_control *control, yk_lead *lead, const yk_mail *mail, y
         event.kind = YK_EVENT_PROGRESS;
         event.progress = progress_of(message->progress);
         break;
+    case YK__MESSAGE__BODY_GAUGED:
+        event.kind = YK_EVENT_GAUGED;
+        event.gauged.id = message->gauged->id;
+        event.gauged.bytes_per_s = message->gauged->bytes_per_s;
+        break;
     case YK__MESSAGE__BODY_RETIRE: event.kind = YK_EVENT_RETIRE; break;
     case YK__MESSAGE__BODY_STOP:
         event.kind = YK_EVENT_LEAVE;
@@ -157,6 +163,7 @@ yk_status yk_control_spread(yk_control *control, const yk_start *start, const yk
     roster->n_owners = start->chunk_count;
     roster->chunk_bytes = (uint64_t)control->job->cluster.chunk_bytes;
     if (roster->catalog == NULL) YK_TRY(yk_catalog_message(start->catalog, &roster->catalog, err));
+    roster->codec = control->job->sync.codec;
     roster->you = 0;
     return yk_roster_follow(out, roster, lead, err);
 }
@@ -179,7 +186,9 @@ static void send_welcome(yk_control *control, const yk_lead_action *action) {
 static void send_assignment(yk_control *control, const yk_lead_action *action) {
     Yk__Assignment assignment = YK__ASSIGNMENT__INIT;
     assignment.kind = action->assignment.kind;
-    assignment.step = action->assignment.step;
+    assignment.step = action->assignment.steps.last;
+    assignment.earlier_steps = action->assignment.steps.earlier;
+    assignment.stride = action->assignment.stride;
     assignment.version = action->assignment.version;
     assignment.first = action->assignment.share.first;
     assignment.count = action->assignment.share.count;
@@ -187,11 +196,21 @@ static void send_assignment(yk_control *control, const yk_lead_action *action) {
     send_body(control, action, &assignment.base);
 }
 
+static void send_gauge(yk_control *control, const yk_lead_action *action) {
+    Yk__Gauge gauge = YK__GAUGE__INIT;
+    gauge.id = action->gauge.id;
+    gauge.servers = (uint32_t *)action->gauge.servers;
+    gauge.n_servers = action->gauge.server_count;
+    send_body(control, action, &gauge.base);
+}
+
 void yk_control_send(yk_control *control, const yk_lead_action *action) {
     if (action->kind == YK_ACTION_WELCOME) {
         send_welcome(control, action);
     } else if (action->kind == YK_ACTION_ASSIGN) {
         send_assignment(control, action);
+    } else if (action->kind == YK_ACTION_GAUGE) {
+        send_gauge(control, action);
     } else if (action->kind == YK_ACTION_ROSTER) {
         control->roster.you = (uint32_t)action->server_index;
         send_body(control, action, &control->roster.base);

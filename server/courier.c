@@ -32,7 +32,8 @@ static void send_what_fits(yk_courier *courier, size_t server) {
 
 static yk_status carry(yk_courier *courier, yk_error *err) {
     const yk_courier_config *config = &courier->config;
-    if (!courier->sends) yk_lanes_fetch(courier->lanes);
+    const Yk__Fetch fetch = YK__FETCH__INIT;
+    if (!courier->sends) yk_lanes_ask(courier->lanes, (yk_moment){0}, &fetch.base);
     while (!courier->is_cancelled && (courier->sends || config->snapshot->missing > 0)) {
         yk_delivery delivery;
         YK_TRY(yk_lanes_receive(courier->lanes, &delivery, err));

@@ -39,8 +39,9 @@ bool yk_door_receive(yk_door *door, yk_mail *mail) {
             const Yk__Message__BodyCase kind = mail->message->body_case;
             if (mail->message->job == door->job || kind == YK__MESSAGE__BODY_HELLO) return true;
             if (kind == YK__MESSAGE__BODY_STOP) continue; /* Two doors must not refuse for ever. */
-            status = yk_fail(&why, YK_ABORTED, "",
-                             "the message was for another job, or an earlier run of this one");
+            status = yk_fail(
+                &why, YK_ABORTED, "",
+                "the process is of another job, or of this one before its lead was restarted");
         }
         yk_door_refuse(door, mail->from, status, &why);
     }

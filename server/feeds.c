@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/pulse.h"
 #include "proto/credit.h"
+#include "proto/gauge.h"
 
 /* Room for every worker, for as many again that have gone unnoticed so far, and for the lead. */
 enum { MOST_FEEDS = 2 * YK_MAX_WORKERS + 1 };
@@ -16,7 +17,7 @@ typedef struct {
     yk_moment pulled; /* The attempt of its last pull, and the version that it asked for. */
     yk_bitset owed;
     size_t fetched; /* The next index of the held state to send it, if it has asked for that. */
-    bool fetches;
+    bool has_last, fetches, takes_filler;
 } feed;
 
 struct yk_feeds {
@@ -24,6 +25,7 @@ struct yk_feeds {
     const yk_roster *roster;
     yk_shard *shard;
     int64_t timeout_ms;
+    yk_blob *filler;
     feed at[MOST_FEEDS];
     size_t count;
 };
@@ -41,13 +43,17 @@ yk_status yk_feeds_create(yk_door door, const yk_roster *roster, yk_shard *shard
 void yk_feeds_destroy(yk_feeds *feeds) {
     if (feeds == NULL) return;
     for (size_t i = 0; i < feeds->count; i++) yk_bitset_free(&feeds->at[i].owed);
+    yk_blob_release(feeds->filler);
     yk_free(feeds);
 }
 
 static void send_to(yk_feeds *feeds, feed *f, const ProtobufCMessage *body, yk_blob *tensor) {
     const yk_stamp stamp = {feeds->door.job, yk_shard_moment(feeds->shard)};
+    if (tensor != NULL) yk_credit_spend(&f->credit, tensor->size_bytes);
     f->gone = f->gone || !yk_socket_send(feeds->door.socket, f->peer, stamp, body, tensor);
 }
+
+static bool has_room(const feed *f) { return !f->gone && yk_credit_has_room(&f->credit); }
 
 static void send_credit(yk_feeds *feeds, feed *f) {
     Yk__Credit credit = YK__CREDIT__INIT;
@@ -75,6 +81,7 @@ static yk_status open_feed(yk_feeds *feeds, const yk_mail *mail, yk_error *err) 
 /* Chunks of other servers are owed too, but never become ready here. */
 static void pull(yk_feeds *feeds, feed *f, const Yk__Message *message) {
     f->pulled = (yk_moment){message->attempt, message->pull->version};
+    f->has_last = message->pull->has_last;
     yk_bitset_clear(&f->owed);
     for (size_t chunk = 0; chunk < feeds->roster->chunks.count; chunk++)
         if (message->pull->with_frozen || !feeds->roster->chunks.at[chunk].frozen)
@@ -93,6 +100,9 @@ static yk_status handle(yk_feeds *feeds, feed *f, const yk_mail *mail, yk_error 
         pull(feeds, f, message);
         return yk_shard_advance(feeds->shard, yk_wire_moment(message), err);
     case YK__MESSAGE__BODY_FETCH: f->fetches = true; return YK_OK;
+    case YK__MESSAGE__BODY_FILL:
+        f->takes_filler = true;
+        return feeds->filler == NULL ? yk_blob_renew(&feeds->filler, YK_FILLER_BYTES, err) : YK_OK;
     case YK__MESSAGE__BODY_STATE:
         if (yk_credit_consume(&f->credit, mail->tensor.size)) send_credit(feeds, f);
         return yk_shard_restore(feeds->shard, yk_wire_moment(message), message->state, mail->tensor,
@@ -124,27 +134,32 @@ yk_status yk_feeds_receive(yk_feeds *feeds, bool *received, yk_error *err) {
 static void send_weights(yk_feeds *feeds, feed *f) {
     const yk_bitset *ready = yk_shard_ready(feeds->shard, f->pulled.version);
     if (ready == NULL || f->pulled.attempt != yk_shard_moment(feeds->shard).attempt) return;
-    while (!f->gone && yk_credit_has_room(&f->credit)) {
+    while (has_room(f)) {
         const size_t chunk = yk_bitset_take(&f->owed, ready);
         if (chunk == YK_NO_BIT) return;
         Yk__Weights weights = YK__WEIGHTS__INIT;
         weights.chunk = (uint32_t)chunk;
         weights.version = f->pulled.version;
-        yk_blob *tensor = yk_shard_weights(feeds->shard, weights.version, chunk);
-        yk_credit_spend(&f->credit, tensor->size_bytes);
-        send_to(feeds, f, &weights.base, tensor);
+        yk_blob *change =
+            f->has_last ? yk_shard_change(feeds->shard, weights.version, chunk) : NULL;
+        weights.is_change = change != NULL;
+        send_to(feeds, f, &weights.base,
+                change != NULL ? change : yk_shard_weights(feeds->shard, weights.version, chunk));
     }
 }
 
 static void send_state(yk_feeds *feeds, feed *f) {
     const yk_snapshot *held = yk_shard_held(feeds->shard);
-    while (f->fetches && f->fetched < held->size && !f->gone && yk_credit_has_room(&f->credit)) {
+    while (f->fetches && f->fetched < held->size && has_room(f)) {
         Yk__State state;
         yk_blob *part = yk_snapshot_get(held, f->fetched++, &state);
-        if (part == NULL) continue;
-        yk_credit_spend(&f->credit, part->size_bytes);
-        send_to(feeds, f, &state.base, part);
+        if (part != NULL) send_to(feeds, f, &state.base, part);
     }
+}
+
+static void send_filler(yk_feeds *feeds, feed *f) {
+    const Yk__Fill fill = YK__FILL__INIT;
+    while (f->takes_filler && has_room(f)) send_to(feeds, f, &fill.base, feeds->filler);
 }
 
 void yk_feeds_send(yk_feeds *feeds, int64_t now_ms) {
@@ -152,6 +167,7 @@ void yk_feeds_send(yk_feeds *feeds, int64_t now_ms) {
         feed *f = &feeds->at[i];
         send_weights(feeds, f);
         send_state(feeds, f);
+        send_filler(feeds, f);
         if (yk_pulse_is_due(&f->pulse, now_ms)) send_credit(feeds, f);
         if (!f->gone && !yk_pulse_has_stopped(&f->pulse, now_ms)) continue;
         yk_bitset_free(&f->owed);

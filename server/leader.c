@@ -158,7 +158,7 @@ static yk_status leader_init(leader *self, yk_error *err) {
     yk_address address = self->config->listen;
     YK_TRY(yk_job_write(job, &self->job_text, err));
     YK_TRY(yk_bell_open(&self->keeper_bell, err));
-    YK_TRY(yk_network_create(&self->config->secret, &self->network, err));
+    YK_TRY(yk_network_create(&self->config->secret, 1, &self->network, err));
     YK_TRY(yk_control_open(self->network, &address, job, self->job_text, &self->control, err));
     const yk_phrase public = public_address(&address);
     YK_TRY(yk_output_open(job->output, self->config->mode, self->job_text, public.text,

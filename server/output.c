@@ -208,6 +208,8 @@ static json_t *line_of(const yk_record *record, double unix_seconds) {
     json_object_set_new(line, "epoch", json_integer((json_int_t)record->epoch));
     json_object_set_new(line, "loss", figure(record->loss));
     if (is_step) {
+        if (record->steps > 1)
+            json_object_set_new(line, "steps", json_integer((json_int_t)record->steps));
         json_object_set_new(line, "lr", figure(record->lr));
         json_object_set_new(line, "grad_norm", figure(record->gradient_norm));
     } else {

@@ -1,7 +1,9 @@
 #include "server/server.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/memory.h"
+#include "proto/gauge.h"
 #include "proto/uplink.h"
 #include "server/feeds.h"
 
@@ -24,7 +26,7 @@ static yk_status join(server *self, yk_error *err) {
     const yk_server_config *config = self->config;
     YK_TRY(yk_address_facing(&config->lead, &self->facing, err));
     self->listening = config->listen != NULL ? *config->listen : self->facing;
-    YK_TRY(yk_network_create(&config->secret, &self->network, err));
+    YK_TRY(yk_network_create(&config->secret, 1, &self->network, err));
     YK_TRY(yk_socket_listen(self->network, YK_DATA, &self->listening, &self->data, err));
 
     /* On every interface of the lead's own host, we are wherever each peer finds the lead. */
@@ -67,6 +69,11 @@ static bool is_new_roster(const server *self, const Yk__Message *message) {
            (self->shard == NULL || message->attempt != self->roster_attempt);
 }
 
+static void gauge(server *self, const Yk__Gauge *request) {
+    const Yk__Gauged answer = yk_gauge(self->network, self->roster, self->uplink.job_id, request);
+    yk_uplink_send(&self->uplink, (yk_moment){0}, &answer.base);
+}
+
 static yk_status obey_lead(server *self, yk_error *err) {
     for (;;) {
         const Yk__Message *message = NULL;
@@ -78,6 +85,7 @@ static yk_status obey_lead(server *self, yk_error *err) {
         YK_TRY(yk_shard_advance(self->shard, yk_wire_moment(message), err));
         if (message->body_case == YK__MESSAGE__BODY_HOLD)
             yk_shard_hold(self->shard, message->hold->id);
+        if (message->body_case == YK__MESSAGE__BODY_GAUGE) gauge(self, message->gauge);
         if (message->body_case == YK__MESSAGE__BODY_CLIP)
             YK_TRY(yk_shard_clip(self->shard, yk_wire_moment(message), message->clip->scale, err));
     }
@@ -140,16 +148,72 @@ static yk_status serve_each_lead(server *self, yk_error *err) {
     }
 }
 
-yk_status yk_server_run(const yk_server_config *config, yk_error *err) {
-    server *self = NULL;
-    YK_TRY(YK_NEW(self, 1, err));
-    self->config = config;
-    yk_status status = join(self, err);
-    if (status == YK_OK) status = serve_each_lead(self, err);
+static yk_status close_server(server *self, yk_status status, yk_error *err) {
     yk_uplink_leave(&self->uplink, status, err);
     yk_uplink_close(&self->uplink);
     yk_socket_destroy(self->data);
     yk_network_destroy(self->network);
-    yk_free(self);
     return status == YK_FINISHED ? YK_OK : status;
+}
+
+/* With `cluster.lanes`, a process is several servers, each with its own sockets and threads. */
+typedef struct {
+    yk_thread thread;
+    server self;
+    yk_server_config config;
+    yk_address listen;
+    const yk_server_config *first;
+    atomic_bool is_dismissed;
+} sibling;
+
+static int must_abandon(void *context) {
+    const sibling *s = context;
+    yk_error ignored;
+    return s->is_dismissed || yk_check_interrupt(s->first->abandon, &ignored) != YK_OK;
+}
+
+static void *run_sibling(void *argument) {
+    sibling *s = argument;
+    yk_error err;
+    yk_status status = join(&s->self, &err);
+    if (status == YK_OK) status = serve_each_lead(&s->self, &err);
+    if (close_server(&s->self, status, &err) == YK_SYSTEM)
+        yk_log("warning: a lane is lost: %s", err.cause);
+    return NULL;
+}
+
+static yk_status start_sibling(const server *first, int64_t lane, sibling *s, yk_error *err) {
+    s->first = first->config;
+    s->config = *first->config;
+    s->config.is_resident = false;
+    s->config.patience_ms = first->uplink.job.cluster.timeout_ms;
+    s->config.abandon = (yk_interrupt){must_abandon, s};
+    if (s->config.listen != NULL) {
+        s->listen = *s->config.listen;
+        if (s->listen.port != 0) s->listen.port = (uint16_t)(s->listen.port + lane);
+        s->config.listen = &s->listen;
+    }
+    s->self.config = &s->config;
+    return yk_thread_start(&s->thread, "lane", run_sibling, s, err);
+}
+
+static yk_status serve_on_lanes(server *first, yk_error *err) {
+    const int64_t count = first->uplink.job.cluster.lanes - 1;
+    sibling *siblings = NULL;
+    YK_TRY(YK_NEW(siblings, (size_t)count, err));
+    yk_status status = YK_OK;
+    for (int64_t i = 0; i < count && status == YK_OK; i++)
+        status = start_sibling(first, 1 + i, &siblings[i], err);
+    if (status == YK_OK) status = serve_each_lead(first, err);
+    yk_uplink_leave(&first->uplink, status, err);
+    for (int64_t i = 0; i < count; i++) siblings[i].is_dismissed = !first->is_retiring;
+    for (int64_t i = 0; i < count; i++) yk_thread_join(&siblings[i].thread);
+    yk_free(siblings);
+    return status;
+}
+
+yk_status yk_server_run(const yk_server_config *config, yk_error *err) {
+    server self = {.config = config};
+    const yk_status status = join(&self, err);
+    return close_server(&self, status == YK_OK ? serve_on_lanes(&self, err) : status, err);
 }

@@ -6,39 +6,32 @@
 #include "base/memory.h"
 #include "job/schedule.h"
 #include "kernels/host/optimizer.h"
-#include "server/tree.h"
+#include "server/sums.h"
 
 /* Whatever is kept twice is indexed by the parity of its version. */
 typedef struct {
     yk_blob *weights[2];
     yk_blob *moments[2][2]; /* By parity, then as the optimizer has them. */
-    yk_blob *sum;
-    yk_bitset slices; /* Those that are in the sum. */
-    uint64_t slice_count;
-    double weight;
-    yk_tree tree; /* A reproducible job's way to the sum. */
+    /* With a codec, workers hold a copy that follows the weights by coded changes. */
+    yk_blob *copies[2], *changes[2];
+    bool has_change[2];
+    bool is_summed;
 } piece;
-
-typedef struct {
-    uint64_t updates[2]; /* How often it has been trained, which Adam's corrections go by. */
-    bool used;
-} segment_state;
 
 struct yk_shard {
     const yk_job *job;
     const yk_roster *roster;
     yk_timeline timeline;
-    const yk_host_math *math;
 
     yk_bitset owned, built;
-    piece *pieces;           /* By chunk; only those owned are filled in. */
-    segment_state *segments; /* Likewise. */
-    double *squares;         /* Likewise: each chunk's part of `progress.sum_squares`. */
-    yk_snapshot *held;       /* Also where a state that is being restored gathers. */
+    piece *pieces;          /* By chunk; only those owned are filled in. */
+    double *squares;        /* Likewise: each chunk's part of `progress.sum_squares`. */
+    uint64_t (*updates)[2]; /* By segment: how often it has been trained, for Adam's corrections. */
+    yk_sums sums[YK_MOST_STALENESS + 1]; /* Of the rounds that may be pushed, by version. */
+    yk_snapshot *held;                   /* Also where a state that is being restored gathers. */
     bool is_empty, has_news;
 
     yk_moment moment;
-    uint64_t step;   /* Being collected, or 0 before its first push. */
     size_t unsummed; /* Chunks that still lack a slice. */
     yk_shard_progress progress;
 };
@@ -51,12 +44,8 @@ static const yk_chunk *chunk_at(const yk_shard *shard, size_t chunk) {
     return &shard->roster->chunks.at[chunk];
 }
 
-static segment_state *state_of(yk_shard *shard, const yk_segment *segment) {
-    return &shard->segments[segment - shard->roster->chunks.segments];
-}
-
-static void *place_in(const yk_blob *blob, const yk_segment *segment) {
-    return (char *)blob->bytes + segment->chunk_offset;
+static yk_sums *sums_from(yk_shard *shard, uint64_t version) {
+    return &shard->sums[version % (shard->timeline.staleness + 1)];
 }
 
 static void reach(yk_shard *shard, yk_shard_stage stage) {
@@ -66,31 +55,28 @@ static void reach(yk_shard *shard, yk_shard_stage stage) {
 
 static void begin_version(yk_shard *shard) {
     yk_bitset_clear(&shard->built);
-    shard->step = shard->unsummed = 0;
+    shard->unsummed = 0;
     EACH_OWNED(chunk, shard) {
-        piece *p = &shard->pieces[chunk];
-        if (p->slice_count > 0) yk_bitset_clear(&p->slices);
-        p->slice_count = 0;
-        p->tree.count = 0;
-        p->weight = shard->squares[chunk] = 0;
+        shard->pieces[chunk].is_summed = false;
+        shard->squares[chunk] = 0;
         if (chunk_at(shard, chunk)->frozen && !shard->is_empty) yk_bitset_add(&shard->built, chunk);
         else shard->unsummed++;
     }
-    for (size_t i = 0; i < shard->roster->chunks.segment_count; i++)
-        shard->segments[i].used = false;
     shard->progress.sum_squares = 0;
     shard->progress.stage = YK_SHARD_COLLECTING;
     if (shard->unsummed == 0) reach(shard, YK_SHARD_BUILT);
 }
 
 static yk_status piece_init(yk_shard *shard, piece *p, const yk_chunk *chunk, yk_error *err) {
-    YK_TRY(yk_bitset_init(&p->slices, yk_timeline_most_slices(&shard->timeline), err));
     YK_TRY(yk_blob_renew(&p->weights[1], chunk->size_bytes, err));
     if (chunk->frozen) return YK_OK;
     YK_TRY(yk_blob_renew(&p->weights[0], chunk->size_bytes, err));
-    YK_TRY(yk_blob_renew(&p->sum, chunk->size_bytes, err));
     for (int i = 0; i < 2 * yk_schedule_servers_moments(shard->job); i++)
         YK_TRY(yk_blob_renew(&p->moments[i % 2][i / 2], chunk->size_bytes, err));
+    for (int i = 0; i < 2 && yk_job_codes_pulls(shard->job); i++) {
+        YK_TRY(yk_blob_renew(&p->copies[i], chunk->size_bytes, err));
+        YK_TRY(yk_blob_renew(&p->changes[i], chunk->code_bytes, err));
+    }
     return YK_OK;
 }
 
@@ -99,7 +85,7 @@ static yk_status shard_init(yk_shard *shard, uint32_t index, yk_error *err) {
     YK_TRY(yk_timeline_make(shard->job, shard->roster->catalog, &shard->timeline, err));
     YK_TRY(yk_bitset_init(&shard->owned, chunks->count, err));
     YK_TRY(yk_bitset_init(&shard->built, chunks->count, err));
-    YK_TRY(YK_NEW(shard->segments, chunks->segment_count, err));
+    YK_TRY(YK_NEW(shard->updates, chunks->segment_count, err));
     YK_TRY(YK_NEW(shard->pieces, chunks->count, err));
     YK_TRY(YK_NEW(shard->squares, chunks->count, err));
     YK_TRY(yk_snapshot_create(shard->job, shard->roster->catalog, &shard->held, err));
@@ -111,6 +97,10 @@ static yk_status shard_init(yk_shard *shard, uint32_t index, yk_error *err) {
         yk_bitset_add(&shard->owned, chunk);
         YK_TRY(piece_init(shard, &shard->pieces[chunk], &chunks->at[chunk], err));
     }
+    for (uint64_t i = 0; i <= shard->timeline.staleness; i++) {
+        shard->sums[i] = (yk_sums){shard->job, shard->roster, .timeline = &shard->timeline};
+        YK_TRY(yk_sums_init(&shard->sums[i], &shard->owned, err));
+    }
     begin_version(shard);
     return YK_OK;
 }
@@ -119,8 +109,7 @@ yk_status yk_shard_create(const yk_job *job, const yk_roster *roster, uint32_t i
                           yk_moment moment, yk_shard **out, yk_error *err) {
     yk_shard *shard = NULL;
     YK_TRY(YK_NEW(shard, 1, err));
-    *shard = (yk_shard){
-        .job = job, .roster = roster, .moment = moment, .math = yk_host_math_for(yk_isa_best())};
+    *shard = (yk_shard){.job = job, .roster = roster, .moment = moment};
     YK_HAND_OVER(shard_init(shard, index, err), shard, out, yk_shard_destroy);
 }
 
@@ -128,37 +117,28 @@ void yk_shard_destroy(yk_shard *shard) {
     if (shard == NULL) return;
     for (size_t chunk = 0; shard->pieces != NULL && chunk < shard->roster->chunks.count; chunk++) {
         piece *p = &shard->pieces[chunk];
-        for (int i = 0; i < 2; i++) yk_blob_release(p->weights[i]);
+        for (int i = 0; i < 2; i++) {
+            yk_blob_release(p->weights[i]);
+            yk_blob_release(p->copies[i]);
+            yk_blob_release(p->changes[i]);
+        }
         for (int i = 0; i < 4; i++) yk_blob_release(p->moments[i % 2][i / 2]);
-        yk_blob_release(p->sum);
-        yk_bitset_free(&p->slices);
-        yk_tree_free(&p->tree);
     }
+    for (size_t i = 0; i < YK_COUNT(shard->sums); i++) yk_sums_free(&shard->sums[i]);
     yk_bitset_free(&shard->owned);
     yk_bitset_free(&shard->built);
     yk_snapshot_destroy(shard->held);
     yk_free(shard->squares);
     yk_free(shard->pieces);
-    yk_free(shard->segments);
+    yk_free(shard->updates);
     yk_free(shard);
 }
 
-yk_status yk_shard_advance(yk_shard *shard, yk_moment moment, yk_error *err) {
-    if (!yk_moment_is_after(moment, shard->moment)) return YK_OK;
-    const bool commits = moment.version == shard->moment.version + 1;
-    if (commits ? shard->progress.stage != YK_SHARD_BUILT : moment.version != shard->moment.version)
-        return yk_fail_protocol(err, "a version was committed that this shard has not built");
-    shard->is_empty &= !commits;
-    shard->moment = moment;
-    begin_version(shard);
-    return YK_OK;
-}
-
 static yk_trained_state trained_state(const piece *p, const yk_segment *segment, uint64_t version) {
-    yk_trained_state state = {.weights = place_in(p->weights[version % 2], segment)};
+    yk_trained_state state = {.weights = yk_segment_in(segment, p->weights[version % 2]->bytes)};
     for (int i = 0; i < 2; i++)
         if (p->moments[version % 2][i] != NULL)
-            state.moments[i] = place_in(p->moments[version % 2][i], segment);
+            state.moments[i] = yk_segment_in(segment, p->moments[version % 2][i]->bytes);
     return state;
 }
 
@@ -169,35 +149,38 @@ static void carry_over(yk_trained_state from, yk_trained_state to, size_t size_b
             memcpy(to.moments[i], from.moments[i], size_bytes);
 }
 
-static void build_segment(yk_shard *shard, const piece *p, const yk_segment *segment,
-                          double clip_scale) {
+/* In `local` mode the workers have moved the statistics already, and what is left is to average
+ * them. */
+static void build_segment(yk_shard *shard, const yk_segment *segment, double clip_scale) {
     const yk_tensor *tensor = &shard->roster->catalog->tensors[segment->tensor];
     const uint64_t version = shard->moment.version;
-    const yk_trained_state from = trained_state(p, segment, version);
-    const yk_trained_state to = trained_state(p, segment, version + 1);
-    const float *sum = place_in(p->sum, segment);
-    const size_t floats = segment->size_bytes / sizeof(float);
-    segment_state *state = state_of(shard, segment);
-    const bool changes = state->used && (tensor->role != YK_TRAINED || p->weight > 0);
-    const uint64_t updates = state->updates[(version + 1) % 2] =
-        state->updates[version % 2] + changes;
+    const yk_sums *sums = sums_from(shard, version);
+    const yk_trained_state from = trained_state(&shard->pieces[segment->chunk], segment, version);
+    const yk_trained_state to = trained_state(&shard->pieces[segment->chunk], segment, version + 1);
+    const float *sum = yk_segment_in(segment, sums->at[segment->chunk].values->bytes);
+    const double weight = sums->at[segment->chunk].weight;
+    const size_t floats = segment->size_bytes / sizeof(float),
+                 index = yk_segment_index(&shard->roster->chunks, segment);
+    const bool changes =
+        yk_bitset_has(&sums->used, index) && (tensor->role != YK_TRAINED || weight > 0);
+    const uint64_t updates = shard->updates[index][(version + 1) % 2] =
+        shard->updates[index][version % 2] + changes;
 
     if (!changes) {
         carry_over(from, to, segment->size_bytes);
     } else if (tensor->role == YK_TRAINED) {
         const yk_optimizer optimizer =
-            yk_schedule_servers_optimizer(shard->job, shard->step, shard->timeline.steps);
-        yk_optimizer_apply(shard->math, &optimizer,
-                           (yk_gradient){sum, floats, clip_scale / p->weight, updates}, from, to);
+            yk_schedule_servers_optimizer(shard->job, sums->steps.last, shard->timeline.steps);
+        yk_optimizer_apply(sums->math, &optimizer,
+                           (yk_gradient){sum, floats, clip_scale / weight, updates}, from, to);
     } else if (tensor->role == YK_STATISTIC) {
-        const float samples = (float)yk_timeline_batch(&shard->timeline, shard->step).samples.count;
-        for (size_t i = 0; i < floats; i++)
-            to.weights[i] =
-                from.weights[i] + tensor->momentum * (sum[i] / samples - from.weights[i]);
+        const yk_range all = {0, sums->at[segment->chunk].slice_count};
+        yk_statistic_move(to.weights, from.weights, sum, floats,
+                          (float)yk_timeline_samples(&shard->timeline, sums->steps, all).count,
+                          shard->job->sync.mode == YK_LOCAL ? 1 : tensor->momentum);
     } else {
-        const uint64_t *before = (const uint64_t *)from.weights;
-        uint64_t *after = (uint64_t *)to.weights;
-        for (size_t i = 0; i < segment->size_bytes / sizeof *after; i++) after[i] = before[i] + 1;
+        yk_counter_add((uint64_t *)to.weights, (const uint64_t *)from.weights, floats / 2,
+                       1 + sums->steps.earlier);
     }
 }
 
@@ -207,36 +190,54 @@ static yk_blob **part_of(const yk_shard *shard, size_t chunk, uint64_t version, 
     return &p->weights[chunk_at(shard, chunk)->frozen ? 1 : version % 2];
 }
 
-static yk_status build(yk_shard *shard, size_t chunk, double clip_scale, yk_error *err) {
+static yk_blob *workers_copy(const yk_shard *shard, size_t chunk, uint64_t version) {
+    const piece *p = &shard->pieces[chunk];
+    return p->has_change[version % 2] ? p->copies[version % 2] : *part_of(shard, chunk, version, 0);
+}
+
+/* What rounding leaves between the copy and the weights is part of the next change. The last
+ * version is not coded, so that workers end with the model itself. */
+static yk_status code_change(yk_shard *shard, size_t chunk, yk_error *err) {
+    const yk_sums *sums = sums_from(shard, shard->moment.version);
+    const size_t next = (shard->moment.version + 1) % 2;
     piece *p = &shard->pieces[chunk];
-    for (int part = 0; part < yk_snapshot_part_count(shard->held, chunk); part++)
-        YK_TRY(yk_blob_renew(part_of(shard, chunk, shard->moment.version + 1, part),
-                             p->sum->size_bytes, err));
+    p->has_change[next] =
+        yk_job_codes_pulls(shard->job) && sums->steps.last < shard->timeline.steps;
+    if (!p->has_change[next]) return YK_OK;
+    YK_TRY(yk_blob_renew(&p->copies[next], chunk_at(shard, chunk)->size_bytes, err));
+    YK_TRY(yk_blob_renew(&p->changes[next], chunk_at(shard, chunk)->code_bytes, err));
     YK_EACH_SEGMENT(segment, &shard->roster->chunks, chunk_at(shard, chunk)->segments) {
-        build_segment(shard, p, segment, clip_scale);
+        uint8_t *code = (uint8_t *)p->changes[next]->bytes + segment->code_offset;
+        float *copy = yk_segment_in(segment, p->copies[next]->bytes);
+        const float *weights = yk_segment_in(segment, p->weights[next]->bytes);
+        const float *before =
+            yk_segment_in(segment, workers_copy(shard, chunk, shard->moment.version)->bytes);
+        if (segment->codec == YK_CODEC_NONE)
+            memcpy(code, memcpy(copy, weights, segment->size_bytes), segment->size_bytes);
+        else
+            sums->codecs->chase(segment->codec, code, copy, before, weights,
+                                segment->size_bytes / sizeof(float));
     }
-    yk_bitset_add(&shard->built, chunk);
     return YK_OK;
 }
 
-/* Of the chunk's part of the mean gradient. Statistics count only if they spoil it. */
-static double sum_squares_of(yk_shard *shard, size_t chunk) {
-    const piece *p = &shard->pieces[chunk];
-    double total = 0;
+static yk_status build(yk_shard *shard, size_t chunk, double clip_scale, yk_error *err) {
+    for (int part = 0; part < yk_snapshot_part_count(shard->held, chunk); part++)
+        YK_TRY(yk_blob_renew(part_of(shard, chunk, shard->moment.version + 1, part),
+                             chunk_at(shard, chunk)->size_bytes, err));
     YK_EACH_SEGMENT(segment, &shard->roster->chunks, chunk_at(shard, chunk)->segments) {
-        const yk_role role = shard->roster->catalog->tensors[segment->tensor].role;
-        if (role == YK_COUNTER || (role == YK_TRAINED && p->weight == 0)) continue;
-        const double squares = shard->math->sum_squares(place_in(p->sum, segment),
-                                                        segment->size_bytes / sizeof(float));
-        if (!isfinite(squares)) return NAN;
-        if (role == YK_TRAINED) total += squares / (p->weight * p->weight);
+        build_segment(shard, segment, clip_scale);
     }
-    return total;
+    yk_bitset_add(&shard->built, chunk);
+    return code_change(shard, chunk, err);
 }
 
-static yk_status complete(yk_shard *shard, size_t chunk, yk_error *err) {
-    const bool waits_for_clip = shard->job->optimizer.clip_norm > 0;
-    shard->squares[chunk] = sum_squares_of(shard, chunk);
+static yk_status complete_if_whole(yk_shard *shard, size_t chunk, yk_error *err) {
+    const yk_sums *sums = sums_from(shard, shard->moment.version);
+    const bool waits_for_clip = yk_job_servers_clip(shard->job);
+    if (shard->pieces[chunk].is_summed || !yk_sums_are_whole(sums, chunk)) return YK_OK;
+    shard->pieces[chunk].is_summed = true;
+    shard->squares[chunk] = yk_sums_squares(sums, chunk);
     if (!waits_for_clip && isfinite(shard->squares[chunk])) YK_TRY(build(shard, chunk, 1, err));
     if (--shard->unsummed > 0) return YK_OK;
     /* In the chunks' order and not as they arrived, since addition is not associative. */
@@ -246,35 +247,20 @@ static yk_status complete(yk_shard *shard, size_t chunk, yk_error *err) {
     return YK_OK;
 }
 
-static yk_status seed(yk_shard *shard, size_t chunk, yk_bytes tensor, yk_error *err) {
-    if (yk_bitset_has(&shard->built, chunk)) return YK_OK;
-    YK_TRY(yk_blob_renew(&shard->pieces[chunk].weights[1], tensor.size, err));
-    memcpy(shard->pieces[chunk].weights[1]->bytes, tensor.data, tensor.size);
-    yk_bitset_add(&shard->built, chunk);
-    if (--shard->unsummed == 0) reach(shard, YK_SHARD_BUILT);
+yk_status yk_shard_advance(yk_shard *shard, yk_moment moment, yk_error *err) {
+    if (!yk_moment_is_after(moment, shard->moment)) return YK_OK;
+    const bool commits = moment.version == shard->moment.version + 1;
+    if (commits ? shard->progress.stage != YK_SHARD_BUILT : moment.version != shard->moment.version)
+        return yk_fail_protocol(err, "a version was committed that this shard has not built");
+    const uint64_t dropped =
+        moment.attempt != shard->moment.attempt ? 1 + shard->timeline.staleness : 1;
+    for (uint64_t i = 0; i < dropped; i++)
+        yk_sums_clear(sums_from(shard, shard->moment.version + i));
+    shard->is_empty &= !commits;
+    shard->moment = moment;
+    begin_version(shard);
+    EACH_OWNED(chunk, shard) YK_TRY(complete_if_whole(shard, chunk, err));
     return YK_OK;
-}
-
-static bool is_sound_gradient(const yk_shard *shard, const Yk__Push *push) {
-    const yk_chunk *chunk = chunk_at(shard, push->chunk);
-    if (shard->is_empty || (shard->job->reproducible && push->slice_count != 1)) return false;
-    if (chunk->frozen || !isfinite(push->weight) || push->weight < 0) return false;
-    if (push->step < 1 || push->step > shard->timeline.steps) return false;
-    if (shard->step != 0 && push->step != shard->step) return false;
-    for (size_t i = 0; i < push->n_unused; i++)
-        if (push->unused[i] >= chunk->segments.count ||
-            (i > 0 && push->unused[i] <= push->unused[i - 1]))
-            return false;
-    return yk_range_is_within((yk_range){push->first_slice, push->slice_count},
-                              yk_timeline_batch(&shard->timeline, push->step).slices);
-}
-
-static void mark_used(yk_shard *shard, const Yk__Push *push) {
-    const yk_range segments = chunk_at(shard, push->chunk)->segments;
-    for (size_t i = 0, unused = 0; i < segments.count; i++) {
-        if (unused < push->n_unused && push->unused[unused] == i) unused++;
-        else shard->segments[segments.first + i].used = true;
-    }
 }
 
 static yk_status check_chunk(const yk_shard *shard, size_t chunk, yk_bytes tensor, yk_error *err) {
@@ -284,43 +270,25 @@ static yk_status check_chunk(const yk_shard *shard, size_t chunk, yk_bytes tenso
     return yk_fail_protocol(err, "a pushed chunk does not match the roster");
 }
 
-static yk_status add_to_sum(yk_shard *shard, piece *p, const Yk__Push *push, uint64_t slices,
-                            yk_bytes tensor, yk_error *err) {
-    if (!shard->job->reproducible) {
-        if (p->slice_count == 0) memcpy(p->sum->bytes, tensor.data, tensor.size);
-        else shard->math->add(p->sum->bytes, tensor.data, tensor.size / sizeof(float));
-        p->weight += push->weight;
-        return YK_OK;
-    }
-    YK_TRY(
-        yk_tree_add(&p->tree, shard->math, push->first_slice, slices, tensor, push->weight, err));
-    if (p->slice_count + 1 < slices) return YK_OK;
-    memcpy(p->sum->bytes, p->tree.nodes->sum->bytes, tensor.size);
-    p->weight = p->tree.nodes->weight;
+static yk_status seed(yk_shard *shard, size_t chunk, yk_bytes tensor, yk_error *err) {
+    YK_TRY(check_chunk(shard, chunk, tensor, err));
+    if (yk_bitset_has(&shard->built, chunk)) return YK_OK;
+    YK_TRY(yk_blob_renew(&shard->pieces[chunk].weights[1], tensor.size, err));
+    memcpy(shard->pieces[chunk].weights[1]->bytes, tensor.data, tensor.size);
+    yk_bitset_add(&shard->built, chunk);
+    if (--shard->unsummed == 0) reach(shard, YK_SHARD_BUILT);
     return YK_OK;
 }
 
 yk_status yk_shard_push(yk_shard *shard, yk_moment moment, const Yk__Push *push, yk_bytes tensor,
                         yk_error *err) {
-    if (!yk_moment_equal(moment, shard->moment)) return YK_OK;
-    YK_TRY(check_chunk(shard, push->chunk, tensor, err));
-    if (moment.version == 0) return seed(shard, push->chunk, tensor, err);
-    if (!is_sound_gradient(shard, push))
-        return yk_fail_protocol(err, "a push does not fit its step");
-
-    piece *p = &shard->pieces[push->chunk];
-    const uint64_t end = push->first_slice + push->slice_count;
-    for (uint64_t slice = push->first_slice; slice < end; slice++)
-        if (yk_bitset_has(&p->slices, slice)) return YK_OK;
-    for (uint64_t slice = push->first_slice; slice < end; slice++) yk_bitset_add(&p->slices, slice);
-
-    const uint64_t slices = yk_timeline_batch(&shard->timeline, push->step).slices;
-    YK_TRY(add_to_sum(shard, p, push, slices, tensor, err));
-    mark_used(shard, push);
-    shard->step = push->step;
-    p->slice_count += push->slice_count;
-    if (p->slice_count < slices) return YK_OK;
-    return complete(shard, push->chunk, err);
+    if (moment.attempt != shard->moment.attempt || push->version < shard->moment.version)
+        return YK_OK;
+    if (push->version == 0) return seed(shard, push->chunk, tensor, err);
+    if (shard->is_empty || push->version - shard->moment.version > shard->timeline.staleness)
+        return yk_fail_protocol(err, "a push is further ahead than `sync.staleness` allows");
+    YK_TRY(yk_sums_add(sums_from(shard, push->version), push, tensor, err));
+    return complete_if_whole(shard, push->chunk, err);
 }
 
 yk_status yk_shard_clip(yk_shard *shard, yk_moment moment, double scale, yk_error *err) {
@@ -351,7 +319,7 @@ yk_status yk_shard_restore(yk_shard *shard, yk_moment moment, const Yk__State *s
     }
     const yk_range segments = chunk_at(shard, state->chunk)->segments;
     for (size_t i = segments.first; i < segments.first + segments.count; i++)
-        shard->segments[i].updates[(moment.version + 1) % 2] = shard->held->updates[i];
+        shard->updates[i][(moment.version + 1) % 2] = shard->held->updates[i];
     yk_bitset_add(&shard->built, state->chunk);
     if (--shard->unsummed > 0) return YK_OK;
     yk_snapshot_clear(shard->held);
@@ -370,7 +338,7 @@ void yk_shard_hold(yk_shard *shard, uint64_t id) {
                               *part_of(shard, chunk, version, part));
     }
     for (size_t i = 0; i < shard->roster->chunks.segment_count; i++)
-        shard->held->updates[i] = shard->segments[i].updates[version % 2];
+        shard->held->updates[i] = shard->updates[i][version % 2];
     shard->progress.hold = id;
     shard->has_news = true;
 }
@@ -388,9 +356,15 @@ bool yk_shard_take_progress(yk_shard *shard, yk_shard_progress *out) {
 
 const yk_bitset *yk_shard_ready(const yk_shard *shard, uint64_t version) {
     if (version == shard->moment.version + 1) return &shard->built;
-    return !shard->is_empty && version == shard->moment.version ? &shard->owned : NULL;
+    return !shard->is_empty && version <= shard->moment.version ? &shard->owned : NULL;
 }
 
 yk_blob *yk_shard_weights(const yk_shard *shard, uint64_t version, size_t chunk) {
-    return *part_of(shard, chunk, version, 0);
+    return workers_copy(shard, chunk, YK_MAX(version, shard->moment.version));
+}
+
+yk_blob *yk_shard_change(const yk_shard *shard, uint64_t version, size_t chunk) {
+    const piece *p = &shard->pieces[chunk];
+    return version >= shard->moment.version && p->has_change[version % 2] ? p->changes[version % 2]
+                                                                          : NULL;
 }

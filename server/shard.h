@@ -3,7 +3,8 @@
  *     pushes ─ sum ─ every slice is in ─ [clip] ─ build the next version beside the committed one
  *
  * A chunk is built, and may be sent to workers, as soon as it alone is complete. A commit flips
- * the two copies, optimizer state included; a new attempt forgets the one being built. */
+ * the two copies, optimizer state included; a new attempt forgets the one being built. In `async`
+ * mode, later rounds are summed meanwhile, and each is built in its turn. */
 #pragma once
 
 #include "base/bitset.h"
@@ -42,6 +43,9 @@ yk_moment yk_shard_moment(const yk_shard *shard);
 /* True, once each, when the shard is new, or has reached a stage or obeyed a hold. */
 bool yk_shard_take_progress(yk_shard *shard, yk_shard_progress *out);
 
-/* The chunks of a version that can be sent now, or NULL for none; and one of them. */
+/* The chunks of a version that can be sent now, or NULL for none; and one of them. The committed
+ * version stands in for any before it. */
 const yk_bitset *yk_shard_ready(const yk_shard *shard, uint64_t version);
 yk_blob *yk_shard_weights(const yk_shard *shard, uint64_t version, size_t chunk);
+/* Its coded change from the version before, if there is one. */
+yk_blob *yk_shard_change(const yk_shard *shard, uint64_t version, size_t chunk);

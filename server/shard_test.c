@@ -14,6 +14,7 @@ static yk_shard *shard;
 
 static yk_status push_with(yk_moment moment, Yk__Push push, float value) {
     float values[FLOATS] = {[A] = value, [B] = push.n_unused == 0 ? value : 0};
+    push.version = YK_MAX(push.version, moment.version);
     YK_TRY(yk_shard_advance(shard, moment, test_error));
     return yk_shard_push(shard, moment, &push, (yk_bytes){(uint8_t *)values, sizeof values},
                          test_error);
@@ -110,9 +111,26 @@ TEST(a_malformed_push_is_refused) {
         assert_fails(push_with((yk_moment){0, 1}, pushes[i], 1), YK_PROTOCOL, "push");
 }
 
+static yk_status push_ahead(uint64_t version, float value) {
+    const Yk__Push push = {.step = version, .slice_count = 2, .weight = 4, .version = version};
+    return push_with((yk_moment){0, 1}, push, value);
+}
+
+TEST(async_sums_ahead_within_its_staleness_and_builds_in_order) {
+    start("sync={mode: async, staleness: 1}");
+    assert_fails(push_ahead(3, 4), YK_PROTOCOL, "sync.staleness");
+    assert_ok(push_ahead(2, 8));
+    assert_true(isnan(weight_of(2, A)));
+    assert_ok(push_ahead(1, 4));
+    assert_ok(yk_shard_advance(shard, (yk_moment){0, 2}, test_error));
+    assert_near(weight_of(3, A), 10 - 1 - 2.5, 0);
+    assert_near(weight_of(1, A), 10 - 1, 0);
+}
+
 #define CASE(test) cmocka_unit_test_teardown(test, stop)
 TEST_MAIN(CASE(a_chunk_is_built_beside_the_committed_one_once_each_slice_is_in),
           CASE(an_abort_leaves_no_trace_in_the_weights_or_the_momentum),
           CASE(an_unused_tensor_is_left_alone_which_a_zero_gradient_is_not),
           CASE(clipping_holds_the_update_back_for_the_lead),
-          CASE(a_gradient_that_is_not_finite_builds_nothing), CASE(a_malformed_push_is_refused))
+          CASE(a_gradient_that_is_not_finite_builds_nothing), CASE(a_malformed_push_is_refused),
+          CASE(async_sums_ahead_within_its_staleness_and_builds_in_order))

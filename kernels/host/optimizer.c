@@ -24,3 +24,12 @@ void yk_optimizer_apply(const yk_host_math *math, const yk_optimizer *optimizer,
     update.epsilon = (float)optimizer->eps;
     math->adam(&update, gradient.values, from, to, gradient.count);
 }
+
+void yk_statistic_move(float *to, const float *from, const float *sum, size_t count, float samples,
+                       float momentum) {
+    for (size_t i = 0; i < count; i++) to[i] = from[i] + momentum * (sum[i] / samples - from[i]);
+}
+
+void yk_counter_add(uint64_t *to, const uint64_t *from, size_t count, uint64_t steps) {
+    for (size_t i = 0; i < count; i++) to[i] = from[i] + steps;
+}

@@ -16,3 +16,8 @@ typedef struct {
 /* `to` may be `from`. */
 void yk_optimizer_apply(const yk_host_math *math, const yk_optimizer *optimizer,
                         yk_gradient gradient, yk_trained_state from, yk_trained_state to);
+
+/* What a step does to the other roles. `to` may be `from` here too. */
+void yk_statistic_move(float *to, const float *from, const float *sum, size_t count, float samples,
+                       float momentum);
+void yk_counter_add(uint64_t *to, const uint64_t *from, size_t count, uint64_t steps);

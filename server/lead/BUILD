@@ -5,7 +5,9 @@ package(default_visibility = ["//visibility:private"])
 module(
     "lead",
     srcs = [
+        "arranging.c",
         "dealing.c",
+        "links.c",
         "members.c",
         "rounds.c",
         "shards.c",
@@ -20,6 +22,7 @@ module(
     ],
     deps = [
         ":balance",
+        ":layout",
         ":placement",
         "//base:catalog",
         "//base:pulse",

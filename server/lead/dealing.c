@@ -5,15 +5,11 @@
 enum { LEAST_REST_MS = 100, REST_PER_PROBE = 20, MOST_REST_MS = 30000 };
 enum { MOST_DEATHS = 3 };
 
-void yk_dealing_assign(yk_lead *lead, member *worker, job_round round, yk_range range) {
-    const yk_assignment assignment = {round.kind, round.step, round.version, .share = range};
+void yk_dealing_assign(yk_lead *lead, member *worker, job_round round, yk_range range,
+                       uint64_t stride) {
+    const yk_assignment assignment = {round.kind, round.steps, round.version, range,
+                                      .stride = stride};
     yk_lead_tell(lead, worker, (yk_lead_action){YK_ACTION_ASSIGN, .assignment = assignment});
-}
-
-bool yk_dealing_involves(const member *worker) {
-    for (size_t i = 0; i < YK_ROUNDS_ANNOUNCED; i++)
-        if (worker->shares[i].range.count > 0) return true;
-    return false;
 }
 
 /* Of the workers that can take a share now and whose speed is known. 0 if there are none. */
@@ -32,46 +28,68 @@ static double cost_of(const member *worker, double mean) {
     if (mean == 0) return 1;
     if (worker->probed_samples > 0) return 0;
     if (worker->pace.count > 0) return yk_pace_cost(&worker->pace);
-    return yk_dealing_involves(worker) ? mean : 0;
+    return worker->portion_count > 0 ? mean : 0;
+}
+
+typedef struct {
+    member *at[YK_MAX_WORKERS];
+    double costs[YK_MAX_WORKERS];
+    size_t count;
+} takers;
+
+static void gather_teams(yk_lead *lead, int first, int last, takers *out) {
+    const double mean = mean_cost(lead);
+    EACH_OF(WORKER, m, lead) {
+        out->at[out->count] = m;
+        out->costs[out->count] = cost_of(m, mean);
+        out->count += out->costs[out->count] > 0 && m->team >= first && m->team <= last;
+    }
+}
+
+/* In `local` mode, a task is what a worker's part of one batch would be. In a reproducible job it
+ * is a slice, even in a validation, since the rounding of a sample's score depends on its pass. */
+static uint64_t stride_of(const yk_lead *lead, job_round round, size_t workers) {
+    if (lead->job->reproducible) return round.kind == YK_TASK_VALIDATE ? lead->timeline.slice : 1;
+    if (lead->job->sync.mode != YK_LOCAL || round.kind != YK_TASK_TRAIN) return 0;
+    return yk_divide_up(yk_timeline_batch(&lead->timeline, 1).slices, workers);
 }
 
 void yk_dealing_deal(yk_lead *lead, job_round round) {
-    const bool validates = round.kind == YK_TASK_VALIDATE;
     const uint64_t size = round.kind == YK_TASK_SEED ? 1
-                          : validates                ? lead->timeline.valid_samples
-                                      : yk_timeline_batch(&lead->timeline, round.step).slices;
-    /* The rounding of a sample's score depends on the pass that it is in. */
-    const uint64_t unit = validates && lead->job->reproducible ? lead->timeline.slice : 1;
-    const double mean = mean_cost(lead);
-    member *takers[YK_MAX_WORKERS];
-    double costs[YK_MAX_WORKERS];
+                          : round.kind == YK_TASK_VALIDATE
+                              ? lead->timeline.valid_samples
+                              : yk_timeline_slices(&lead->timeline, round.steps);
+    const int team = (int)(round.steps.last % (uint64_t)lead->arrangement.team_count);
+    takers t;
+    t.count = 0;
+    if (round.kind == YK_TASK_TRAIN) gather_teams(lead, team, team, &t);
+    if (t.count == 0) gather_teams(lead, 0, YK_MOST_STALENESS, &t);
+    if (t.count == 0) gather_teams(lead, YK_BENCHED, YK_BENCHED, &t);
+
+    const uint64_t stride = stride_of(lead, round, t.count), unit = YK_MAX(stride, 1);
     uint64_t counts[YK_MAX_WORKERS], first = 0;
-    size_t count = 0;
-    EACH_OF(WORKER, m, lead) {
-        takers[count] = m;
-        costs[count] = cost_of(m, mean);
-        count += costs[count] > 0;
-    }
-    yk_balance(yk_divide_up(size, unit), costs, count, counts);
-    for (size_t i = 0; i < count; i++) {
+    yk_balance(yk_divide_up(size, unit), t.costs, t.count, counts);
+    for (size_t i = 0; i < t.count; i++) {
         const yk_range range = {first, YK_MIN(counts[i] * unit, size - first)};
-        *share_of(takers[i], round) = (share){.range = range};
-        if (range.count > 0) yk_dealing_assign(lead, takers[i], round, range);
+        if (range.count == 0) continue;
+        *portion_of(t.at[i], round) = (portion){.range = range};
+        t.at[i]->portion_count++;
+        yk_dealing_assign(lead, t.at[i], round, range, stride);
         first += range.count;
     }
 }
 
 /* Probing takes a small part of a worker's time, since it may share a processor with others. */
 void yk_dealing_probe(yk_lead *lead) {
-    const yk_assignment probe = {YK_TASK_TRAIN, .step = 1, .share = {0, 1}, .is_probe = true};
-    const yk_batch batch = yk_timeline_batch(&lead->timeline, probe.step);
+    const yk_assignment probe = {YK_TASK_TRAIN, .steps.last = 1, .share = {0, 1}, .is_probe = true};
+    const yk_batch batch = yk_timeline_batch(&lead->timeline, probe.steps.last);
     const uint64_t samples = yk_batch_samples(&batch, probe.share).count;
     if (mean_cost(lead) == 0) return;
     EACH_OF(WORKER, m, lead) {
         const double probe_ms = 1000 * yk_pace_cost(&m->pace) * (double)samples;
         const double rest_ms = YK_MIN(LEAST_REST_MS + REST_PER_PROBE * probe_ms, MOST_REST_MS);
         const bool is_rested = m->pace.count == 0 || (double)(lead->now_ms - m->timed_ms) > rest_ms;
-        if (m->probed_samples > 0 || yk_dealing_involves(m) || !is_rested) continue;
+        if (m->probed_samples > 0 || m->portion_count > 0 || !is_rested) continue;
         m->probed_samples = samples;
         yk_lead_tell(lead, m, (yk_lead_action){YK_ACTION_ASSIGN, .assignment = probe});
     }
@@ -91,11 +109,11 @@ bool yk_dealing_suspect(yk_lead *lead, member *dead) {
     if (lead->front.kind != YK_TASK_TRAIN || !yk_rounds_await(lead, dead) ||
         dead->heard_attempt != lead->moment.attempt)
         return false;
-    const yk_range had = share_of(dead, lead->front)->range, before = lead->suspect.slices;
+    const yk_range had = portion_of(dead, lead->front)->range, before = lead->suspect.slices;
     const uint64_t first = YK_MAX(had.first, before.first);
     const uint64_t end = YK_MIN(had.first + had.count, before.first + before.count);
-    const bool is_again = lead->suspect.step == lead->front.step && first < end;
-    lead->suspect.step = lead->front.step;
+    const bool is_again = lead->suspect.step == lead->front.steps.last && first < end;
+    lead->suspect.step = lead->front.steps.last;
     lead->suspect.slices = is_again ? (yk_range){first, end - first} : had;
     lead->suspect.deaths = is_again ? lead->suspect.deaths + 1 : 1;
     return lead->suspect.deaths >= MOST_DEATHS;

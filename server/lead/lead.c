@@ -16,6 +16,7 @@ yk_status yk_lead_create(const yk_lead_config *config, int64_t now_ms, yk_lead *
     lead->config = *config;
     lead->job = config->job;
     lead->now_ms = now_ms;
+    lead->arrangement.team_count = 1;
     yk_lead_wait(lead, lead->job->cluster.join_timeout_ms);
     lead->position = lead->kept = config->resumed;
     const bool resumes = config->resumed.version > 0;
@@ -68,7 +69,8 @@ void yk_lead_end(yk_lead *lead, yk_status status, const yk_error *why) {
 
 static yk_phrase attendance(const yk_lead *lead) {
     yk_phrase phrase = {""};
-    YK_APPEND(phrase.text, "%zu of %s and %zu of %s", yk_members_count(lead, SPARE_SERVER),
+    YK_APPEND(phrase.text, "%zu of %s and %zu of %s",
+              yk_members_count(lead, SPARE_SERVER) / (size_t)lead->job->cluster.lanes,
               yk_count_phrase((uint64_t)lead->job->cluster.servers, "server").text,
               yk_members_count(lead, WORKER),
               yk_count_phrase((uint64_t)lead->job->cluster.min_workers, "worker").text);
@@ -104,7 +106,7 @@ static void handle_stall(yk_lead *lead) {
     size_t count = 0;
     yk_error why;
     yk_error_set(&why, "see its log, or raise `cluster.step_timeout`",
-                 "step %" PRIu64 " has waited %s for it", lead->front.step, waited.text);
+                 "step %" PRIu64 " has waited %s for it", lead->front.steps.last, waited.text);
     EACH_MEMBER(m, lead) if (is_awaited(lead, m)) stuck[count++] = m->peer;
     yk_lead_wait(lead, lead->patience.timeout_ms);
     for (size_t i = 0; i < count && lead->phase != ENDED; i++)
@@ -147,6 +149,9 @@ static void hear_from_peer(yk_lead *lead, const yk_lead_event *event) {
     case YK_EVENT_DECLARE: yk_members_declare(lead, from, event); break;
     case YK_EVENT_REPORT: yk_rounds_report(lead, from, event); break;
     case YK_EVENT_PROGRESS: yk_rounds_progress(lead, from, event); break;
+    case YK_EVENT_GAUGED:
+        yk_links_hear(lead, from, event->gauged.id, event->gauged.bytes_per_s);
+        break;
     case YK_EVENT_RETIRE: from->is_retiring = from->role <= SPARE_SERVER; break;
     case YK_EVENT_LEAVE: yk_members_drop(lead, from, event->why); break;
     default: break;
@@ -163,8 +168,9 @@ static void evict_unreached(yk_lead *lead, const yk_lead_event *event) {
 
 /* Whatever the event was, do all that has become possible, and tell whoever is behind. */
 static void move_on(yk_lead *lead) {
-    static void (*const moves[])(yk_lead *) = {yk_snapshots_advance, yk_shards_advance,
-                                               yk_rounds_advance, yk_snapshots_advance};
+    static void (*const moves[])(yk_lead *) = {
+        yk_snapshots_advance, yk_shards_advance,    yk_links_advance, yk_rounds_advance,
+        yk_shards_advance,    yk_snapshots_advance, yk_links_advance};
     for (size_t i = 0; i < YK_COUNT(moves) && lead->phase != ENDED; i++) moves[i](lead);
     if (lead->phase == FINISHING && lead->saved &&
         (lead->is_stopping || yk_members_count(lead, WORKER) == 0))

@@ -30,6 +30,7 @@ typedef enum {
     YK_EVENT_BEAT,
     YK_EVENT_REPORT,   /* `report` */
     YK_EVENT_PROGRESS, /* `progress` */
+    YK_EVENT_GAUGED,   /* `gauged` */
     YK_EVENT_RETIRE,   /* A server asks to leave. */
     YK_EVENT_LEAVE,    /* `why`: the peer said goodbye, or its connection is gone. */
     /* The rest have no peer. */
@@ -62,7 +63,12 @@ typedef struct {
             const char *name;
             bool is_server, is_resident;
             yk_server_address address;
+            uint32_t host; /* The same for all that share a link. */
         } join;
+        struct {
+            uint64_t id;
+            double bytes_per_s;
+        } gauged;
         yk_declaration declare;
         struct {
             size_t server_index;
@@ -98,7 +104,8 @@ typedef struct {
 typedef struct {
     yk_task_kind kind;
     bool skipped; /* The step was not finite, and changed nothing. */
-    uint64_t step, epoch, samples;
+    uint64_t step, steps, epoch,
+        samples; /* `steps` end with `step`: one, except in `local` mode. */
     double loss, accuracy, lr, gradient_norm;
     const yk_worker_share *workers;
     size_t worker_count;
@@ -110,6 +117,7 @@ typedef enum {
     YK_ACTION_ROSTER,  /* `server_index`, which is 0 for a worker. Follows YK_ACTION_SPREAD. */
     YK_ACTION_STANDBY,
     YK_ACTION_HOLD,   /* `hold` */
+    YK_ACTION_GAUGE,  /* `gauge` */
     YK_ACTION_ASSIGN, /* `assignment` */
     YK_ACTION_CLIP,   /* `clip_scale` */
     YK_ACTION_BEAT,
@@ -138,6 +146,11 @@ typedef struct {
         yk_start start;
         yk_writing writing;
         uint64_t hold;
+        struct {
+            uint64_t id;
+            const uint32_t *servers;
+            size_t server_count;
+        } gauge;
         yk_record record;
     };
 } yk_lead_action;

@@ -32,7 +32,7 @@ static void act(void *context, const yk_lead_action *action) {
     seen.was_asked[action->kind] = true;
     if (action->kind == YK_ACTION_ASSIGN) seen.last_for[action->peer] = action->assignment;
     if (action->kind == YK_ACTION_ASSIGN && !action->assignment.is_probe)
-        seen.slices[action->peer][action->assignment.step] = action->assignment.share.count;
+        seen.slices[action->peer][action->assignment.steps.last] = action->assignment.share.count;
     if (action->kind == YK_ACTION_HOLD) seen.hold = action->hold;
     if (action->kind == YK_ACTION_SPREAD) seen.server_count = action->start.server_count;
     if (action->kind == YK_ACTION_WRITE) seen.writing = action->writing;
@@ -223,7 +223,7 @@ TEST(a_lost_server_costs_the_steps_since_the_last_checkpoint) {
     die(SECOND);
     restore();
     assert_true(seen.server_count == 1 && seen.moment.version == 2);
-    assert_int_equal(seen.last_for[ANN].step, 1 + YK_ROUNDS_ANNOUNCED);
+    assert_int_equal(seen.last_for[ANN].steps.last, 1 + 3);
 }
 
 TEST(an_interrupt_ends_the_job_only_once_its_last_step_is_written) {

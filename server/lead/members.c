@@ -19,6 +19,8 @@ size_t yk_members_count(const yk_lead *lead, role wanted) {
 }
 
 static void remove_member(yk_lead *lead, member *gone) {
+    lead->survey.pending -= gone->is_gauging;
+    lead->arrangement.is_stale = true;
     const member *end = lead->members + lead->member_count--;
     memmove(gone, gone + 1, (size_t)(end - gone - 1) * sizeof *gone);
 }
@@ -66,7 +68,9 @@ void yk_members_join(yk_lead *lead, const yk_lead_event *event) {
         .pulse = yk_pulse_start(lead->job->cluster.timeout_ms, lead->now_ms),
         .is_resident = event->join.is_resident,
         .address = event->join.address,
+        .host = event->join.host,
     };
+    EACH_MEMBER(other, lead) if (other->host == joined.host) joined.link = other->link;
     YK_COPY_TEXT(joined.name, event->join.name);
     for (int copy = 2; is_name_taken(lead, joined.name); copy++) {
         YK_COPY_TEXT(joined.name, event->join.name);
@@ -142,21 +146,22 @@ void yk_members_declare(yk_lead *lead, member *worker, const yk_lead_event *even
 }
 
 static void end_for_slices(yk_lead *lead, const member *was, yk_reason why) {
-    const yk_batch batch = yk_timeline_batch(&lead->timeline, lead->front.step);
-    const yk_range samples = yk_batch_samples(&batch, lead->suspect.slices);
+    const yk_batch batch = yk_timeline_batch(&lead->timeline, lead->front.steps.last);
+    const yk_range samples =
+        yk_timeline_samples(&lead->timeline, lead->front.steps, lead->suspect.slices);
     yk_error err;
     yk_error_set(&err, "see those workers' logs, mend the data or the model, and then --resume",
                  "%d workers have failed on samples %" PRIu64 " to %" PRIu64
                  " in the order of epoch %" PRIu64 ", at step %" PRIu64 "; the last was %s: %s",
                  lead->suspect.deaths, samples.first, samples.first + samples.count - 1,
-                 batch.epoch, lead->front.step, was->name, why.error->cause);
+                 batch.epoch, lead->front.steps.last, was->name, why.error->cause);
     yk_lead_end(lead, YK_JOB_FAILED, &err);
 }
 
 static void go_on_without(yk_lead *lead, const member *was) {
     if (was->role == SERVER) yk_shards_roll_back(lead);
     if (was->role != WORKER || lead->phase != RUNNING) return;
-    if (yk_dealing_involves(was)) yk_rounds_abort(lead);
+    if (was->portion_count > 0) yk_rounds_abort(lead);
     if (yk_members_count(lead, WORKER) > 0) return;
     yk_lead_wait(lead, lead->job->cluster.join_timeout_ms);
     yk_lead_note(lead, "no worker is left; waiting up to %s for one to join",

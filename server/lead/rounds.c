@@ -2,18 +2,23 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "job/schedule.h"
 #include "server/lead/state.h"
 
 static job_round round_after(const yk_lead *lead, job_round round) {
-    const bool validates =
-        round.kind == YK_TASK_TRAIN && yk_timeline_validates_after(&lead->timeline, round.step);
+    const bool validates = round.kind == YK_TASK_TRAIN &&
+                           yk_timeline_validates_after(&lead->timeline, round.steps.last);
     round.number++;
+    round.steps.earlier = 0;
     round.version += round.kind != YK_TASK_VALIDATE;
     if (validates) round.kind = YK_TASK_VALIDATE;
-    else if (round.step == lead->timeline.steps) round.kind = YK_TASK_FINAL;
-    else round = (job_round){round.number, YK_TASK_TRAIN, round.step + 1, round.version};
+    else if (round.steps.last == lead->timeline.steps) round.kind = YK_TASK_FINAL;
+    else
+        round = (job_round){round.number, YK_TASK_TRAIN,
+                            yk_timeline_round_from(&lead->timeline, round.steps.last + 1),
+                            round.version};
     return round;
 }
 
@@ -22,23 +27,34 @@ void yk_rounds_locate(yk_lead *lead) {
     const yk_position *p = &lead->position;
     const yk_metric watched = lead->job->early_stop.metric;
     const bool validated = p->is_validated || p->step == 0;
-    const job_round settled = {lead->front.number, validated ? YK_TASK_VALIDATE : YK_TASK_TRAIN,
-                               p->step, p->version - !validated};
+    const job_round settled = {lead->front.number,
+                               validated ? YK_TASK_VALIDATE : YK_TASK_TRAIN,
+                               {.last = p->step},
+                               p->version - !validated};
     lead->front = p->version > 0 ? round_after(lead, settled) : (job_round){.kind = YK_TASK_SEED};
     if (watched == YK_NO_METRIC || p->best[watched].since < lead->job->early_stop.patience ||
         lead->front.kind != YK_TASK_TRAIN)
         return;
     yk_lead_note(lead, "stopping early: %s in a row have been no better",
                  yk_count_phrase((uint64_t)p->best[watched].since, "validation").text);
-    lead->front = (job_round){lead->front.number, YK_TASK_FINAL, p->step, p->version};
+    lead->front = (job_round){lead->front.number, YK_TASK_FINAL, {.last = p->step}, p->version};
     yk_rounds_abort(lead);
 }
 
+/* The round in hand, and those that data is prefetched for. Local rounds are long, and shares
+ * should not be fixed far ahead; in `async` mode, every team needs a next one. */
+static size_t rounds_announced(const yk_lead *lead) {
+    if (lead->job->sync.mode == YK_LOCAL) return 2;
+    return 1 + lead->timeline.staleness + (size_t)YK_MAX(lead->arrangement.team_count, 2);
+}
+
 static void announce(yk_lead *lead) {
-    if (yk_members_count(lead, WORKER) == 0) return;
+    if (yk_members_count(lead, WORKER) == 0 || yk_links_hold_back(lead)) return;
+    yk_arranging_review(lead);
+    if (lead->arrangement.wants_move) return;
     if (lead->announced == 0) yk_lead_wait(lead, lead->job->cluster.step_timeout_ms);
     job_round round = lead->front;
-    for (size_t i = 0; i < YK_ROUNDS_ANNOUNCED && round.kind != YK_TASK_FINAL; i++) {
+    for (size_t i = 0; i < rounds_announced(lead) && round.kind != YK_TASK_FINAL; i++) {
         if (i == lead->announced) {
             yk_dealing_deal(lead, round);
             lead->announced++;
@@ -49,9 +65,8 @@ static void announce(yk_lead *lead) {
 }
 
 static yk_range samples_in(const yk_lead *lead, job_round round, yk_range range) {
-    if (round.kind != YK_TASK_TRAIN) return range;
-    const yk_batch batch = yk_timeline_batch(&lead->timeline, round.step);
-    return yk_batch_samples(&batch, range);
+    return round.kind == YK_TASK_TRAIN ? yk_timeline_samples(&lead->timeline, round.steps, range)
+                                       : range;
 }
 
 void yk_rounds_report(yk_lead *lead, member *worker, const yk_lead_event *event) {
@@ -64,8 +79,10 @@ void yk_rounds_report(yk_lead *lead, member *worker, const yk_lead_event *event)
     }
     job_round round = lead->front;
     for (size_t i = 0; i < lead->announced; i++, round = round_after(lead, round)) {
-        share *s = share_of(worker, round);
-        if (round.kind != report->kind || round.step != report->step || s->reported) continue;
+        portion *s = portion_of(worker, round);
+        if (round.kind != report->kind || round.steps.last != report->step || s->reported ||
+            s->range.count == 0)
+            continue;
         s->reported = true;
         s->report = *report;
         if (round.kind == YK_TASK_TRAIN)
@@ -85,7 +102,7 @@ void yk_rounds_progress(yk_lead *lead, member *server, const yk_lead_event *even
 }
 
 static bool awaits_worker(const yk_lead *lead, member *worker) {
-    const share *s = share_of(worker, lead->front);
+    const portion *s = portion_of(worker, lead->front);
     return s->range.count > 0 && !s->reported;
 }
 
@@ -108,8 +125,8 @@ static void forget_progress(yk_lead *lead) {
 
 void yk_rounds_abort(yk_lead *lead) {
     EACH_MEMBER(m, lead) {
-        for (size_t i = 0; i < YK_ROUNDS_ANNOUNCED; i++) m->shares[i] = (share){0};
-        m->probed_samples = 0;
+        memset(m->portions, 0, sizeof m->portions);
+        m->portion_count = m->probed_samples = 0;
     }
     forget_progress(lead);
     lead->moment.attempt++;
@@ -142,12 +159,15 @@ static void clip(yk_lead *lead, double norm) {
 /* Adds up the workers' reports on the front round. */
 static yk_record tally(yk_lead *lead) {
     const job_round round = lead->front;
-    const yk_batch batch = yk_timeline_batch(&lead->timeline, round.step);
-    yk_record record = {
-        .kind = round.kind, .step = round.step, .epoch = batch.epoch, .workers = lead->recorded};
+    const yk_batch batch = yk_timeline_batch(&lead->timeline, round.steps.last);
+    yk_record record = {.kind = round.kind,
+                        .step = round.steps.last,
+                        .steps = 1 + round.steps.earlier,
+                        .epoch = batch.epoch,
+                        .workers = lead->recorded};
     double weight = 0;
     EACH_MEMBER(m, lead) {
-        const share *s = share_of(m, round);
+        const portion *s = portion_of(m, round);
         if (s->range.count == 0) continue;
         const yk_range samples = samples_in(lead, round, s->range);
         lead->recorded[record.worker_count++] = (yk_worker_share){m->name, samples.count};
@@ -160,19 +180,24 @@ static yk_record tally(yk_lead *lead) {
         record.loss /= weight;
         record.accuracy /= weight;
     }
-    record.lr = yk_schedule_optimizer(lead->job, round.step, lead->timeline.steps).lr;
+    record.lr = yk_schedule_optimizer(lead->job, round.steps.last, lead->timeline.steps).lr;
     return record;
 }
 
 static void pop_front(yk_lead *lead, bool is_best) {
-    EACH_MEMBER(m, lead) * share_of(m, lead->front) = (share){0};
+    const uint64_t steps = lead->front.kind == YK_TASK_TRAIN ? 1 + lead->front.steps.earlier : 0;
+    EACH_MEMBER(m, lead) {
+        m->portion_count -= portion_of(m, lead->front)->range.count > 0;
+        *portion_of(m, lead->front) = (portion){0};
+    }
+    yk_arranging_time(lead, steps);
     lead->position.version = lead->moment.version;
-    lead->position.step = lead->front.step;
+    lead->position.step = lead->front.steps.last;
     lead->position.is_validated = lead->front.kind == YK_TASK_VALIDATE;
     lead->position.records += lead->front.kind != YK_TASK_SEED;
     lead->announced--;
     yk_rounds_locate(lead);
-    yk_snapshots_consider(lead, is_best);
+    yk_snapshots_consider(lead, steps, is_best);
     yk_lead_wait(lead, lead->job->cluster.step_timeout_ms);
 }
 
@@ -188,16 +213,17 @@ static const char diverged_remedy[] =
 
 /* The rounds announced after this one counted on weights that will now never exist. */
 static void skip(yk_lead *lead) {
-    const uint64_t step = lead->front.step;
+    const uint64_t step = lead->front.steps.last;
     const int64_t skips = ++lead->position.skips;
     pop_front(lead, false);
     yk_rounds_abort(lead);
     yk_lead_note(lead, "skipped step %" PRIu64 ": its loss or gradient is not finite", step);
-    if (skips < YK_MOST_SKIPS && skips < (int64_t)lead->timeline.steps) return;
+    if (skips < YK_MOST_SKIPS && (lead->position.version > 1 || step < lead->timeline.steps))
+        return;
     yk_error why;
     yk_error_set(&why, diverged_remedy,
                  "training has diverged: no step from %" PRIu64 " to %" PRIu64 " was finite",
-                 step + 1 - (uint64_t)skips, step);
+                 step + 1 - YK_MIN((uint64_t)skips * lead->timeline.round_steps, step), step);
     yk_lead_end(lead, YK_JOB_FAILED, &why);
 }
 

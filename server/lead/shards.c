@@ -3,7 +3,6 @@
  * What differs is how old that is. When there is warning, the job first pauses and takes one. */
 #include <inttypes.h>
 
-#include "server/lead/placement.h"
 #include "server/lead/state.h"
 
 static bool is_at_kept(const yk_lead *lead) {
@@ -40,7 +39,7 @@ static bool has_enough(yk_lead *lead) {
     if (lead->has_started) return count_staying(lead) > 0;
     bool has_resident = false;
     EACH_MEMBER(m, lead) has_resident |= m->is_resident;
-    return has_resident && count_staying(lead) >= (size_t)wanted->servers &&
+    return has_resident && count_staying(lead) >= (size_t)(wanted->servers * wanted->lanes) &&
            yk_members_count(lead, WORKER) >= (size_t)wanted->min_workers;
 }
 
@@ -62,7 +61,7 @@ static void spread(yk_lead *lead) {
         m->has_shard = false;
         lead->servers[m->index = count++] = m->address;
     }
-    yk_place_chunks(lead->chunk_bytes, lead->chunk_count, count, lead->owners);
+    yk_arranging_place(lead);
     const yk_start start = {lead->catalog,     &lead->timeline, lead->servers,
                             lead->owners,      count,           yk_members_count(lead, WORKER),
                             lead->chunk_count, lead->kept,      !lead->has_started};
@@ -95,7 +94,7 @@ static void load(yk_lead *lead) {
 
 static bool wants_pause(yk_lead *lead) {
     EACH_MEMBER(m, lead) if (m->role == SPARE_SERVER || m->is_retiring) return true;
-    return lead->is_stopping;
+    return lead->is_stopping || (lead->arrangement.wants_move && lead->announced == 0);
 }
 
 static void pause_job(yk_lead *lead) {

@@ -6,11 +6,10 @@
 
 #include "server/lead/state.h"
 
-void yk_snapshots_consider(yk_lead *lead, bool is_best) {
+void yk_snapshots_consider(yk_lead *lead, uint64_t steps, bool is_best) {
     const yk_period every = lead->job->checkpoint.every;
     const yk_position *p = &lead->position;
-    const bool by_steps =
-        every.steps > 0 && !p->is_validated && p->step % (uint64_t)every.steps == 0;
+    const bool by_steps = every.steps > 0 && p->step % (uint64_t)every.steps < steps;
     const bool by_time = every.ms > 0 && lead->snapshot.stage == IDLE &&
                          lead->now_ms - lead->snapshot.begun_ms >= every.ms;
     lead->snapshot.is_due = p->step == 0 || by_steps || by_time || is_best;
@@ -50,7 +49,7 @@ void yk_snapshots_gathered(yk_lead *lead) {
     hold(lead, 0);
     yk_lead_act(lead, (yk_lead_action){YK_ACTION_WRITE, .writing = lead->snapshot.writing});
     if (!lead->has_final) return;
-    EACH_OF(WORKER, m, lead) yk_dealing_assign(lead, m, lead->front, (yk_range){0});
+    EACH_OF(WORKER, m, lead) yk_dealing_assign(lead, m, lead->front, (yk_range){0}, 0);
 }
 
 void yk_snapshots_written(yk_lead *lead, yk_reason result) {

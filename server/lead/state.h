@@ -3,13 +3,19 @@
 
 #include "base/pulse.h"
 #include "server/lead/balance.h"
+#include "server/lead/layout.h"
 #include "server/lead/lead.h"
 
 typedef struct {
     yk_range range; /* Empty when the worker has no part in the round. */
     bool reported;
     yk_report report;
-} share;
+} portion;
+
+typedef struct {
+    bool is_gauged;
+    double bytes_per_s; /* 0 if it is not known. */
+} host_link;
 
 /* A spare server is one that the shards have not been spread to yet. */
 typedef enum { SERVER, SPARE_SERVER, LOADING_WORKER, WORKER } role;
@@ -22,6 +28,10 @@ typedef struct {
     yk_moment told;         /* The latest that we have sent it. */
     uint32_t heard_attempt; /* The latest that it has shown that it knows of. */
 
+    uint32_t host;
+    host_link link;
+    bool is_gauging;
+
     /* A server's. */
     bool is_resident, is_retiring;
     yk_server_address address;
@@ -29,9 +39,12 @@ typedef struct {
     bool has_shard; /* It has answered the roster. */
     yk_shard_progress progress;
     uint64_t hold;
+    double share; /* Of the model. */
 
     /* A worker's. */
-    share shares[YK_ROUNDS_ANNOUNCED]; /* For rounds by their number modulo this. */
+    portion portions[YK_MOST_ROUNDS_ANNOUNCED]; /* For rounds by their number modulo this. */
+    size_t portion_count;                       /* That are not empty. */
+    int team;
     yk_pace pace;
     uint64_t probed_samples; /* Of the probe that it is on, or 0. */
     int64_t timed_ms;        /* When it last reported. */
@@ -40,7 +53,8 @@ typedef struct {
 typedef struct {
     uint64_t number;
     yk_task_kind kind;
-    uint64_t step, version;
+    yk_steps steps;
+    uint64_t version;
 } job_round;
 
 struct yk_lead {
@@ -83,6 +97,26 @@ struct yk_lead {
         uint64_t hold;
         int64_t begun_ms;
     } snapshot;
+    struct {
+        uint64_t id; /* Of the gauge in hand, like the next four. */
+        uint32_t host;
+        size_t pending; /* Answers. */
+        double bytes_per_s;
+        int64_t asked_ms; /* 0 if there is none. */
+        int64_t length_ms, ended_ms;
+        bool has_news;
+        int idle_count; /* Surveys in a row that found nothing new. */
+    } survey;
+
+    struct {
+        yk_layout layout;
+        uint32_t hosts[YK_MAX_SERVERS + YK_MAX_WORKERS]; /* By site. */
+        int team_count, slow_steps;
+        bool is_stale, wants_move;
+        double step_s; /* As forecast, or 0. */
+        int64_t reviewed_ms, settled_ms, may_move_ms;
+    } arrangement;
+
     yk_position kept; /* That of the last one to come. Zeroed if none has. */
     bool has_final, saved;
 };
@@ -91,8 +125,8 @@ struct yk_lead {
     for (member * (m) = (lead)->members; (m) < (lead)->members + (lead)->member_count; (m)++)
 #define EACH_OF(wanted, m, lead) EACH_MEMBER(m, lead) if ((m)->role == (wanted))
 
-static inline share *share_of(member *worker, job_round round) {
-    return &worker->shares[round.number % YK_ROUNDS_ANNOUNCED];
+static inline portion *portion_of(member *worker, job_round round) {
+    return &worker->portions[round.number % YK_MOST_ROUNDS_ANNOUNCED];
 }
 
 /* lead.c: phases and deadlines. */
@@ -117,19 +151,32 @@ void yk_members_check_pulses(yk_lead *lead);
 void yk_shards_roll_back(yk_lead *lead);
 void yk_shards_advance(yk_lead *lead); /* Pauses, spreads and loads, as is called for. */
 
+/* links.c: how fast the network is. */
+bool yk_links_matter(yk_lead *lead);    /* Whether there are several hosts to balance. */
+bool yk_links_hold_back(yk_lead *lead); /* Whether no round may be announced yet. */
+void yk_links_hear(yk_lead *lead, member *from, uint64_t id, double bytes_per_s);
+void yk_links_advance(yk_lead *lead);
+
+/* arranging.c: the layout. */
+void yk_arranging_place(yk_lead *lead);                /* Sets `owners`. */
+void yk_arranging_review(yk_lead *lead);               /* If it is time to. */
+void yk_arranging_time(yk_lead *lead, uint64_t steps); /* That have just settled. */
+
 /* snapshots.c */
-void yk_snapshots_consider(yk_lead *lead, bool is_best); /* After a round has settled. */
-bool yk_snapshots_hold_back(const yk_lead *lead);        /* Whether no round may settle yet. */
+void yk_snapshots_consider(yk_lead *lead, uint64_t steps,
+                           bool is_best);         /* After a round has settled. */
+bool yk_snapshots_hold_back(const yk_lead *lead); /* Whether no round may settle yet. */
 void yk_snapshots_gathered(yk_lead *lead);
 void yk_snapshots_written(yk_lead *lead, yk_reason result);
 void yk_snapshots_advance(yk_lead *lead);
 
 /* dealing.c: who does what. */
-void yk_dealing_assign(yk_lead *lead, member *worker, job_round round, yk_range range);
+void yk_dealing_assign(yk_lead *lead, member *worker, job_round round, yk_range range,
+                       uint64_t stride);
 void yk_dealing_deal(yk_lead *lead, job_round round);
 void yk_dealing_probe(yk_lead *lead);
 void yk_dealing_time(yk_lead *lead, member *worker, uint64_t samples, const yk_report *report);
-bool yk_dealing_involves(const member *worker);
+
 bool yk_dealing_suspect(yk_lead *lead,
                         member *dead); /* Whether some slices kill whoever takes them. */
 

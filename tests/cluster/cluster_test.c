@@ -90,7 +90,7 @@ static yk_status run_stranger_then_toy(member *self) {
     yk_socket *socket = NULL;
     yk_mail mail;
     YK_TRY(yk_address_resolve(cluster.address, false, &lead, &self->error));
-    YK_TRY(yk_network_create(&(yk_secret){0}, &network, &self->error));
+    YK_TRY(yk_network_create(&(yk_secret){0}, 1, &network, &self->error));
     YK_TRY(yk_socket_connect(network, YK_CONTROL, &lead, &socket, &self->error));
     for (int i = 0;
          i < 2000 && !yk_socket_send(socket, YK_THE_PEER, (yk_stamp){.job = 2}, &beat.base, NULL);

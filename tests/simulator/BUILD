@@ -10,6 +10,7 @@ cc_library(
         "*.c",
         "*.h",
     ]),
+    linkopts = ["-Wl,--wrap=yk_address_facing"],
     deps = [
         "//server",
         "//server:leader",
@@ -29,13 +30,13 @@ cc_test(
 # test_mutants.py shows that the simulator catches each of these.
 mutant(
     name = "repeats_count_twice",
-    edit = "s/yk_bitset_has(&p->slices, slice)/false/",
-    source = "//server:shard.c",
+    edit = "s/yk_bitset_has(&sum->slices, slice)/false/",
+    source = "//server:sums.c",
 )
 
 mutant(
     name = "an_abort_keeps_the_sums",
-    edit = "s/^    shard->moment = moment;/&\\n    if (!commits) return YK_OK;/",
+    edit = "s/i < dropped/i < dropped * commits/",
     source = "//server:shard.c",
 )
 
@@ -54,5 +55,11 @@ mutant(
 mutant(
     name = "an_abort_keeps_early_weights",
     edit = "/yk_inventory_clear(.*version > 0)/d",
+    source = "//worker/client:session.c",
+)
+
+mutant(
+    name = "weights_are_too_stale",
+    edit = "s/? session->timeline.staleness :/? 2 * session->timeline.staleness :/",
     source = "//worker/client:session.c",
 )

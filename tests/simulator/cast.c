@@ -39,10 +39,8 @@ static yk_status do_task(sim_actor *self, yk_client *client, yk_error *err) {
     YK_TRY(yk_client_next(client, &task, err));
     for (size_t t = 0; task.kind != YK_TASK_SEED && t < TOY_TENSORS; t++)
         YK_TRY(yk_client_await(client, t, toy_tensor(&weights, t), err));
-    if (task.kind == YK_TASK_FINAL) {
-        sim_referee_inspect_weights(&weights);
-        return YK_FINISHED;
-    }
+    if (task.kind != YK_TASK_SEED) weights = sim_referee_admit(&task, &weights);
+    if (task.kind == YK_TASK_FINAL) return YK_FINISHED;
     const bool uses_rare = task.kind != YK_TASK_TRAIN || toy_compute(&weights, &task, &pushed);
     YK_TRY(compute(self, client, &task, err));
     for (size_t t = toy_pushed_count(&task); t-- > 0;) {

@@ -71,10 +71,10 @@ void yk_output_close(yk_output *output, bool has_finished) {}
 yk_status yk_output_take_over(yk_output *output, yk_error *err) { return YK_OK; }
 const char *yk_output_model_path(const yk_output *output) { return "model.safetensors"; }
 
-yk_status yk_output_rewind(yk_output *output, uint64_t records, yk_error *err) {
+yk_status yk_output_rewind(yk_output *output, const yk_position *position, yk_error *err) {
     if (is_killed()) return YK_OK;
-    sim_expect(records <= disk.lines && records >= disk.last.position.records);
-    disk.lines = records;
+    sim_expect(position->records <= disk.lines && position->records >= disk.last.position.records);
+    disk.lines = position->records;
     return YK_OK;
 }
 

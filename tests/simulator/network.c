@@ -14,8 +14,9 @@ typedef struct parcel {
     STAILQ_ENTRY(parcel) link;
     int64_t due;
     yk_peer from;
-    size_t header_bytes, tensor_bytes;
-    uint8_t bytes[];
+    yk_blob *tensor;
+    size_t header_bytes;
+    uint8_t header[];
 } parcel;
 typedef STAILQ_HEAD(, parcel) parcels;
 
@@ -41,7 +42,7 @@ struct yk_socket {
     yk_traffic traffic;
     bool listens;
     uint16_t port; /* Its own, or the one that it connects to. */
-    parcels inbox;
+    parcels inbox, unsent;
     parcel *in_hand;
     _Alignas(max_align_t) char scratch[4096];
 };
@@ -69,17 +70,23 @@ static int64_t blocked_until(const sim_process *a, const sim_process *b) {
     return YK_MAX(estranged_until, YK_MAX(a->unplugged_until, b->unplugged_until));
 }
 
-static parcel *new_parcel(size_t header_bytes, size_t tensor_bytes) {
-    parcel *p = malloc(sizeof *p + header_bytes + tensor_bytes);
+static parcel *new_parcel(size_t header_bytes, yk_blob *tensor) {
+    parcel *p = malloc(sizeof *p + header_bytes);
     sim_expect(p != NULL);
-    *p = (parcel){.header_bytes = header_bytes, .tensor_bytes = tensor_bytes};
+    *p = (parcel){.tensor = tensor != NULL ? yk_blob_retain(tensor) : NULL,
+                  .header_bytes = header_bytes};
     return p;
 }
 
 static parcel *copy_of(const parcel *p) {
-    parcel *copy = new_parcel(p->header_bytes, p->tensor_bytes);
-    memcpy(copy->bytes, p->bytes, p->header_bytes + p->tensor_bytes);
+    parcel *copy = new_parcel(p->header_bytes, p->tensor);
+    memcpy(copy->header, p->header, p->header_bytes);
     return copy;
+}
+
+static void drop(parcel *p) {
+    if (p != NULL) yk_blob_release(p->tensor);
+    free(p);
 }
 
 static parcel *take(parcels *queue) {
@@ -89,15 +96,31 @@ static parcel *take(parcels *queue) {
 }
 
 static void discard(parcels *queue) {
-    while (!STAILQ_EMPTY(queue)) free(take(queue));
+    while (!STAILQ_EMPTY(queue)) drop(take(queue));
+}
+
+/* Each connection has the speed of its slower link to itself. */
+static void await_first(end *e) {
+    const parcel *p = STAILQ_FIRST(&e->coming);
+    const int64_t bytes = p->tensor != NULL && e->process->host != e->other_process->host
+                              ? (int64_t)p->tensor->size_bytes
+                              : 0;
+    sim_timer_set(&e->timer,
+                  YK_MAX(p->due, sim_now()) +
+                      bytes * SIM_MS /
+                          YK_MIN(e->process->bytes_per_ms, e->other_process->bytes_per_ms));
 }
 
 static void post(end *to, parcel *p) {
     const bool is_late = net.is_rough && to->process != to->other_process && sim_chance(200);
     p->due = sim_now() + 1 + sim_draw(is_late ? 300 * SIM_MS : net.latency);
     p->from = to->peer;
-    if (STAILQ_EMPTY(&to->coming)) sim_timer_set(&to->timer, p->due);
     STAILQ_INSERT_TAIL(&to->coming, p, link);
+    if (STAILQ_FIRST(&to->coming) == p) await_first(to);
+}
+
+static bool will_dial_again(const yk_socket *socket) {
+    return !socket->listens && socket->traffic == YK_CONTROL;
 }
 
 static void hang_up(end *e, bool loses_mail) {
@@ -105,14 +128,13 @@ static void hang_up(end *e, bool loses_mail) {
     if (e->other != NULL) {
         if (loses_mail) discard(&e->other->coming);
         e->other->other = NULL;
-        post(e->other, new_parcel(0, 0));
+        post(e->other, new_parcel(0, NULL));
     }
-    if (!socket->listens && socket->traffic == YK_CONTROL)
-        sim_timer_set(&socket->dial, sim_now() + RETRY_US);
+    if (will_dial_again(socket)) sim_timer_set(&socket->dial, sim_now() + RETRY_US);
     LIST_REMOVE(e, link);
     sim_timer_cancel(&e->timer);
     discard(&e->coming);
-    free(e->echo);
+    drop(e->echo);
     free(e);
 }
 
@@ -130,7 +152,7 @@ static void arrive(sim_timer *timer) {
     parcel *p = take(&e->coming);
     STAILQ_INSERT_TAIL(&e->socket->inbox, p, link);
     if (e->socket->waiter != NULL) sim_rouse(e->socket->waiter);
-    if (!STAILQ_EMPTY(&e->coming)) sim_timer_set(timer, STAILQ_FIRST(&e->coming)->due);
+    if (!STAILQ_EMPTY(&e->coming)) await_first(e);
 }
 
 static end *new_end(yk_socket *socket, const yk_socket *to, yk_peer peer) {
@@ -154,7 +176,7 @@ static yk_socket *listener_at(uint16_t port) {
     return found;
 }
 
-/* A data socket takes mail at once, and a control socket only once it is through. */
+/* A control socket keeps trying, and keeps its mail until it is through. */
 static void dial(sim_timer *timer) {
     yk_socket *client = (yk_socket *)timer, *listener = listener_at(client->port);
     if (client->process->is_killed) return;
@@ -165,6 +187,7 @@ static void dial(sim_timer *timer) {
         end *ours = new_end(client, listener, YK_THE_PEER);
         ours->other = new_end(listener, client, ++net.last_peer);
         ours->other->other = ours;
+        while (!STAILQ_EMPTY(&client->unsent)) post(ours->other, take(&client->unsent));
     }
 }
 
@@ -200,7 +223,16 @@ void sim_network_reset(const sim_process *process) {
 
 /* What the product calls. */
 
-yk_status yk_network_create(const yk_secret *secret, yk_network **out, yk_error *err) {
+__typeof__(yk_address_facing) __wrap_yk_address_facing; // NOLINT(bugprone-reserved-identifier)
+
+yk_status __wrap_yk_address_facing(const yk_address *peer, yk_address *out, yk_error *err) {
+    const int host = sim_process_in_hand()->host;
+    *out = (yk_address){.port = 0};
+    YK_APPEND(out->host, "%d.0.0.%d", host == 0 ? 127 : 10, 1 + host);
+    return YK_OK;
+}
+
+yk_status yk_network_create(const yk_secret *secret, int threads, yk_network **out, yk_error *err) {
     *out = NULL;
     return YK_OK;
 }
@@ -216,6 +248,7 @@ static yk_socket *new_socket(yk_traffic traffic, uint16_t port, bool listens) {
                           .listens = listens,
                           .port = port};
     STAILQ_INIT(&socket->inbox);
+    STAILQ_INIT(&socket->unsent);
     if (listens) LIST_INSERT_HEAD(&net.listeners, socket, link);
     else LIST_INSERT_HEAD(&net.clients, socket, link);
     return socket;
@@ -239,7 +272,8 @@ void yk_socket_destroy(yk_socket *socket) {
     if (socket == NULL) return;
     close_ends(socket, socket->traffic == YK_DATA);
     LIST_REMOVE(socket, link);
-    free(socket->in_hand);
+    discard(&socket->unsent);
+    drop(socket->in_hand);
     free(socket);
 }
 
@@ -261,25 +295,25 @@ bool yk_socket_send(yk_socket *socket, yk_peer to, yk_stamp stamp, const Protobu
     const Yk__Message message = yk_wire_wrap(stamp, body);
     end *e = NULL;
     LIST_FOREACH(e, &socket->ends, link) if (e->peer == to) break;
-    if (e == NULL || e->other == NULL) return e != NULL; /* It has yet to hear of the close. */
+    if (e == NULL && !will_dial_again(socket)) return false;
     sim_referee_hear(&message, tensor);
-    parcel *p =
-        new_parcel(yk__message__get_packed_size(&message), tensor != NULL ? tensor->size_bytes : 0);
-    yk__message__pack(&message, p->bytes);
-    if (tensor != NULL) memcpy(p->bytes + p->header_bytes, tensor->bytes, p->tensor_bytes);
-    post_with_repeats(e->other, p, message.body_case);
+    parcel *p = new_parcel(yk__message__get_packed_size(&message), tensor);
+    yk__message__pack(&message, p->header);
+    if (e == NULL) STAILQ_INSERT_TAIL(&socket->unsent, p, link);
+    else if (e->other != NULL) post_with_repeats(e->other, p, message.body_case);
+    else drop(p); /* We have yet to hear of the close. */
     return true;
 }
 
 yk_status yk_socket_receive(yk_socket *socket, yk_mail *mail, yk_error *err) {
     *mail = (yk_mail){0};
     if (STAILQ_EMPTY(&socket->inbox)) return YK_OK;
-    free(socket->in_hand);
+    drop(socket->in_hand);
     const parcel *p = socket->in_hand = take(&socket->inbox);
     yk_scratch scratch = {socket->scratch, .size = sizeof socket->scratch};
     mail->from = p->from;
-    mail->tensor = (yk_bytes){p->bytes + p->header_bytes, p->tensor_bytes};
-    return yk_wire_decode((yk_bytes){p->bytes, p->header_bytes}, &scratch, &mail->message, err);
+    if (p->tensor != NULL) mail->tensor = (yk_bytes){p->tensor->bytes, p->tensor->size_bytes};
+    return yk_wire_decode((yk_bytes){p->header, p->header_bytes}, &scratch, &mail->message, err);
 }
 
 bool yk_socket_was_refused(yk_socket *socket, int64_t now_ms) { return false; }

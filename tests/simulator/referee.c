@@ -1,48 +1,106 @@
 #include "tests/simulator/referee.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
+#include "base/dtype.h"
 #include "tests/simulator/world.h"
 
 enum { MOST_STEPS = 16 };
 
+/* The job after the round that ends with a step. */
+typedef struct {
+    toy_state state;
+    uint64_t version, lines;
+    bool was_skipped;
+} stage;
+
 static struct {
+    yk_catalog catalog;
     yk_timeline timeline;
     yk_chunks chunks;
-    toy_state after[MOST_STEPS + 1]; /* By step. */
+    bool is_blind, is_local;
+    float tolerance;
+    stage after[MOST_STEPS + 1];
+    uint64_t step_of[MOST_STEPS + 2]; /* By version. */
 } truth;
+
+static const toy_values blind = {.count = 0};
+
+static stage play_round(stage s, yk_steps steps) {
+    const uint64_t first = steps.last - steps.earlier;
+    s.lines += 1 + (first > 1 && yk_timeline_validates_after(&truth.timeline, first - 1));
+    s.was_skipped = first <= TOY_SPOILT_STEP && TOY_SPOILT_STEP <= steps.last;
+    for (uint64_t step = first; step <= steps.last && !s.was_skipped; step++)
+        s.state =
+            toy_step(&truth.timeline, step, s.state, truth.is_blind ? &blind : &s.state.weights);
+    if (!s.was_skipped) truth.step_of[++s.version] = steps.last;
+    return s;
+}
 
 void sim_referee_begin(const yk_job *job, const yk_catalog *catalog) {
     yk_error err;
-    if (truth.timeline.train_samples == catalog->train_samples) return;
     yk_chunks_free(&truth.chunks);
     sim_expect(yk_chunks_make(catalog, (size_t)job->cluster.chunk_bytes, &truth.chunks, &err) ==
                YK_OK);
     sim_expect(yk_timeline_make(job, catalog, &truth.timeline, &err) == YK_OK &&
                truth.timeline.steps <= MOST_STEPS);
-    truth.after[0] = (toy_state){.weights = toy_initial()};
-    for (uint64_t step = 1; step <= truth.timeline.steps; step++)
-        truth.after[step] = toy_step(&truth.timeline, step, truth.after[step - 1]);
+    truth.catalog = *catalog;
+    truth.is_local = job->sync.mode == YK_LOCAL;
+    truth.is_blind = job->sync.mode != YK_EXACT || job->sync.codec != YK_CODEC_NONE;
+    truth.tolerance = job->sync.codec != YK_CODEC_NONE ? 0.25f : 0;
+    truth.after[0] = (stage){{.weights = toy_initial()}, .version = 1};
+    for (uint64_t done = 0; done < truth.timeline.steps;) {
+        const yk_steps steps = yk_timeline_round_from(&truth.timeline, done + 1);
+        truth.after[steps.last] = play_round(truth.after[done], steps);
+        done = steps.last;
+    }
 }
 
-static uint64_t version_after(uint64_t step) { return step + (step < TOY_SPOILT_STEP); }
+static bool is_right(yk_role role, const void *got, const void *wanted, size_t size_bytes) {
+    if (truth.is_local && role <= YK_STATISTIC) return true;
+    if (role != YK_TRAINED) return memcmp(got, wanted, size_bytes) == 0;
+    for (size_t i = 0; i < size_bytes / sizeof(float); i++)
+        if (!(fabsf(((const float *)got)[i] - ((const float *)wanted)[i]) <= truth.tolerance))
+            return false;
+    return true;
+}
 
 static void check_part(uint64_t step, size_t chunk, int part, const char *bytes) {
-    toy_values *values = part == 0 ? &truth.after[step].weights : &truth.after[step].momentum;
+    toy_values *values =
+        part == 0 ? &truth.after[step].state.weights : &truth.after[step].state.momentum;
     YK_EACH_SEGMENT(segment, &truth.chunks, truth.chunks.at[chunk].segments) {
         const char *wanted = (char *)toy_tensor(values, segment->tensor) + segment->tensor_offset;
-        sim_require(memcmp(bytes + segment->chunk_offset, wanted, segment->size_bytes) == 0,
+        sim_require(is_right(truth.catalog.tensors[segment->tensor].role,
+                             yk_segment_in(segment, bytes), wanted, segment->size_bytes),
                     "chunk %zu is wrong after step %" PRIu64, chunk, step);
     }
 }
 
 void sim_referee_hear(const Yk__Message *message, const yk_blob *tensor) {
-    if (message->body_case != YK__MESSAGE__BODY_WEIGHTS) return;
-    const uint64_t version = message->weights->version;
+    if (message->body_case != YK__MESSAGE__BODY_WEIGHTS || message->weights->is_change) return;
+    const uint64_t version = YK_MAX(message->weights->version, message->version);
     /* Chunks of the step that is then skipped may go out early, under the number of the next. */
-    if (version == TOY_SPOILT_STEP + 1 && message->version < version) return;
-    check_part(version - (version <= TOY_SPOILT_STEP), message->weights->chunk, 0, tensor->bytes);
+    if (version > message->version && version == truth.after[TOY_SPOILT_STEP].version + 1) return;
+    check_part(truth.step_of[version], message->weights->chunk, 0, tensor->bytes);
+}
+
+/* A probe is of step 1, and is given anything. */
+toy_values sim_referee_admit(const yk_task *task, toy_values *weights) {
+    const bool trains = task->kind == YK_TASK_TRAIN;
+    toy_values *wanted = &truth.after[task->step - trains].state.weights;
+    if (trains && (task->step == 1 || truth.is_local)) return truth.is_blind ? blind : *weights;
+    if (trains && truth.timeline.staleness > 0) {
+        sim_require(weights->count + (int64_t)truth.timeline.staleness >= wanted->count,
+                    "the weights of step %" PRIu64 " are too stale", task->step);
+        return blind;
+    }
+    for (size_t t = 0; t < TOY_TIED; t++)
+        sim_require(is_right(truth.catalog.tensors[t].role, toy_tensor(weights, t),
+                             toy_tensor(wanted, t), yk_tensor_bytes(&truth.catalog.tensors[t])),
+                    "a worker's copy is wrong after step %" PRIu64, task->step - trains);
+    return truth.is_blind ? blind : *weights;
 }
 
 double sim_loss_of(const toy_values *weights, yk_range samples) {
@@ -52,22 +110,22 @@ double sim_loss_of(const toy_values *weights, yk_range samples) {
     return loss;
 }
 
-static uint64_t lines_after(uint64_t step, bool is_validated) {
-    return step + (step - (step > 0)) / truth.timeline.steps_per_epoch + is_validated;
-}
-
-uint64_t sim_referee_line_count(void) { return lines_after(truth.timeline.steps, true); }
+uint64_t sim_referee_line_count(void) { return truth.after[truth.timeline.steps].lines + 1; }
 
 void sim_referee_read(uint64_t line, const yk_record *record) {
     const bool validates = record->kind == YK_TASK_VALIDATE;
-    const yk_range samples = validates ? (yk_range){0, truth.timeline.valid_samples}
-                                       : yk_timeline_batch(&truth.timeline, record->step).samples;
-    const double loss = sim_loss_of(&truth.after[record->step - !validates].weights, samples);
-    sim_require(line + 1 == lines_after(record->step, validates), "step %" PRIu64 " is out of turn",
-                record->step);
+    const yk_steps steps = {record->step, record->steps - 1};
+    const yk_range samples =
+        validates ? (yk_range){0, truth.timeline.valid_samples}
+                  : yk_timeline_samples(&truth.timeline, steps,
+                                        (yk_range){0, yk_timeline_slices(&truth.timeline, steps)});
+    const double loss = sim_loss_of(
+        truth.is_blind ? &blind : &truth.after[record->step - !validates].state.weights, samples);
+    sim_require(line + 1 == truth.after[record->step].lines + validates,
+                "step %" PRIu64 " is out of turn", record->step);
     sim_require(record->samples == samples.count && record->loss == loss / (double)samples.count,
                 "the record of step %" PRIu64 " is not of its samples and weights", record->step);
-    sim_expect(record->skipped == (!validates && record->step == TOY_SPOILT_STEP));
+    sim_expect(record->skipped == (!validates && truth.after[record->step].was_skipped));
 }
 
 static void check_snapshot(const yk_snapshot *snapshot, uint64_t step) {
@@ -75,20 +133,16 @@ static void check_snapshot(const yk_snapshot *snapshot, uint64_t step) {
     for (size_t i = 0; i < snapshot->size; i++)
         if (snapshot->parts[i] != NULL)
             check_part(step, i / YK_PARTS, (int)(i % YK_PARTS), snapshot->parts[i]->bytes);
-    sim_expect(snapshot->updates[0] == version_after(step) - 1);
+    sim_expect(snapshot->updates[0] == truth.after[step].version - 1);
 }
 
 void sim_referee_inspect(const yk_checkpoint *checkpoint) {
     const yk_position *p = &checkpoint->position;
-    sim_expect(p->version == version_after(p->step) &&
-               p->records == lines_after(p->step, p->is_validated));
+    sim_expect(p->version == truth.after[p->step].version &&
+               p->records == truth.after[p->step].lines + p->is_validated);
     check_snapshot(checkpoint->snapshot, p->step);
 }
 
 void sim_referee_inspect_model(const yk_snapshot *snapshot) {
     check_snapshot(snapshot, truth.timeline.steps);
-}
-
-void sim_referee_inspect_weights(const toy_values *weights) {
-    sim_expect(toy_equal(weights, &truth.after[truth.timeline.steps].weights));
 }

@@ -1,6 +1,10 @@
 /* Checks everything that leaves a process against the toy model as one undisturbed process trains
  * it. A slice that was lost, counted twice or computed on the wrong weights shows in the next
- * chunk. */
+ * chunk.
+ *
+ * The looser modes have no one right answer, so there the toy's gradients ignore the weights.
+ * `async` is then exact again, and a codec close. Of `local`, only the samples and the counter are
+ * known. */
 #pragma once
 
 #include "server/checkpoint.h"
@@ -12,10 +16,11 @@ void sim_referee_begin(const yk_job *job, const yk_catalog *catalog);
 void sim_referee_hear(const Yk__Message *message, const yk_blob *tensor);
 void sim_referee_read(uint64_t line, const yk_record *record); /* Lines count from 0. */
 void sim_referee_inspect(const yk_checkpoint *checkpoint);
+void sim_referee_inspect_model(const yk_snapshot *snapshot);
+uint64_t sim_referee_line_count(void); /* Of the whole job. */
+
+/* Checks the weights that a task was given, and returns those that it is to compute on. */
+toy_values sim_referee_admit(const yk_task *task, toy_values *weights);
 
 /* What a worker reports as its loss, so that a record shows its samples and their weights. */
 double sim_loss_of(const toy_values *weights, yk_range samples);
-
-uint64_t sim_referee_line_count(void); /* Of the whole job. */
-void sim_referee_inspect_model(const yk_snapshot *snapshot);
-void sim_referee_inspect_weights(const toy_values *weights); /* Those at the end. */

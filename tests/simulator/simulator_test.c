@@ -20,7 +20,7 @@ enum { SEEDS = 200 };
 enum { SEEDS = 1000 };
 #endif
 
-enum { MOST_ACTORS = 400, MOST_FAULTS = 16, CROWD_EVERY = 100, CROWD = 256 };
+enum { MOST_ACTORS = 400, MOST_HOSTS = 4, MOST_FAULTS = 16, CROWD_EVERY = 100, CROWD = 256 };
 #define LONGEST_FAULT (2500 * SIM_MS)
 #define TIME_TO_FINISH (90000 * SIM_MS)
 
@@ -49,6 +49,8 @@ static uint64_t struck[FAULT_COUNT]; /* Over all seeds. */
 static struct {
     yk_job job;
     yk_catalog catalog;
+    int64_t hosts, links[MOST_HOSTS];
+    int64_t haste; /* Workers that are this much faster wait for the network. */
     size_t count;
     sim_actor *lead;
     sim_timer next_fault, attendant;
@@ -81,7 +83,9 @@ static void ended(sim_actor *a, yk_status status, const yk_error *why) {
 }
 
 /* One worker alone takes up to two seconds for a batch. */
-static int64_t draw_sample_cost(void) { return (16 * SIM_MS << sim_draw(7)) / plot.job.batch; }
+static int64_t draw_sample_cost(void) {
+    return (16 * SIM_MS << sim_draw(7)) / plot.job.batch / plot.haste;
+}
 
 static sim_actor *start(sim_role role) {
     static const char *const roles[] = {"lead", "server", "worker"};
@@ -93,6 +97,8 @@ static sim_actor *start(sim_role role) {
                      .sample_cost = draw_sample_cost(),
                      .ended = ended};
     YK_APPEND(a->process.name, "%s%zu", roles[role], plot.count);
+    a->process.host = role == SIM_LEAD ? 0 : (int)sim_draw(plot.hosts);
+    a->process.bytes_per_ms = plot.links[a->process.host];
     sim_actor_start(a);
     return a;
 }
@@ -177,13 +183,28 @@ static void attend(sim_timer *timer) {
     sim_timer_set(timer, sim_now() + sim_draw(1000 * SIM_MS));
 }
 
+static void choose_sync(yk_sync_config *sync) {
+    sync->mode = (yk_sync_mode)sim_draw(3);
+    sync->codec = sim_chance(2) ? YK_CODEC_NONE : (yk_codec)sim_draw(YK_CODEC_COUNT);
+    sync->staleness = sim_draw(YK_MOST_STALENESS + 1);
+    sync->steps = 1 + sim_draw(5);
+}
+
+static void choose_hosts(void) {
+    plot.hosts = sim_chance(2) ? 1 : 2 + sim_draw(MOST_HOSTS - 1);
+    for (int64_t host = 0; host < plot.hosts; host++) plot.links[host] = 256 << sim_draw(4);
+    plot.haste = sim_chance(4) ? 200 : 1;
+}
+
 static void choose_job(int64_t batch) {
     yk_job *job = &plot.job;
     TEST_JOB(job, TOY_SETTINGS, "cluster={timeout: 1s, lead_timeout: 20s, step_timeout: 15s}");
     job->batch = batch;
     /* A norm that is never reached takes the path of clipping, and leaves the sums exact. */
     job->optimizer.clip_norm = sim_chance(2) ? 1e9 : 0;
-    job->reproducible = sim_chance(3);
+    job->reproducible = sim_chance(4);
+    if (!job->reproducible && sim_chance(2)) choose_sync(&job->sync);
+    job->cluster.lanes = sim_chance(8) ? 2 : 1;
     job->cluster.balance = !sim_chance(4);
     job->checkpoint.every = sim_chance(2) ? (yk_period){.steps = 1 + sim_draw(6)}
                                           : (yk_period){.ms = 1 + sim_draw(2000)};
@@ -199,6 +220,7 @@ static void play(uint64_t seed) {
     sim_begin(seed);
     sim_network_begin();
     sim_network_set_rough(true);
+    choose_hosts();
     choose_job(is_crowd ? 2 * CROWD : 16);
     plot.lead = start(SIM_LEAD);
     if (is_crowd) plot.lead->job.cluster.min_workers = CROWD - MOST_FAULTS;

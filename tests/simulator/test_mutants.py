@@ -23,11 +23,12 @@ def simulate(program, seeds, folder):
         "lost_slices_are_not_dealt_again",
         "steps_run_on_under_a_snapshot",
         "an_abort_keeps_early_weights",
+        "weights_are_too_stale",
     ],
 )
 def test_the_broken_rule_is_caught(tmp_path, mutant):
     complaint = simulate(mutant, "0:1000", tmp_path).stderr
-    assert re.search("is wrong after step|is not of its samples|for no good reason", complaint)
+    assert re.search("is wrong after step|is not of its samples|no good reason|too stale", complaint)
     seed = re.search(r"YOKE_SEEDS=(\d+:1)", complaint)[1]
     assert simulate(mutant, seed, tmp_path).stderr.endswith(complaint)
     assert simulate("simulator_test", seed, tmp_path).returncode == 0

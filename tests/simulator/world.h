@@ -23,7 +23,9 @@ typedef struct sim_fiber sim_fiber;
 typedef struct sim_process {
     char name[16];
     sim_fiber *fibers;
-    bool is_killed; /* It touches nothing any more, and only runs on to free its memory. */
+    int host;             /* 0 is the lead's. */
+    int64_t bytes_per_ms; /* Of that host's link. */
+    bool is_killed;       /* It touches nothing any more, and only runs on to free its memory. */
     int64_t frozen_until, unplugged_until;
     const struct sim_process *estranged; /* It cannot reach this one until `estranged_until`. */
     int64_t estranged_until;

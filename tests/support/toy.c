@@ -57,13 +57,14 @@ static void descend(float *weight, float *momentum, float gradient) {
     *weight -= *momentum;
 }
 
-toy_state toy_step(const yk_timeline *timeline, uint64_t step, toy_state state) {
+toy_state toy_step(const yk_timeline *timeline, uint64_t step, toy_state state,
+                   const toy_values *seen) {
     if (step == TOY_SPOILT_STEP) return state;
     const yk_range samples = yk_timeline_batch(timeline, step).samples;
     const yk_task task = {YK_TASK_TRAIN, step, .first = samples.first, .count = samples.count};
     const float count = (float)samples.count;
     toy_values *weights = &state.weights, sum;
-    if (toy_compute(weights, &task, &sum))
+    if (toy_compute(seen, &task, &sum))
         descend(&weights->rare, &state.momentum.rare, sum.rare / count);
     for (int i = 0; i < TOY_FLOATS; i++)
         descend(&weights->wide[i], &state.momentum.wide[i], sum.wide[i] / count);
@@ -75,7 +76,7 @@ toy_state toy_step(const yk_timeline *timeline, uint64_t step, toy_state state) 
 toy_values toy_expected(const yk_timeline *timeline) {
     toy_state state = {.weights = toy_initial()};
     for (uint64_t step = 1; step <= timeline->steps; step++)
-        state = toy_step(timeline, step, state);
+        state = toy_step(timeline, step, state, &state.weights);
     return state.weights;
 }
 

@@ -33,7 +33,9 @@ bool toy_compute(const toy_values *weights, const yk_task *task, toy_values *pus
 
 size_t toy_pushed_count(const yk_task *task); /* A task pushes the tensors below this. */
 
-/* One step, and the weights after a whole job, worked out with no cluster. */
-toy_state toy_step(const yk_timeline *timeline, uint64_t step, toy_state state);
+/* One step on the gradient at `seen`, and the weights after a whole job, worked out with no
+ * cluster. */
+toy_state toy_step(const yk_timeline *timeline, uint64_t step, toy_state state,
+                   const toy_values *seen);
 toy_values toy_expected(const yk_timeline *timeline);
 bool toy_equal(const toy_values *a, const toy_values *b);

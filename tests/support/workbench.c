@@ -56,9 +56,9 @@ yk_status workbench_run(workbench *w, uint64_t step, yk_range slices) {
     yk_task tasks[2];
     yk_totals totals;
     for (uint64_t i = 0; i < 2; i++)
-        assert_true(yk_timeline_task(&w->workload->timeline,
-                                     &(yk_assignment){YK_TASK_TRAIN, step + i, 1, .share = slices},
-                                     &tasks[i]));
+        assert_true(yk_timeline_task(
+            &w->workload->timeline,
+            &(yk_assignment){YK_TASK_TRAIN, {.last = step + i}, 1, .share = slices}, &tasks[i]));
     const yk_exchange exchange = {w, .fetch = fetch, .deliver = deliver};
     YK_TRY(yk_engine_run(w->engine, &tasks[0], &tasks[1], &exchange, &totals, test_error));
     w->sums.loss += totals.loss;

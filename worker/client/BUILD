@@ -21,6 +21,7 @@ module(
     "inventory",
     deps = [
         "//base:bitset",
+        "//kernels/host:codec",
         "//proto:roster",
     ],
 )
@@ -30,6 +31,7 @@ module(
     deps = [
         "//base:bitset",
         "//job:work",
+        "//kernels/host:codec",
         "//proto:roster",
     ],
 )
@@ -38,6 +40,7 @@ module(
     "relay",
     deps = [
         ":session",
+        "//proto:gauge",
         "//proto:lanes",
         "//proto:uplink",
     ],
@@ -47,7 +50,7 @@ module(
     "session",
     deps = [
         ":inventory",
-        ":outbox",
+        ":local",
         "//job:timeline",
     ],
 )
@@ -88,4 +91,12 @@ genrule(
 exports_files(
     ["session.c"],
     visibility = ["//tests/simulator:__pkg__"],
+)
+
+module(
+    "local",
+    deps = [
+        ":outbox",
+        "//kernels/host:optimizer",
+    ],
 )

@@ -112,7 +112,7 @@ static yk_status check_tensor(yk_client *client, size_t tensor, yk_error *err) {
 }
 
 static yk_status await_locked(yk_client *client, size_t tensor, char *into, yk_error *err) {
-    const yk_session *session = &client->relay.session;
+    yk_session *session = &client->relay.session;
     YK_TRY(check_tensor(client, tensor, err));
     if (session->errands[0].task.kind == YK_TASK_SEED)
         return fail_misuse(err, "there are no weights to await before they are seeded");

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/bitset.h"
+#include "kernels/host/codec.h"
 
 enum { FROZEN = 2, SHELF_COUNT };
 
@@ -15,6 +16,7 @@ typedef struct {
 
 struct yk_inventory {
     const yk_chunks *chunks;
+    const yk_host_codecs *codecs;
     shelf shelves[SHELF_COUNT]; /* Two for versions, and one for the frozen chunks of them all. */
 };
 
@@ -47,6 +49,7 @@ yk_status yk_inventory_create(const yk_chunks *chunks, yk_inventory **out, yk_er
     yk_inventory *inventory = NULL;
     YK_TRY(YK_NEW(inventory, 1, err));
     inventory->chunks = chunks;
+    inventory->codecs = yk_host_codecs_for(yk_isa_best());
     YK_HAND_OVER(inventory_init(inventory, err), inventory, out, yk_inventory_destroy);
 }
 
@@ -70,12 +73,21 @@ bool yk_inventory_lacks_frozen(const yk_inventory *inventory) {
     return inventory->shelves[FROZEN].missing > 0;
 }
 
+bool yk_inventory_has(const yk_inventory *inventory, uint64_t version) {
+    for (const shelf *s = inventory->shelves; s < inventory->shelves + FROZEN; s++)
+        if (version != 0 && s->version == version)
+            return s->missing == 0 && !yk_inventory_lacks_frozen(inventory);
+    return false;
+}
+
 bool yk_inventory_order(yk_inventory *inventory, uint64_t version, uint64_t oldest_needed) {
     shelf *free_shelf = NULL;
     for (shelf *s = inventory->shelves; s < inventory->shelves + FROZEN; s++) {
-        if (s->version < oldest_needed) free_shelf = s;
-        else if (s->version == version || s->missing > 0 || yk_inventory_lacks_frozen(inventory))
+        const bool is_needed = s->version >= oldest_needed;
+        if (is_needed &&
+            (s->version == version || s->missing > 0 || yk_inventory_lacks_frozen(inventory)))
             return false;
+        if (!is_needed && (free_shelf == NULL || s->version < free_shelf->version)) free_shelf = s;
     }
     if (free_shelf != NULL) empty(inventory, free_shelf, version);
     return free_shelf != NULL;
@@ -89,12 +101,28 @@ static int shelf_for(const yk_inventory *inventory, uint64_t version, size_t chu
     return SHELF_COUNT;
 }
 
-void yk_inventory_store(yk_inventory *inventory, uint64_t version, size_t chunk,
-                        const void *bytes) {
+static void add_change(const yk_inventory *inventory, size_t chunk, const uint8_t *change, char *to,
+                       const char *from) {
+    YK_EACH_SEGMENT(segment, inventory->chunks, inventory->chunks->at[chunk].segments) {
+        const uint8_t *code = change + segment->code_offset;
+        if (segment->codec == YK_CODEC_NONE)
+            memcpy(yk_segment_in(segment, to), code, segment->size_bytes);
+        else
+            inventory->codecs->decode(segment->codec, code, yk_segment_in(segment, to),
+                                      yk_segment_in(segment, from),
+                                      segment->size_bytes / sizeof(float));
+    }
+}
+
+void yk_inventory_store(yk_inventory *inventory, uint64_t version, size_t chunk, const void *bytes,
+                        bool is_change) {
     const int index = shelf_for(inventory, version, chunk);
     if (index == SHELF_COUNT || yk_bitset_has(&inventory->shelves[index].arrived, chunk)) return;
     shelf *s = &inventory->shelves[index];
-    memcpy(s->bytes[chunk], bytes, inventory->chunks->at[chunk].size_bytes);
+    const char *last = yk_inventory_find(inventory, version - 1, chunk);
+    if (!is_change) memcpy(s->bytes[chunk], bytes, inventory->chunks->at[chunk].size_bytes);
+    else if (last != NULL) add_change(inventory, chunk, bytes, s->bytes[chunk], last);
+    else return;
     yk_bitset_add(&s->arrived, chunk);
     s->missing--;
 }

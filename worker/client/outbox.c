@@ -2,12 +2,15 @@
 
 #include <string.h>
 
-#include "base/bitset.h"
+#include "kernels/host/codec.h"
 
 struct yk_outbox {
     const yk_roster *roster;
     yk_bitset *held_by; /* By server: its chunks. */
     size_t server_count;
+    const yk_host_codecs *codecs;
+    float **carries;    /* By segment, for those that are coded. */
+    yk_bitset carrying; /* The rest hold nothing, whatever their bytes. */
 
     yk_assignment assignment;
     double weight;
@@ -25,6 +28,11 @@ static yk_status outbox_init(yk_outbox *outbox, yk_error *err) {
     YK_TRY(YK_NEW(outbox->unused, outbox->roster->catalog->tensor_count, err));
     YK_TRY(yk_bitset_init(&outbox->put, chunks->segment_count, err));
     YK_TRY(yk_bitset_init(&outbox->full, chunks->count, err));
+    YK_TRY(yk_bitset_init(&outbox->carrying, chunks->segment_count, err));
+    YK_TRY(YK_NEW(outbox->carries, chunks->segment_count, err));
+    for (size_t i = 0; i < chunks->segment_count; i++)
+        if (chunks->segments[i].codec != YK_CODEC_NONE)
+            YK_TRY(YK_NEW(outbox->carries[i], chunks->segments[i].size_bytes / sizeof(float), err));
     YK_TRY(YK_NEW(outbox->held_by, outbox->roster->server_count, err));
     for (size_t server = 0; server < outbox->roster->server_count; server++)
         YK_TRY(yk_bitset_init(&outbox->held_by[server], chunks->count, err));
@@ -37,6 +45,7 @@ yk_status yk_outbox_create(const yk_roster *roster, yk_outbox **out, yk_error *e
     yk_outbox *outbox = NULL;
     YK_TRY(YK_NEW(outbox, 1, err));
     outbox->roster = roster;
+    outbox->codecs = yk_host_codecs_for(yk_isa_best());
     outbox->server_count = roster->server_count;
     YK_HAND_OVER(outbox_init(outbox, err), outbox, out, yk_outbox_destroy);
 }
@@ -47,6 +56,10 @@ void yk_outbox_destroy(yk_outbox *outbox) {
         yk_blob_release(outbox->blobs[i]);
     for (size_t i = 0; outbox->held_by != NULL && i < outbox->server_count; i++)
         yk_bitset_free(&outbox->held_by[i]);
+    for (size_t i = 0; outbox->carries != NULL && i < outbox->roster->chunks.segment_count; i++)
+        yk_free(outbox->carries[i]);
+    yk_free(outbox->carries);
+    yk_bitset_free(&outbox->carrying);
     yk_bitset_free(&outbox->put);
     yk_bitset_free(&outbox->full);
     yk_free(outbox->held_by);
@@ -68,7 +81,8 @@ yk_status yk_outbox_begin(yk_outbox *outbox, const yk_assignment *assignment, do
         const bool travels = !chunk->frozen || is_seeding(outbox);
         outbox->lacking[i] = travels ? chunk->segments.count : 0;
         if (travels) {
-            YK_TRY(yk_blob_renew(&outbox->blobs[i], chunk->size_bytes, err));
+            YK_TRY(yk_blob_renew(&outbox->blobs[i],
+                                 is_seeding(outbox) ? chunk->size_bytes : chunk->code_bytes, err));
         } else {
             yk_blob_release(outbox->blobs[i]);
             outbox->blobs[i] = NULL;
@@ -77,38 +91,67 @@ yk_status yk_outbox_begin(yk_outbox *outbox, const yk_assignment *assignment, do
     return YK_OK;
 }
 
-void yk_outbox_withdraw(yk_outbox *outbox) { yk_bitset_clear(&outbox->full); }
+void yk_outbox_withdraw(yk_outbox *outbox) {
+    yk_bitset_clear(&outbox->full);
+    yk_bitset_clear(&outbox->carrying);
+}
 
 bool yk_outbox_is_empty(const yk_outbox *outbox) { return yk_bitset_is_empty(&outbox->full); }
 
-static size_t index_of(const yk_outbox *outbox, const yk_segment *segment) {
-    return (size_t)(segment - outbox->roster->chunks.segments);
+static void encode(yk_outbox *outbox, const yk_segment *segment, uint8_t *code,
+                   const float *values) {
+    const size_t index = yk_segment_index(&outbox->roster->chunks, segment);
+    if (!yk_bitset_has(&outbox->carrying, index))
+        memset(outbox->carries[index], 0, segment->size_bytes);
+    yk_bitset_add(&outbox->carrying, index);
+    outbox->codecs->encode(segment->codec, code, outbox->carries[index], values,
+                           segment->size_bytes / sizeof(float));
 }
 
 /* With zeros if `values` is NULL, since a server sums the whole of a chunk. */
-static bool fill(yk_outbox *outbox, const yk_segment *segment, const char *values) {
-    char *place = (char *)outbox->blobs[segment->chunk]->bytes + segment->chunk_offset;
-    if (values != NULL) memcpy(place, values + segment->tensor_offset, segment->size_bytes);
-    else memset(place, 0, segment->size_bytes);
-    if (--outbox->lacking[segment->chunk] > 0) return false;
-    yk_bitset_add(&outbox->full, segment->chunk);
-    return true;
+static void fill(yk_outbox *outbox, const yk_segment *segment, const void *values) {
+    uint8_t *bytes = outbox->blobs[segment->chunk]->bytes;
+    if (is_seeding(outbox)) memcpy(yk_segment_in(segment, bytes), values, segment->size_bytes);
+    else if (values == NULL)
+        memset(bytes + segment->code_offset, 0, yk_segment_code_bytes(segment));
+    else if (segment->codec == YK_CODEC_NONE)
+        memcpy(bytes + segment->code_offset, values, segment->size_bytes);
+    else encode(outbox, segment, bytes + segment->code_offset, values);
+    if (--outbox->lacking[segment->chunk] == 0) yk_bitset_add(&outbox->full, segment->chunk);
+}
+
+static bool is_read(const yk_roster *roster, yk_task_kind kind, size_t tensor) {
+    return roster->catalog->tensors[tensor].role != YK_COUNTER || kind == YK_TASK_SEED;
+}
+
+void yk_outbox_put_segment(yk_outbox *outbox, const yk_segment *segment, const void *values) {
+    yk_bitset_add(&outbox->put, yk_segment_index(&outbox->roster->chunks, segment));
+    fill(outbox, segment,
+         is_read(outbox->roster, outbox->assignment.kind, segment->tensor) ? values : NULL);
+}
+
+yk_status yk_check_push(const yk_roster *roster, yk_task_kind kind, size_t tensor,
+                        const void *values, const yk_bitset *pushed, yk_error *err) {
+    static const char remedy[] = "see yk_client_push in yoke.h";
+    const yk_tensor *about = &roster->catalog->tensors[tensor];
+    const yk_range segments = roster->chunks.segments_of[tensor];
+    if (about->role == YK_ALIAS || (about->role == YK_FROZEN && kind != YK_TASK_SEED))
+        return yk_fail(err, YK_BAD_INPUT, remedy, "%s is frozen or an alias", about->name);
+    if (segments.count > 0 && (yk_bitset_has(pushed, segments.first) ||
+                               (values == NULL && is_read(roster, kind, tensor))))
+        return yk_fail(err, YK_BAD_INPUT, remedy, "%s was pushed twice, or as NULL", about->name);
+    return YK_OK;
 }
 
 yk_status yk_outbox_put(yk_outbox *outbox, size_t tensor, const void *values, bool *filled,
                         yk_error *err) {
-    static const char remedy[] = "see yk_client_push in yoke.h";
     const yk_chunks *chunks = &outbox->roster->chunks;
-    const yk_tensor *about = &outbox->roster->catalog->tensors[tensor];
-    const bool is_read = about->role != YK_COUNTER || is_seeding(outbox);
-    if (about->role == YK_ALIAS || (about->role == YK_FROZEN && !is_seeding(outbox)))
-        return yk_fail(err, YK_BAD_INPUT, remedy, "%s is frozen or an alias", about->name);
+    YK_TRY(
+        yk_check_push(outbox->roster, outbox->assignment.kind, tensor, values, &outbox->put, err));
     YK_EACH_SEGMENT(segment, chunks, chunks->segments_of[tensor]) {
-        if (yk_bitset_has(&outbox->put, index_of(outbox, segment)) || (is_read && values == NULL))
-            return yk_fail(err, YK_BAD_INPUT, remedy, "%s was pushed twice, or as NULL",
-                           about->name);
-        yk_bitset_add(&outbox->put, index_of(outbox, segment));
-        *filled |= fill(outbox, segment, is_read ? values : NULL);
+        yk_outbox_put_segment(
+            outbox, segment, values != NULL ? (const char *)values + segment->tensor_offset : NULL);
+        *filled |= outbox->lacking[segment->chunk] == 0;
     }
     return YK_OK;
 }
@@ -117,7 +160,7 @@ yk_status yk_outbox_seal(yk_outbox *outbox, yk_error *err) {
     const yk_chunks *chunks = &outbox->roster->chunks;
     YK_EACH_SEGMENT(segment, chunks, ((yk_range){0, chunks->segment_count})) {
         if (outbox->lacking[segment->chunk] == 0 ||
-            yk_bitset_has(&outbox->put, index_of(outbox, segment)))
+            yk_bitset_has(&outbox->put, yk_segment_index(chunks, segment)))
             continue;
         if (is_seeding(outbox))
             return yk_fail(err, YK_BAD_INPUT, "push every tensor in YK_TASK_SEED",
@@ -133,7 +176,9 @@ yk_blob *yk_outbox_take(yk_outbox *outbox, size_t server, Yk__Push *push) {
     if (chunk == YK_NO_BIT) return NULL;
     yk__push__init(push);
     push->chunk = (uint32_t)chunk;
-    push->step = outbox->assignment.step;
+    push->version = outbox->assignment.version;
+    push->step = outbox->assignment.steps.last;
+    push->earlier_steps = outbox->assignment.steps.earlier;
     push->first_slice = outbox->assignment.share.first;
     push->slice_count = outbox->assignment.share.count;
     push->weight = outbox->weight;

@@ -3,6 +3,7 @@
 #include "base/catalog.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "proto/gauge.h"
 
 /* When a lane fails, the server has mostly died, and the lead is about to say so. If the lead goes
  * on for this long without doing that, the fault lies between us and the server, and we join
@@ -25,8 +26,16 @@ static yk_status follow_roster(yk_relay *relay, const Yk__Message *message, yk_e
     YK_TRY(yk_session_start(&relay->session, &uplink->job, relay->roster, yk_wire_moment(message),
                             err));
     relay->trouble.opened_ms = yk_now_ms();
-    return yk_lanes_open(relay->network, relay->roster, uplink->job_id,
+    return yk_lanes_open(relay->data_network, relay->roster, uplink->job_id,
                          uplink->job.cluster.timeout_ms, &relay->lanes, err);
+}
+
+/* The lead has drained the job, so the trainer has no need of the monitor that we hold meanwhile.
+ */
+static void gauge(yk_relay *relay, const Yk__Gauge *request) {
+    const Yk__Gauged answer =
+        yk_gauge(relay->data_network, relay->roster, relay->uplink.job_id, request);
+    yk_uplink_send(&relay->uplink, relay->session.moment, &answer.base);
 }
 
 static yk_status obey(yk_relay *relay, const Yk__Message *message, yk_error *err) {
@@ -36,12 +45,14 @@ static yk_status obey(yk_relay *relay, const Yk__Message *message, yk_error *err
         YK_TRY(follow_roster(relay, message, err));
     if (relay->lanes == NULL) return YK_OK;
     yk_session_advance(&relay->session, yk_wire_moment(message));
+    if (message->body_case == YK__MESSAGE__BODY_GAUGE) gauge(relay, message->gauge);
     if (message->body_case != YK__MESSAGE__BODY_ASSIGNMENT) return YK_OK;
     const Yk__Assignment *sent = message->assignment;
     const yk_assignment assignment = {(yk_task_kind)sent->kind,
-                                      sent->step,
+                                      {sent->step, sent->earlier_steps},
                                       sent->version,
                                       {sent->first, sent->count},
+                                      sent->stride,
                                       sent->is_probe};
     return yk_session_assign(&relay->session, yk_wire_moment(message), &assignment, err);
 }
@@ -51,7 +62,7 @@ static yk_status hear_servers(yk_relay *relay, bool *received, yk_error *err) {
     YK_TRY(yk_lanes_receive(relay->lanes, &delivery, err));
     if (delivery.bytes != NULL && delivery.state == NULL)
         yk_session_store(&relay->session, delivery.moment, delivery.version, delivery.chunk,
-                         delivery.bytes);
+                         delivery.bytes, delivery.is_change);
     *received |= delivery.bytes != NULL;
     return yk_lanes_tend(relay->lanes, yk_now_ms(), err);
 }
@@ -66,6 +77,12 @@ static yk_status receive(yk_relay *relay, bool *received, yk_error *err) {
         return YK_OK;
     close_lanes(relay);
     relay->trouble.failed_ms = yk_now_ms();
+    /* The lead's own shard is the first that we miss when its process stops. */
+    if (relay->trouble.failed_ms - relay->uplink.pulse.heard_ms <
+        relay->uplink.job.cluster.timeout_ms / 2)
+        return YK_OK;
+    yk_error_set(&relay->trouble.why, "", "it had lost touch with the lead and the servers");
+    relay->trouble.in_a_row = 0;
     return YK_OK;
 }
 
@@ -83,10 +100,9 @@ static yk_status check_trouble(yk_relay *relay, yk_error *err) {
 
 static void send_data(yk_relay *relay) {
     yk_session *session = &relay->session;
-    uint64_t version = 0;
-    bool with_frozen = false;
-    if (yk_session_take_pull(session, &version, &with_frozen))
-        yk_lanes_pull(relay->lanes, session->moment, version, with_frozen);
+    Yk__Pull pull;
+    if (yk_session_take_pull(session, &pull))
+        yk_lanes_ask(relay->lanes, session->moment, &pull.base);
     for (size_t server = 0; server < relay->roster->server_count; server++) {
         while (yk_lanes_have_room(relay->lanes, server)) {
             Yk__Push push;
@@ -132,6 +148,7 @@ static yk_status take_turn(yk_relay *relay, bool *received, yk_error *err) {
     /* Should we now die, the lead will know that it was on our new share. */
     if (moment_of(relay).attempt > attempt)
         yk_uplink_send(&relay->uplink, moment_of(relay), &beat.base);
+    *received |= yk_session_hand_in(&relay->session);
     if (relay->lanes != NULL) send_data(relay);
     if (relay->catalog != NULL && !relay->declared) YK_TRY(declare(relay, err));
     send_report(relay);
@@ -199,8 +216,10 @@ yk_status yk_relay_open(yk_relay *relay, const yk_uplink_config *config, const c
     uplink.interrupt = (yk_interrupt){must_stop, relay};
     yk_monitor_init(&relay->monitor);
     YK_TRY(yk_bell_open(&relay->bell, err));
-    YK_TRY(yk_network_create(&config->secret, &relay->network, err));
+    YK_TRY(yk_network_create(&config->secret, 1, &relay->network, err));
     YK_TRY(yk_uplink_open(&relay->uplink, relay->network, &uplink, &hello, err));
+    YK_TRY(yk_network_create(&config->secret, (int)relay->uplink.job.cluster.lanes,
+                             &relay->data_network, err));
     return yk_thread_start(&relay->thread, "relay", run, relay, err);
 }
 
@@ -217,6 +236,7 @@ void yk_relay_close(yk_relay *relay, yk_status status, const yk_error *why) {
     yk_lanes_destroy(relay->lanes);
     yk_uplink_close(&relay->uplink);
     yk_network_destroy(relay->network);
+    yk_network_destroy(relay->data_network);
     yk_session_free(&relay->session);
     yk_roster_destroy(relay->roster);
     yk_free(relay->catalog);

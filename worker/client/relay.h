@@ -18,7 +18,7 @@ typedef struct {
 
     /* The thread's own. */
     yk_thread thread;
-    yk_network *network;
+    yk_network *network, *data_network; /* The second has as many threads as the job has lanes. */
     yk_uplink uplink;       /* Its job and name are fixed, and any thread may read them. */
     yk_interrupt interrupt; /* The user's. */
     yk_lanes *lanes;        /* The session is live while there are any. */

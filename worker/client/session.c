@@ -2,14 +2,19 @@
 
 #include <string.h>
 
+#include "job/schedule.h"
+
 yk_status yk_session_start(yk_session *session, const yk_job *job, const yk_roster *roster,
                            yk_moment moment, yk_error *err) {
     yk_session_withdraw(session);
     session->moment = moment;
-    session->is_reproducible = job->reproducible;
+    session->job = job;
+    session->roster = roster;
     YK_TRY(yk_timeline_make(job, roster->catalog, &session->timeline, err));
     if (session->inventory == NULL)
         YK_TRY(yk_inventory_create(&roster->chunks, &session->inventory, err));
+    if (session->local == NULL && job->sync.mode == YK_LOCAL)
+        YK_TRY(yk_local_create(job, roster, &session->local, err));
     yk_inventory_clear(session->inventory, false);
     yk_outbox_destroy(session->outbox);
     session->outbox = NULL;
@@ -18,13 +23,15 @@ yk_status yk_session_start(yk_session *session, const yk_job *job, const yk_rost
 
 void yk_session_withdraw(yk_session *session) {
     if (session->outbox != NULL) yk_outbox_withdraw(session->outbox);
-    session->errand_count = session->last_rank = 0;
+    if (session->local != NULL) yk_local_withdraw(session->local);
+    session->errand_count = session->last_rank = session->last_read = session->unsent = 0;
     session->in_hand = session->has_report = false;
 }
 
 void yk_session_free(yk_session *session) {
     yk_inventory_destroy(session->inventory);
     yk_outbox_destroy(session->outbox);
+    yk_local_destroy(session->local);
 }
 
 void yk_session_advance(yk_session *session, yk_moment moment) {
@@ -36,27 +43,34 @@ void yk_session_advance(yk_session *session, yk_moment moment) {
     session->moment = moment;
 }
 
-/* Points an errand at its task that starts at `first`. False if that is not within the job. */
-static bool aim(const yk_session *session, yk_errand *errand, uint64_t first) {
-    const uint64_t part = errand->assignment.kind == YK_TASK_VALIDATE ? session->timeline.slice : 1;
-    const uint64_t left = errand->end - first;
-    errand->assignment.share =
-        (yk_range){first, session->is_reproducible ? YK_MIN(part, left) : left};
-    return yk_timeline_task(&session->timeline, &errand->assignment, &errand->task);
+static uint64_t size_of(const yk_task *task) {
+    return task->kind == YK_TASK_TRAIN ? task->slices : task->count;
 }
 
-static bool aim_at_rest(const yk_session *session, yk_errand *errand) {
-    const uint64_t next = errand->assignment.share.first + errand->assignment.share.count;
-    return next < errand->end && aim(session, errand, next);
+/* Moves an errand on to its next task. False if it has no more. */
+static bool go_on(const yk_session *session, yk_errand *errand) {
+    yk_assignment rest = errand->assignment;
+    errand->done += size_of(&errand->task);
+    rest.share = (yk_range){rest.share.first + errand->done, rest.share.count - errand->done};
+    return errand->done > 0 && rest.share.count > 0 &&
+           yk_timeline_task(&session->timeline, &rest, &errand->task);
 }
 
 /* Within an attempt the rounds come in order, and a probe only when there is nothing else. */
 static bool is_repeat(yk_session *session, const yk_assignment *assignment) {
     if (assignment->is_probe) return session->errand_count > 0;
-    const uint64_t rank = 1 + assignment->step * (YK_TASK_FINAL + 1) + assignment->kind;
+    const uint64_t rank = 1 + assignment->steps.last * (YK_TASK_FINAL + 1) + assignment->kind;
     if (rank <= session->last_rank || assignment->version < session->moment.version) return true;
     session->last_rank = rank;
     return false;
+}
+
+/* Only training may be on older weights, and never on older ones than the round before it. */
+static uint64_t version_to_read(yk_session *session, const yk_assignment *assignment) {
+    if (assignment->version == 0) return 0;
+    const uint64_t lag = assignment->kind == YK_TASK_TRAIN ? session->timeline.staleness : 0;
+    const uint64_t oldest = assignment->version - YK_MIN(lag, assignment->version - 1);
+    return session->last_read = YK_MAX(session->last_read, oldest);
 }
 
 yk_status yk_session_assign(yk_session *session, yk_moment moment, const yk_assignment *assignment,
@@ -64,29 +78,32 @@ yk_status yk_session_assign(yk_session *session, yk_moment moment, const yk_assi
     yk_session_advance(session, moment);
     if (moment.attempt != session->moment.attempt || is_repeat(session, assignment)) return YK_OK;
     yk_errand errand = {
-        *assignment, assignment->share.first + assignment->share.count,
-        .report = {assignment->kind, assignment->step, .is_probe = assignment->is_probe}};
+        *assignment, version_to_read(session, assignment),
+        .report = {assignment->kind, assignment->steps.last, .is_probe = assignment->is_probe}};
     if (session->errand_count == YK_COUNT(session->errands) ||
-        !yk_timeline_task(&session->timeline, assignment, &errand.task) ||
-        !aim(session, &errand, assignment->share.first))
+        !yk_timeline_task(&session->timeline, assignment, &errand.task))
         return yk_fail_protocol(err, "the lead gave an assignment that is not within the job");
     session->errands[session->errand_count++] = errand;
     return YK_OK;
 }
 
 void yk_session_store(yk_session *session, yk_moment moment, uint64_t version, size_t chunk,
-                      const void *bytes) {
+                      const void *bytes, bool is_change) {
     yk_session_advance(session, moment);
     if (moment.attempt == session->moment.attempt)
-        yk_inventory_store(session->inventory, version, chunk, bytes);
+        yk_inventory_store(session->inventory, version, chunk, bytes, is_change);
 }
 
-bool yk_session_take_pull(yk_session *session, uint64_t *version, bool *with_frozen) {
-    const uint64_t oldest = YK_MAX(session->errands[0].assignment.version, 1);
+bool yk_session_take_pull(yk_session *session, Yk__Pull *pull) {
+    const uint64_t oldest = YK_MAX(session->errands[0].reads, 1);
     for (size_t i = 0; i < session->errand_count; i++) {
-        *version = session->errands[i].assignment.version;
-        *with_frozen = yk_inventory_lacks_frozen(session->inventory);
-        if (*version > 0 && yk_inventory_order(session->inventory, *version, oldest)) return true;
+        const uint64_t version = session->errands[i].reads;
+        if (version == 0 || !yk_inventory_order(session->inventory, version, oldest)) continue;
+        yk__pull__init(pull);
+        pull->version = version;
+        pull->with_frozen = yk_inventory_lacks_frozen(session->inventory);
+        pull->has_last = yk_inventory_has(session->inventory, version - 1);
+        return true;
     }
     return false;
 }
@@ -99,7 +116,7 @@ bool yk_session_take_report(yk_session *session, yk_report *report) {
 }
 
 const yk_task *yk_session_begin(yk_session *session) {
-    if (session->errand_count == 0) return NULL;
+    if (session->errand_count == 0 || session->unsent > 0) return NULL;
     session->in_hand = true;
     session->pushing = false;
     session->weight = (double)session->errands[0].task.count;
@@ -108,7 +125,7 @@ const yk_task *yk_session_begin(yk_session *session) {
 
 bool yk_session_peek(const yk_session *session, yk_task *task) {
     yk_errand next = session->errands[0];
-    if (!session->in_hand || !aim_at_rest(session, &next)) {
+    if (!session->in_hand || !go_on(session, &next)) {
         if (session->errand_count <= (size_t)session->in_hand) return false;
         next = session->errands[session->in_hand];
     }
@@ -120,14 +137,26 @@ static bool is_probing(const yk_session *session) {
     return session->errands[0].assignment.is_probe;
 }
 
-const char *yk_session_weights(const yk_session *session, size_t chunk) {
+static bool is_local(const yk_session *session) {
+    return session->local != NULL && session->errands[0].task.kind == YK_TASK_TRAIN &&
+           !is_probing(session);
+}
+
+static const char *pulled(const yk_session *session, size_t chunk) {
+    return yk_inventory_find(session->inventory, session->errands[0].reads, chunk);
+}
+
+const char *yk_session_weights(yk_session *session, size_t chunk) {
     if (is_probing(session)) return yk_inventory_any(session->inventory, chunk);
-    return yk_inventory_find(session->inventory, session->errands[0].assignment.version, chunk);
+    const char *base = pulled(session, chunk);
+    return base != NULL && is_local(session) ? yk_local_weights(session->local, chunk, base) : base;
 }
 
 bool yk_session_may_send(const yk_session *session) {
-    return session->moment.version >= session->errands[0].assignment.version &&
-           !session->has_report && (session->pushing || yk_outbox_is_empty(session->outbox));
+    const uint64_t reads = session->errands[0].reads;
+    if (session->moment.version < reads || session->has_report) return false;
+    if (is_local(session) && !yk_inventory_has(session->inventory, reads)) return false;
+    return session->pushing || yk_outbox_is_empty(session->outbox);
 }
 
 static bool has_pushes(const yk_session *session) {
@@ -136,8 +165,14 @@ static bool has_pushes(const yk_session *session) {
 }
 
 static yk_status begin_pushing(yk_session *session, yk_error *err) {
+    const yk_errand *errand = &session->errands[0];
+    yk_assignment part = errand->assignment;
     if (session->pushing) return YK_OK;
-    YK_TRY(yk_outbox_begin(session->outbox, &session->errands[0].assignment, session->weight, err));
+    part.share = (yk_range){part.share.first + errand->done, errand->task.slices};
+    if (!is_local(session)) YK_TRY(yk_outbox_begin(session->outbox, &part, session->weight, err));
+    /* A chunk that this task has not read may still owe the step before. */
+    for (size_t chunk = 0; is_local(session) && chunk < session->roster->chunks.count; chunk++)
+        yk_session_weights(session, chunk);
     session->pushing = true;
     return YK_OK;
 }
@@ -148,7 +183,26 @@ yk_status yk_session_push(yk_session *session, size_t tensor, const void *values
         return yk_fail(err, YK_BAD_INPUT, "check the task's kind", "this task takes no pushes");
     if (is_probing(session)) return YK_OK;
     YK_TRY(begin_pushing(session, err));
+    if (is_local(session)) return yk_local_push(session->local, tensor, values, err);
     return yk_outbox_put(session->outbox, tensor, values, filled, err);
+}
+
+/* However many steps a worker takes in a round, they run through the round's part of the schedule.
+ */
+static void step_locally(yk_session *session) {
+    const yk_errand *errand = &session->errands[0];
+    const yk_steps steps = errand->assignment.steps;
+    const uint64_t step = steps.last - steps.earlier +
+                          (1 + steps.earlier) * errand->done / errand->assignment.share.count;
+    const yk_optimizer optimizer =
+        yk_schedule_optimizer(session->job, step, session->timeline.steps);
+    yk_local_step(session->local, &optimizer, session->weight, errand->task.count);
+}
+
+static void end_errand(yk_session *session) {
+    session->report = session->errands[0].report;
+    session->has_report = true;
+    memmove(session->errands, session->errands + 1, --session->errand_count * sizeof(yk_errand));
 }
 
 yk_status yk_session_finish(yk_session *session, const yk_totals *totals, double seconds,
@@ -158,16 +212,32 @@ yk_status yk_session_finish(yk_session *session, const yk_totals *totals, double
         return yk_fail(err, YK_FINISHED, "", "the job has finished");
     if (has_pushes(session) && !is_probing(session)) {
         YK_TRY(begin_pushing(session, err));
-        YK_TRY(yk_outbox_seal(session->outbox, err));
+        if (is_local(session)) step_locally(session);
+        else YK_TRY(yk_outbox_seal(session->outbox, err));
     }
     errand->report.totals.loss += totals->loss;
     errand->report.totals.correct += totals->correct;
     errand->report.weight += session->weight;
     errand->report.seconds += seconds;
     session->in_hand = false;
-    if (aim_at_rest(session, errand)) return YK_OK;
-    session->report = errand->report;
-    session->has_report = true;
-    memmove(errand, errand + 1, --session->errand_count * sizeof *errand);
+    if (go_on(session, errand)) return YK_OK;
+    session->unsent = is_local(session) ? session->roster->chunks.count : 0;
+    if (session->unsent > 0)
+        return yk_outbox_begin(session->outbox, &errand->assignment, errand->report.weight, err);
+    end_errand(session);
     return YK_OK;
+}
+
+bool yk_session_hand_in(yk_session *session) {
+    if (session->unsent == 0) return false;
+    const yk_errand *errand = &session->errands[0];
+    const yk_range samples =
+        yk_timeline_samples(&session->timeline, errand->assignment.steps, errand->assignment.share);
+    const size_t chunk = session->roster->chunks.count - session->unsent--;
+    yk_error none; /* Only a seed can fail to be sealed. */
+    yk_local_hand_in(session->local, chunk, pulled(session, chunk), errand->report.weight,
+                     samples.count, session->outbox);
+    if (session->unsent == 0 && yk_outbox_seal(session->outbox, &none) == YK_OK)
+        end_errand(session);
+    return true;
 }

@@ -8,30 +8,34 @@
 #include "job/timeline.h"
 #include "proto/wire.h"
 #include "worker/client/inventory.h"
-#include "worker/client/outbox.h"
+#include "worker/client/local.h"
 
-/* An assignment is one task, except in a reproducible job, where each slice of it is one. */
+/* An assignment is one task, unless it has a stride or several steps. */
 typedef struct {
-    yk_assignment assignment; /* The part of it that `task` is. */
-    uint64_t end;             /* Of the whole. */
-    yk_task task;
-    yk_report report; /* Of the parts so far. */
+    yk_assignment assignment;
+    uint64_t reads;   /* The oldest version that will do. */
+    uint64_t done;    /* Of its share. */
+    yk_task task;     /* The next of it. */
+    yk_report report; /* Of the tasks so far. */
 } yk_errand;
 
 typedef struct {
+    const yk_job *job;
+    const yk_roster *roster;
     yk_timeline timeline;
-    bool is_reproducible;
     yk_inventory *inventory;
     yk_outbox *outbox;
+    yk_local *local; /* NULL except in that mode. */
     yk_moment moment;
 
     yk_errand
-        errands[YK_ROUNDS_ANNOUNCED + 2]; /* In order, with room for a probe and YK_TASK_FINAL. */
+        errands[YK_MOST_ROUNDS_ANNOUNCED + 2]; /* In order, with room for a probe and the end. */
     size_t errand_count;
-    uint64_t last_rank; /* Of the last round assigned in this attempt, in the order of the job. */
-    bool in_hand;       /* The trainer has taken the first, and it has not been withdrawn. */
-    bool pushing;       /* The outbox has begun on it. */
+    uint64_t last_rank, last_read; /* Of the last round assigned in this attempt. */
+    bool in_hand; /* The trainer has taken the first, and it has not been withdrawn. */
+    bool pushing; /* It has begun to push. */
     double weight;
+    size_t unsent; /* Chunks of a finished local round that have yet to reach the outbox. */
 
     yk_report report;
     bool has_report;
@@ -49,16 +53,19 @@ void yk_session_advance(yk_session *session, yk_moment moment);
 yk_status yk_session_assign(yk_session *session, yk_moment moment, const yk_assignment *assignment,
                             yk_error *err);
 void yk_session_store(yk_session *session, yk_moment moment, uint64_t version, size_t chunk,
-                      const void *bytes);
+                      const void *bytes, bool is_change);
 
 /* To the network, with yk_outbox_take. Each is true once. */
-bool yk_session_take_pull(yk_session *session, uint64_t *version, bool *with_frozen);
+bool yk_session_take_pull(yk_session *session, Yk__Pull *pull);
 bool yk_session_take_report(yk_session *session, yk_report *report);
+
+/* Moves one chunk of a local round to the outbox. False if there was none. */
+bool yk_session_hand_in(yk_session *session);
 
 /* For the trainer. The rest need a task in hand, and the last two need yk_session_may_send. */
 const yk_task *yk_session_begin(yk_session *session);           /* NULL while there is none. */
 bool yk_session_peek(const yk_session *session, yk_task *task); /* The next that is not in hand. */
-const char *yk_session_weights(const yk_session *session, size_t chunk); /* NULL until it comes. */
+const char *yk_session_weights(yk_session *session, size_t chunk); /* NULL until it comes. */
 bool yk_session_may_send(const yk_session *session);
 yk_status yk_session_push(yk_session *session, size_t tensor, const void *values, bool *filled,
                           yk_error *err);

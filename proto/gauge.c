@@ -1,0 +1,40 @@
+#include "proto/gauge.h"
+
+#include "base/clock.h"
+#include "proto/lanes.h"
+
+/* Nothing counts while the connections are made and find their pace. */
+enum { SETTLING_MS = 50, WINDOW_MS = 150, MOST_SOURCES = 8 };
+
+static yk_status count_filler(yk_lanes *lanes, uint64_t *frames, yk_error *err) {
+    const Yk__Fill fill = YK__FILL__INIT;
+    const int64_t first_ms = yk_now_ms() + SETTLING_MS, end_ms = first_ms + WINDOW_MS;
+    yk_lanes_ask(lanes, (yk_moment){0}, &fill.base);
+    for (int64_t now_ms = yk_now_ms(); now_ms < end_ms; now_ms = yk_now_ms()) {
+        yk_delivery delivery;
+        YK_TRY(yk_lanes_receive(lanes, &delivery, err));
+        if (delivery.bytes == NULL) yk_lanes_wait(lanes, NULL, NULL, end_ms - now_ms);
+        else *frames += now_ms >= first_ms;
+    }
+    return YK_OK;
+}
+
+Yk__Gauged yk_gauge(yk_network *network, const yk_roster *roster, uint64_t job,
+                    const Yk__Gauge *request) {
+    yk_address addresses[MOST_SOURCES];
+    yk_roster sources = {.servers = addresses};
+    for (size_t i = 0; i < YK_MIN(request->n_servers, MOST_SOURCES); i++)
+        if (request->servers[i] < roster->server_count)
+            addresses[sources.server_count++] = roster->servers[request->servers[i]];
+
+    Yk__Gauged answer = YK__GAUGED__INIT;
+    yk_lanes *lanes = NULL;
+    yk_error ignored;
+    uint64_t frames = 0;
+    answer.id = request->id;
+    if (yk_lanes_open(network, &sources, job, SETTLING_MS + WINDOW_MS, &lanes, &ignored) == YK_OK &&
+        count_filler(lanes, &frames, &ignored) == YK_OK)
+        answer.bytes_per_s = (double)frames * YK_FILLER_BYTES * 1000 / WINDOW_MS;
+    yk_lanes_destroy(lanes);
+    return answer;
+}

@@ -1,0 +1,165 @@
+/* Keeps the cluster's layout near the best that layout.h can find: who is benched, the teams, and
+ * whether it is worth moving the shards. */
+#include <math.h>
+
+#include "job/schedule.h"
+#include "server/lead/placement.h"
+#include "server/lead/state.h"
+
+enum { EVERY_MS = 1000, REST_PER_MOVE = 10 };
+#define UNLIMITED 1e15
+
+static size_t site_of(yk_lead *lead, const member *m) {
+    yk_layout *layout = &lead->arrangement.layout;
+    uint32_t *hosts = lead->arrangement.hosts;
+    size_t site = 0;
+    while (site < layout->site_count && hosts[site] != m->host) site++;
+    if (site < layout->site_count) return site;
+    hosts[layout->site_count++] = m->host;
+    layout->sites[site] = (yk_site){.bytes_per_s = m->link.bytes_per_s};
+    return site;
+}
+
+/* Links that measure nearly alike are alike, and one that has not been measured is like the best.
+ */
+static void smooth_links(yk_layout *layout) {
+    double rates[YK_COUNT(layout->sites)], best = 0;
+    for (size_t i = 0; i < layout->site_count; i++)
+        best = fmax(best, rates[i] = layout->sites[i].bytes_per_s);
+    for (size_t i = 0; i < layout->site_count; i++) {
+        double rate = rates[i] > 0 ? rates[i] : best;
+        for (size_t j = 0; j < layout->site_count; j++)
+            if (rates[j] < 1.25 * rates[i]) rate = fmax(rate, rates[j]);
+        layout->sites[i].bytes_per_s = rate > 0 ? rate : UNLIMITED;
+    }
+}
+
+/* Until any worker is timed, all are taken as alike. After that, only those that are have a seat.
+ */
+static bool has_seat(const member *m, bool any_is_timed) {
+    return m->role == WORKER && (m->pace.count > 0 || !any_is_timed);
+}
+
+/* The cluster as it is. Returns whether the workers' speeds are known. */
+static bool draw_up(yk_lead *lead) {
+    yk_layout *layout = &lead->arrangement.layout;
+    bool is_timed = false, has_team[YK_MOST_STALENESS + 1] = {false};
+    yk_layout_init(layout, lead->job, lead->catalog, &lead->timeline);
+    EACH_OF(WORKER, m, lead) is_timed |= m->pace.count > 0;
+    EACH_MEMBER(m, lead) {
+        if (m->role != SERVER && !has_seat(m, is_timed)) continue;
+        const size_t site = site_of(lead, m);
+        layout->sites[site].serves |= m->role == SERVER;
+        layout->sites[site].share += m->share;
+        if (m->role == SERVER) continue;
+        layout->seats[layout->seat_count++] =
+            (yk_seat){site, is_timed ? yk_pace_cost(&m->pace) : 1, m->team};
+        if (m->team != YK_BENCHED) has_team[m->team] = true;
+    }
+    layout->team_count = lead->arrangement.team_count;
+    for (int team = 0; team < lead->arrangement.team_count; team++)
+        if (!has_team[team]) layout->team_count = 0;
+    smooth_links(layout);
+    return is_timed;
+}
+
+static void adopt_teams(yk_lead *lead) {
+    const yk_seat *seat = lead->arrangement.layout.seats;
+    lead->arrangement.team_count = lead->arrangement.layout.team_count;
+    EACH_OF(WORKER, m, lead) {
+        const int team = m->pace.count > 0 ? seat++->team : 0;
+        if (team == YK_BENCHED && m->team != YK_BENCHED)
+            yk_lead_note(
+                lead, "%s will have no share for now: its traffic would cost more than it computes",
+                m->name);
+        m->team = team;
+    }
+}
+
+/* The best shares, whether or not the speeds are known. */
+static yk_forecast place(yk_layout *layout, bool is_timed) {
+    if (is_timed) return yk_layout_arrange(layout, true);
+    for (size_t i = 0; i < layout->seat_count; i++) layout->seats[i].team = 0;
+    layout->team_count = 1;
+    yk_layout_place(layout);
+    return yk_layout_forecast(layout);
+}
+
+void yk_arranging_place(yk_lead *lead) {
+    const yk_layout *layout = &lead->arrangement.layout;
+    double shares[YK_MAX_SERVERS];
+    size_t servers_at[YK_COUNT(layout->sites)] = {0};
+    const bool is_timed = draw_up(lead),
+               is_even = !yk_links_matter(lead) || layout->seat_count == 0;
+    if (!is_even) place(&lead->arrangement.layout, is_timed);
+    if (!is_even && is_timed) adopt_teams(lead);
+    const size_t count = yk_members_count(lead, SERVER);
+    EACH_OF(SERVER, m, lead) servers_at[site_of(lead, m)]++;
+    EACH_OF(SERVER, m, lead) {
+        const size_t site = site_of(lead, m);
+        shares[m->index] = m->share =
+            is_even ? 1 / (double)count : layout->sites[site].share / (double)servers_at[site];
+    }
+    yk_place_chunks(lead->chunk_bytes, lead->chunk_count, shares, count, lead->owners);
+    lead->arrangement.wants_move = false;
+    lead->arrangement.step_s = 0;
+}
+
+/* The whole state goes in through the lead's link, and out again. Before the seed there is none. */
+static double cost_of_move(yk_lead *lead) {
+    double bytes = 0, rate = UNLIMITED;
+    for (size_t i = 0; lead->position.version > 0 && i < lead->chunk_count; i++)
+        bytes += (double)lead->chunk_bytes[i];
+    EACH_MEMBER(m, lead)
+    if (m->is_resident) rate = lead->arrangement.layout.sites[site_of(lead, m)].bytes_per_s;
+    return 2 * (1 + yk_schedule_servers_moments(lead->job)) * bytes / rate;
+}
+
+static void consider_move(yk_lead *lead, bool is_timed, yk_forecast now) {
+    const yk_forecast moved = place(&lead->arrangement.layout, is_timed);
+    const double now_s = is_timed ? now.step_s : now.network_s,
+                 moved_s = is_timed ? moved.step_s : moved.network_s;
+    const double cost_s = cost_of_move(lead),
+                 steps_left = (double)(lead->timeline.steps - lead->position.step);
+    if (moved_s > 0.9 * now_s || (now_s - moved_s) * steps_left <= cost_s ||
+        (cost_s > 0 && !is_timed))
+        return;
+    if (lead->now_ms < lead->arrangement.may_move_ms) return;
+    lead->arrangement.wants_move = true;
+    lead->arrangement.may_move_ms =
+        lead->now_ms + (int64_t)(1000 * REST_PER_MOVE * cost_s) + (cost_s > 0 ? EVERY_MS : 0);
+    if (cost_s > 0)
+        yk_lead_note(lead, "moving the shards, for steps of %.3g s in place of %.3g s", moved_s,
+                     now_s);
+}
+
+void yk_arranging_review(yk_lead *lead) {
+    yk_layout *layout = &lead->arrangement.layout;
+    if (!lead->arrangement.is_stale && lead->now_ms - lead->arrangement.reviewed_ms < EVERY_MS)
+        return;
+    lead->arrangement.is_stale = false;
+    lead->arrangement.reviewed_ms = lead->now_ms;
+    const bool is_timed = draw_up(lead);
+    if (layout->seat_count == 0) return;
+    yk_forecast now =
+        layout->team_count > 0 ? yk_layout_forecast(layout) : (yk_forecast){.step_s = INFINITY};
+    if (is_timed) {
+        const yk_forecast best = yk_layout_arrange(layout, false);
+        if (best.step_s < 0.95 * now.step_s) {
+            adopt_teams(lead);
+            now = best;
+        }
+        lead->arrangement.step_s = now.step_s;
+    }
+    if (yk_links_matter(lead)) consider_move(lead, is_timed, now);
+}
+
+void yk_arranging_time(yk_lead *lead, uint64_t steps) {
+    const double seconds = 1e-3 * (double)(lead->now_ms - lead->arrangement.settled_ms);
+    const double expected_s =
+        lead->arrangement.step_s * (double)steps * lead->arrangement.team_count;
+    const bool is_slow = expected_s > 0 && seconds > 1.5 * expected_s;
+    if (steps > 0) lead->arrangement.slow_steps = is_slow ? lead->arrangement.slow_steps + 1 : 0;
+    lead->arrangement.settled_ms = lead->now_ms;
+    lead->arrangement.is_stale |= lead->arrangement.step_s == 0 && lead->job->cluster.balance;
+}

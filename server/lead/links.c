@@ -1,0 +1,118 @@
+/* How fast each host's link is. They are gauged one at a time, with the job drained so that nothing
+ * else is on them: a host with a server by having the others pull from it at once, and any other by
+ * having it pull from several servers. That happens when a host is new, now and then, and when
+ * steps take longer than the links should allow. */
+#include <math.h>
+
+#include "server/lead/state.h"
+
+enum { MOST_PULLERS = 32, MOST_SOURCES = 8 };
+/* The time between surveys, in their own lengths: the least when there is cause, and the most. */
+enum { LEAST_SPACING = 10, MOST_SPACING = 400 };
+
+static bool takes_part(const member *m) { return m->role == SERVER || m->role == WORKER; }
+
+bool yk_links_matter(yk_lead *lead) {
+    if (!lead->job->cluster.balance) return false;
+    EACH_MEMBER(m, lead) if (m->host != lead->members->host) return true;
+    return false;
+}
+
+static member *next_ungauged(yk_lead *lead) {
+    EACH_MEMBER(m, lead)
+        if (takes_part(m) && !m->link.is_gauged) return yk_links_matter(lead) ? m : NULL;
+    return NULL;
+}
+
+bool yk_links_hold_back(yk_lead *lead) {
+    return lead->survey.pending > 0 || next_ungauged(lead) != NULL;
+}
+
+static bool is_first_on_host(yk_lead *lead, const member *m) {
+    EACH_MEMBER(other, lead) {
+        if (other->host == m->host && takes_part(other)) return other == m;
+    }
+    return false;
+}
+
+static void ask(yk_lead *lead, member *m, const uint32_t *sources, size_t count) {
+    m->is_gauging = true;
+    lead->survey.pending++;
+    yk_lead_tell(lead, m,
+                 (yk_lead_action){YK_ACTION_GAUGE, .gauge = {lead->survey.id, sources, count}});
+}
+
+static void begin_gauge(yk_lead *lead, member *subject) {
+    uint32_t own[MOST_SOURCES], others[MOST_SOURCES];
+    size_t own_count = 0, other_count = 0;
+    EACH_OF(SERVER, m, lead) {
+        if (m->host == subject->host && own_count < MOST_SOURCES) own[own_count++] = m->index;
+        if (m->host != subject->host && other_count < MOST_SOURCES)
+            others[other_count++] = m->index;
+    }
+    lead->survey.id++;
+    lead->survey.host = subject->host;
+    lead->survey.bytes_per_s = 0;
+    lead->survey.asked_ms = lead->now_ms;
+    if (own_count == 0) ask(lead, subject, others, other_count);
+    EACH_MEMBER(m, lead) {
+        if (own_count > 0 && m->host != subject->host && lead->survey.pending < MOST_PULLERS &&
+            is_first_on_host(lead, m))
+            ask(lead, m, own, own_count);
+    }
+}
+
+void yk_links_hear(yk_lead *lead, member *from, uint64_t id, double bytes_per_s) {
+    if (!from->is_gauging || id != lead->survey.id) return;
+    from->is_gauging = false;
+    lead->survey.pending--;
+    if (bytes_per_s > 0 && bytes_per_s < 1e15) lead->survey.bytes_per_s += bytes_per_s;
+}
+
+static void end_gauge(yk_lead *lead) {
+    const double rate = lead->survey.bytes_per_s;
+    const member *named = NULL;
+    bool is_news = false;
+    EACH_MEMBER(m, lead) {
+        m->is_gauging = false;
+        if (m->host != lead->survey.host) continue;
+        if (named == NULL || (m->role == WORKER && named->role != WORKER)) named = m;
+        is_news |= fabs(rate - m->link.bytes_per_s) > 0.25 * rate && rate > 0;
+        m->link = (host_link){true, rate > 0 ? rate : m->link.bytes_per_s};
+    }
+    if (is_news) yk_lead_note(lead, "the link of %s carries %.0f Mb/s", named->name, rate * 8e-6);
+    lead->survey.length_ms += lead->now_ms - lead->survey.asked_ms;
+    lead->survey.has_news |= is_news;
+    lead->survey.pending = 0;
+    lead->survey.asked_ms = 0;
+    lead->survey.ended_ms = lead->now_ms;
+    lead->arrangement.is_stale = true;
+}
+
+/* One that changed nothing puts the next one further off. */
+static void consider_survey(yk_lead *lead) {
+    const int64_t spacing =
+        lead->arrangement.slow_steps >= 3 ? LEAST_SPACING << lead->survey.idle_count : MOST_SPACING;
+    if (lead->survey.length_ms == 0 || lead->now_ms - lead->survey.ended_ms <
+                                           YK_MIN(spacing, MOST_SPACING) * lead->survey.length_ms)
+        return;
+    lead->survey.idle_count = lead->survey.has_news ? 0 : YK_MIN(lead->survey.idle_count + 1, 6);
+    lead->survey.has_news = false;
+    lead->survey.length_ms = 0;
+    lead->arrangement.slow_steps = 0;
+    EACH_MEMBER(m, lead) m->link.is_gauged = false;
+}
+
+void yk_links_advance(yk_lead *lead) {
+    const bool is_fetching = lead->snapshot.stage == HOLDING || lead->snapshot.stage == COMING;
+    if (lead->survey.asked_ms != 0) {
+        if (lead->survey.pending > 0 &&
+            lead->now_ms - lead->survey.asked_ms <= lead->job->cluster.timeout_ms)
+            return;
+        end_gauge(lead);
+    }
+    if (lead->phase != RUNNING) return;
+    consider_survey(lead);
+    member *subject = lead->announced == 0 && !is_fetching ? next_ungauged(lead) : NULL;
+    if (subject != NULL) begin_gauge(lead, subject);
+}

@@ -1,0 +1,31 @@
+/* A worker's own copy of the model in `local` mode, with the optimizer that steps it. The trainer
+ * awaits and pushes as ever, and cannot tell. No I/O.
+ *
+ * A step is put off, chunk by chunk, until its weights are next wanted. So it overlaps the device's
+ * forward pass, and has the whole gradient's norm to clip by. */
+#pragma once
+
+#include "job/job.h"
+#include "worker/client/outbox.h"
+
+typedef struct yk_local yk_local;
+
+/* The job and roster must outlive it. */
+yk_status yk_local_create(const yk_job *job, const yk_roster *roster, yk_local **out,
+                          yk_error *err);
+void yk_local_destroy(yk_local *local); /* Accepts NULL. */
+
+/* Drops the round in hand, and the optimizer's state, which that round may have spoilt. */
+void yk_local_withdraw(yk_local *local);
+
+/* The chunk as it stands. `base` is the servers' version that the round began with. */
+const char *yk_local_weights(yk_local *local, size_t chunk, const char *base);
+
+/* Of one task. Each chunk must have been through yk_local_weights since the last step. */
+yk_status yk_local_push(yk_local *local, size_t tensor, const void *values, yk_error *err);
+void yk_local_step(yk_local *local, const yk_optimizer *optimizer, double weight, uint64_t samples);
+
+/* Ends the round for a chunk, and puts what it has come to: the way back to `base`, and statistics
+ * as they stand, each times what the round weighs. */
+void yk_local_hand_in(yk_local *local, size_t chunk, const char *base, double weight,
+                      uint64_t samples, yk_outbox *outbox);
