@@ -1,5 +1,6 @@
 #include "worker/bench/outline.h"
 
+#include "base/catalog.h"
 #include "base/memory.h"
 #include "base/shape.h"
 
@@ -83,16 +84,36 @@ static void add_tiny(yk_outline *outline) {
     add_head(outline, 32, 10);
 }
 
+static yk_status add_equal_layers(yk_outline *outline, int64_t bytes, yk_error *err) {
+    enum { LAYERS = 100, LEAST_BYTES = 1000000 };
+    if (bytes < LEAST_BYTES || (uint64_t)bytes > YK_MAX_MODEL_BYTES)
+        return yk_fail(err, YK_BAD_INPUT, "give a size with its unit, such as 100MB",
+                       "a paced model has from 1 MB to %s",
+                       yk_size_phrase(YK_MAX_MODEL_BYTES).text);
+    for (int i = 0; i < LAYERS; i++) {
+        yk_phrase layer = {""};
+        YK_APPEND(layer.text, "layer%d", i + 1);
+        begin_layer(outline);
+        add_tensor(outline, layer.text, "weight", YK_TRAINED,
+                   YK_SHAPE(bytes / LAYERS / (int64_t)sizeof(float)));
+    }
+    outline->catalog.couples_samples = false;
+    return YK_OK;
+}
+
 static yk_status outline_init(yk_outline *outline, const char *model, yk_error *err) {
     static const resnet resnet18 = {{2, 2, 2, 2}, {3, 3}, .depth = 2, .expansion = 1};
     static const resnet resnet50 = {{3, 4, 6, 3}, {1, 3, 1}, .depth = 3, .expansion = 4};
     outline->catalog = (yk_catalog){
         .tensors = outline->tensors, .train_samples = TRAIN_SAMPLES, .couples_samples = true};
+    int64_t bytes = 0;
+    if (yk_parse_size(model, &bytes)) return add_equal_layers(outline, bytes, err);
     if (yk_same_name(model, "resnet18")) add_resnet(outline, &resnet18);
     else if (yk_same_name(model, "resnet50")) add_resnet(outline, &resnet50);
     else if (yk_same_name(model, "tiny")) add_tiny(outline);
     else
-        return yk_fail(err, YK_BAD_INPUT, "choose resnet18, resnet50 or tiny",
+        return yk_fail(err, YK_BAD_INPUT,
+                       "choose resnet18, resnet50 or tiny, or a size such as 100MB",
                        "there is no paced model \"%.100s\"", model);
     return YK_OK;
 }

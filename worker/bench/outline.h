@@ -16,5 +16,6 @@ typedef struct {
     char names[YK_OUTLINE_MAX_TENSORS][YK_OUTLINE_NAME_BYTES];
 } yk_outline;
 
-/* `model` is resnet18, resnet50 or tiny. Free the outline with yk_free. */
+/* `model` is resnet18, resnet50, tiny, or a size to cut into 100 equal layers. Free the outline
+ * with yk_free. */
 yk_status yk_outline_create(const char *model, yk_outline **out, yk_error *err);

@@ -27,6 +27,14 @@ TEST(the_counts_are_torchvisions) {
     check_counts("tiny", 5466, 14, 5);
 }
 
+TEST(a_size_is_cut_into_equal_layers) {
+    yk_outline *outline = NULL;
+    check_counts("100MB", 25000000, 100, 100);
+    check_counts("64GiB", 17179869100, 100, 100);
+    assert_fails(yk_outline_create("100", &outline, test_error), YK_BAD_INPUT, "with its unit");
+    assert_fails(yk_outline_create("1TB", &outline, test_error), YK_BAD_INPUT, "with its unit");
+}
+
 TEST(tensors_have_their_names_places_and_roles) {
     static const struct {
         size_t index;
@@ -59,4 +67,4 @@ TEST(another_model_is_refused) {
 }
 
 TEST_MAIN(RUN(the_counts_are_torchvisions), RUN(tensors_have_their_names_places_and_roles),
-          RUN(another_model_is_refused))
+          RUN(a_size_is_cut_into_equal_layers), RUN(another_model_is_refused))
