@@ -40,6 +40,11 @@ module(
 )
 
 module(
+    "hosts",
+    deps = [":job"],
+)
+
+module(
     "order",
     deps = [
         ":job",

@@ -13,6 +13,7 @@
         ("array", "//worker/data:array"),
         ("flags", "//cli:flags"),
         ("gzip", "//worker/data:gzip"),
+        ("hosts", "//job:hosts"),
         ("job", "//job"),
         ("message", "//proto:roster"),
         ("position", "//server:position"),

@@ -69,6 +69,7 @@ def seeds() -> dict[str, list[bytes]]:
         "array": [idx, npy(np.ones((2, 3), ">f2", order="F")), npy(np.arange(3))],
         "flags": [b"job.yaml\0a.b=1\0--workers\x002\0--memory=1.5GiB\0--wait\x005m\0-h"],
         "gzip": [gzip.compress(idx * 50, mtime=0) * 2],
+        "hosts": [(ROOT / "examples/hosts.txt").read_bytes()],
         "job": [*jobs, jobs[0] + b"\0optimizer={betas: [0.8, 0.9]}", jobs[0] + b"\0output=~/a"],
         "message": [message(body) for body in MESSAGES],
         "position": [path.read_bytes() for path in ROOT.glob("tests/cli/format-*/**/state.json")],

@@ -1,0 +1,37 @@
+/* The hosts file: a line for each host, of its name and then any KEY=VALUE words.
+ *
+ *     gpu1 link=10gbit speed=400 workdir="/my scratch"     # a comment
+ *     old  role=server
+ *
+ * `devices`, `address`, `workdir`, `python` and `data.*` are accepted, and not kept. */
+#pragma once
+
+#include "job/job.h"
+
+enum {
+    YK_HOSTS_MAX_BYTES = 1 << 20,
+    YK_MAX_HOSTS = YK_MAX_SERVERS + YK_MAX_WORKERS,
+    YK_MAX_HOST_NAME = 127,
+};
+
+typedef struct {
+    char name[YK_MAX_HOST_NAME + 1]; /* Letters, digits and ._-@:%[] only. */
+    bool serves, works;
+    double bits_per_s, samples_per_s; /* Its line rate and its speed. 0 if not given. */
+} yk_host;
+
+/* From 1 to YK_MAX_SERVERS of them serve, and from 1 to YK_MAX_WORKERS work. */
+typedef struct {
+    yk_host at[YK_MAX_HOSTS];
+    size_t count;
+} yk_hosts;
+
+yk_status yk_hosts_load(const char *path, yk_hosts *out, yk_error *err);
+
+/* As yk_hosts_load, for bytes that stand in for the file at `path`. */
+yk_status yk_hosts_parse(yk_bytes file, const char *path, yk_hosts *out, yk_error *err);
+
+/* The values of `link` and `speed`, for flags that take the same. `what` is the key or the flag. */
+yk_status yk_hosts_read_link(const char *what, const char *text, double *bits_per_s, yk_error *err);
+yk_status yk_hosts_read_speed(const char *what, const char *text, double *samples_per_s,
+                              yk_error *err);
