@@ -11,6 +11,7 @@ cc_binary(
         "eval.c",
         "keygen.c",
         "main.c",
+        "plan.c",
         "server.c",
         "train.c",
         "worker.c",
@@ -20,15 +21,19 @@ cc_binary(
     deps = [
         ":children",
         ":flags",
+        ":outlook_report",
         ":progress",
         ":signals",
+        "//job:hosts",
         "//proto:secret",
         "//server",
         "//server:leader",
         "//server:output",
         "//worker:scorer",
+        "//worker:stopwatch",
         "//worker:trainer",
         "//worker/bench",
+        "//worker/bench:outline",
         "//worker/client",
     ],
 )
@@ -45,6 +50,19 @@ module(
     "flags",
     visibility = ["//tests/fuzz:__pkg__"],
     deps = ["//job"],
+)
+
+module(
+    "outlook",
+    deps = [
+        "//job:hosts",
+        "//server/lead:layout",
+    ],
+)
+
+module(
+    "outlook_report",
+    deps = [":outlook"],
 )
 
 module(

@@ -1,9 +1,9 @@
 #include "worker/bench/bench.h"
 
 #include "base/log.h"
-#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/signals.h"
+#include "job/hosts.h"
 
 static yk_status check_arguments(const yk_arguments *arguments, yk_error *err) {
     static const char remedy[] = "run `yoke bench --join HOST:PORT --model resnet18 --speed 200`";
@@ -17,20 +17,14 @@ static yk_status check_arguments(const yk_arguments *arguments, yk_error *err) {
     return YK_OK;
 }
 
-static yk_status read_speed(const char *text, double *samples_per_s, yk_error *err) {
-    if (yk_parse_real(text, samples_per_s) && *samples_per_s >= 1e-3 && *samples_per_s <= 1e9)
-        return YK_OK;
-    return yk_fail(err, YK_BAD_INPUT, "give it samples per second, from 0.001 to 1e9",
-                   "--speed cannot be \"%.100s\"", text);
-}
-
 static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {
     YK_TRY(check_arguments(arguments, err));
     yk_bench_config config = {
         .client = yk_client_config_of(arguments),
         .model = arguments->text[YK_FLAG_MODEL],
     };
-    YK_TRY(read_speed(arguments->text[YK_FLAG_SPEED], &config.samples_per_s, err));
+    YK_TRY(
+        yk_hosts_read_speed("--speed", arguments->text[YK_FLAG_SPEED], &config.samples_per_s, err));
     if (config.client.name != NULL) yk_log_set_name(config.client.name);
     yk_signals_catch();
     return yk_member_result(arguments, yk_bench_run(&config, err), exit_status);

@@ -14,6 +14,7 @@ static const struct {
     const char *wanted;
 } flags[YK_FLAG_COUNT] = {
     // clang-format off
+    [YK_FLAG_HOSTS] = {"--hosts", "FILE", .help = "a line for each host, such as `gpu1 link=10gbit speed=400`"},
     [YK_FLAG_WORKERS] = {"--workers", "N", "worker processes (default: cluster.min_workers)",
                          yk_parse_integer, 1, YK_MAX_WORKERS, "a whole number from 1 to 1024"},
     [YK_FLAG_SERVERS] = {"--servers", "N", "server processes (default: cluster.servers)",
@@ -37,8 +38,9 @@ static const struct {
     [YK_FLAG_HELP] = {"--help", .help = "print this"},
     [YK_FLAG_SUPERVISED] = {.name = "--supervised"},
     [YK_FLAG_ADDRESS_FD] = {"--address-fd", "FD", NULL, yk_parse_integer, 3, INT32_MAX, "a descriptor"},
-    [YK_FLAG_MODEL] = {"--model", "NAME", .help = "whose tensors to move: resnet18, resnet50 or tiny"},
-    [YK_FLAG_SPEED] = {"--speed", "N", .help = "the samples per second to pretend to compute"},
+    [YK_FLAG_MODEL] = {"--model", "NAME", .help = "whose tensors to move: resnet18, resnet50, tiny, or a size such as 1GB"},
+    [YK_FLAG_SPEED] = {"--speed", "N", .help = "the samples that a worker computes in a second"},
+    [YK_FLAG_LINK] = {"--link", "RATE", .help = "each host's link, such as 250mbit or 10Gb/s (default: 1gbit)"},
     // clang-format on
 };
 

@@ -6,6 +6,7 @@
 #include "job/job.h"
 
 typedef enum {
+    YK_FLAG_HOSTS,
     YK_FLAG_WORKERS,
     YK_FLAG_SERVERS,
     YK_FLAG_LISTEN,
@@ -26,6 +27,7 @@ typedef enum {
     YK_FLAG_ADDRESS_FD,
     YK_FLAG_MODEL,
     YK_FLAG_SPEED,
+    YK_FLAG_LINK,
     YK_FLAG_COUNT,
 } yk_flag;
 

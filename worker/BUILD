@@ -66,6 +66,14 @@ module(
 )
 
 module(
+    "stopwatch",
+    deps = [
+        ":engine",
+        "//base:clock",
+    ],
+)
+
+module(
     "team",
     deps = [
         ":junction",

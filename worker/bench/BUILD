@@ -16,6 +16,7 @@ module(
 
 module(
     "outline",
+    visibility = ["//cli:__pkg__"],
     deps = ["//base:catalog"],
 )
 
