@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.nn.parallel import DistributedDataParallel
 
 Layer = list[tuple[int, ...]]  # The shapes of its parameters.
@@ -102,10 +103,12 @@ def restore(model: nn.Module) -> int:
     return int(saved["step"])
 
 
-def train(model: PacedModel, steps: int, checkpoint_every: int | None) -> None:
+def train(model: PacedModel, steps: int, checkpoint_every: int | None, has_fp16_hook: bool) -> None:
     rank, taken = distributed.get_rank(), restore(model)
     # Gradients are never cleared, so they add up inside the buckets: DDP's cheapest path.
     ddp = DistributedDataParallel(model, bucket_cap_mb=BUCKET_MB, gradient_as_bucket_view=True)
+    if has_fp16_hook:
+        ddp.register_comm_hook(None, fp16_compress_hook)
     with open(f"rank{rank}.jsonl", "a", buffering=1) as log:
         for step in range(taken + 1, steps + 1):
             ddp(torch.zeros(())).backward()
@@ -122,11 +125,12 @@ def main() -> None:
     parser.add_argument("--speed", type=float, required=True, help="samples per second")
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--checkpoint-every", type=int, metavar="STEPS")
+    parser.add_argument("--fp16-hook", action="store_true", help="all-reduce in fp16")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     distributed.init_process_group("gloo", timeout=timedelta(minutes=2))
     model = PacedModel(arguments.model, arguments.samples / arguments.speed)
-    train(model, arguments.steps, arguments.checkpoint_every)
+    train(model, arguments.steps, arguments.checkpoint_every, arguments.fp16_hook)
     distributed.barrier()
     distributed.destroy_process_group()
 

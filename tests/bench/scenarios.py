@@ -1,136 +1,175 @@
 """Seconds per step of paced workers on a shaped Ethernet, in Yoke and in DDP on Gloo, in turns.
 
 Compute is paced on both sides: a timed wait. Yoke's servers run SGD with momentum, and DDP takes no
-optimizer step. Exits with 1 if a target is missed.
+optimizer step. Exits with 1 if a target is missed, or `yoke plan` is off by more than 15%.
 """
 
 import argparse
-import statistics
+import math
+import os
 import sys
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
-from tests.bench.testbed import PEER, PORT, Step, Testbed, conclude, count, gaps, open_testbed
-from tests.support.lan import INTERFACE
+from tests.bench.paced_runs import (
+    Host,
+    PeerSetup,
+    Result,
+    Setup,
+    Window,
+    peer_of,
+    predict,
+    run_ddp,
+    run_yoke,
+)
+from tests.bench.testbed import choose, conclude, count
 
-YOKE_ROW, PEER_ROW = "Yoke", "DDP, even split"
+MOST_PLAN_ERROR = 0.15
+LOCAL_STEPS = 50
 
 
 class Scenario(NamedTuple):
-    """Every host runs a server, and the first ones a worker each."""
+    setup: Setup
+    floor_s: float  # What the links or the workers allow.
+    least_speed: float | None = None  # Over that of DDP with an even split.
+    least_computing: float | None = None  # The part of the workers' time.
+    has_fp16_hook: bool = False  # DDP's.
+    round_steps: int = 1
 
-    model: str
-    batch: int
-    speeds: tuple[float, ...]  # Of the workers, in samples per second.
-    rates: tuple[str, ...]  # Of the hosts' links.
-    target: float  # Yoke's speed over that of DDP with an even split.
-    settings: tuple[str, ...] = ()  # Of Yoke's job.
+    def halved(self) -> "Scenario":
+        return self._replace(setup=self.setup.halved(), floor_s=2 * self.floor_s)
 
 
+COLOCATED = Setup("resnet50", 256, (Host(200),) * 4)
 SCENARIOS = {
-    "mixed": Scenario("resnet18", 1024, (100, 100, 200, 400), ("1gbit",) * 4, target=1.85),
+    "colocated": Scenario(COLOCATED, 1.28, 1.02),
+    "spare-hosts": Scenario(
+        COLOCATED._replace(hosts=COLOCATED.hosts + (Host(None),) * 4), 0.86, 1.4
+    ),
+    "mixed": Scenario(Setup("resnet18", 1024, tuple(map(Host, (100, 100, 200, 400)))), 1.28, 1.85),
+    "slow-link": Scenario(
+        Setup("resnet18", 256, (*[Host(200)] * 3, Host(200, mbit=250))), 0.5, 3.5
+    ),
+    "int8": Scenario(
+        COLOCATED._replace(settings=("sync.codec=int8",)), 0.33, 1.4, has_fp16_hook=True
+    ),
+    "local": Scenario(
+        COLOCATED._replace(settings=("sync.mode=local", f"sync.steps={LOCAL_STEPS}")),
+        0.32,
+        least_computing=0.9,
+        round_steps=LOCAL_STEPS,
+    ),
 }
 
-
-class Result(NamedTuple):
-    seconds: list[float]  # Of each step after the warm-up.
-    sent_bytes: float  # In a step, by the host that sends most.
-    split: list[int]  # The last step's samples, by worker.
+run_ddp_once = cache(run_ddp)
 
 
-def split(batch: int, weights: Sequence[float]) -> list[int]:
-    edges = [round(batch * sum(weights[:end]) / sum(weights)) for end in range(len(weights) + 1)]
-    return [edges[index + 1] - edges[index] for index in range(len(weights))]
-
-
-def observe(
-    testbed: Testbed, hosts: int, log: str, warm_up: int, steps: int
-) -> tuple[list[Step], float]:
-    """The steps from the warm-up's last on, and the most bytes that a host sent in each.
-
-    The run must have one step more, which keeps its ending out of the figures.
-    """
-
-    def sent_after(step: int) -> list[int]:
-        testbed.wait_for(lambda: len(testbed.steps(log)) >= step, f"step {step}", 0.05)
-        return [testbed.lan.traffic(host).sent for host in range(hosts)]
-
-    before, after = sent_after(warm_up), sent_after(warm_up + steps)
-    testbed.finish()
-    most = max(end - start for start, end in zip(before, after, strict=True))
-    return testbed.steps(log)[warm_up - 1 : warm_up + steps], most / steps
-
-
-def run_yoke(scenario: Scenario, warm_up: int, steps: int) -> Result:
-    hosts, names = len(scenario.rates), [f"worker{i}" for i in range(len(scenario.speeds))]
-    with open_testbed(scenario.rates) as testbed:
-        size = [f"cluster.servers={hosts}", f"cluster.min_workers={len(names)}"]
-        length = [f"batch={scenario.batch}", f"steps={warm_up + steps + 1}"]
-        testbed.start_lead(*size, *length, *scenario.settings)
-        for host in range(1, hosts):
-            testbed.start_member(f"server{host}", host, "server")
-        for host, speed in enumerate(scenario.speeds):
-            pacing = [f"--model={scenario.model}", f"--speed={speed}"]
-            testbed.start_member(names[host], host, "bench", *pacing)
-        timed, sent = observe(testbed, hosts, "out/metrics.jsonl", warm_up, steps)
-    shares = [timed[-1]["workers"].get(name, {}).get("samples", 0) for name in names]
-    return Result(gaps(timed), sent, shares)
-
-
-def run_ddp(scenario: Scenario, weights: Sequence[float], warm_up: int, steps: int) -> Result:
-    shares = split(scenario.batch, weights)
-    with open_testbed(scenario.rates) as testbed:
-        world = {"MASTER_ADDR": testbed.lan.address(0), "MASTER_PORT": str(PORT)}
-        world |= {"WORLD_SIZE": str(len(shares)), "GLOO_SOCKET_IFNAME": INTERFACE}
-        peer = [sys.executable, PEER, f"--model={scenario.model}", f"--steps={warm_up + steps + 1}"]
-        for rank, speed in enumerate(scenario.speeds):
-            pacing = [f"--samples={shares[rank]}", f"--speed={speed}"]
-            testbed.start(f"rank{rank}", rank, *peer, *pacing, RANK=str(rank), **world)
-        timed, sent = observe(testbed, len(shares), "rank0.jsonl", warm_up, steps)
-    return Result(gaps(timed), sent, shares)
-
-
-def contenders(scenario: Scenario) -> dict[str, Callable[[int, int], Result]]:
-    rows: dict[str, Callable[[int, int], Result]] = {}
-    rows[PEER_ROW] = partial(run_ddp, scenario, [1] * len(scenario.speeds))
-    if len(set(scenario.speeds)) > 1:
-        rows["DDP, split by hand"] = partial(run_ddp, scenario, scenario.speeds)
-    rows[YOKE_ROW] = partial(run_yoke, scenario)
+def peers(scenario: Scenario) -> dict[str, PeerSetup]:
+    """The first is the one that the target is against."""
+    if scenario.has_fp16_hook:
+        return {"DDP, fp16 hook": peer_of(scenario.setup, has_fp16_hook=True)}
+    rows = {"DDP": peer_of(scenario.setup)}
+    if len(set(scenario.setup.speeds)) > 1:
+        rows["DDP, split by hand"] = peer_of(scenario.setup, scenario.setup.speeds)
     return rows
 
 
-def report(name: str, results: dict[str, Result]) -> bool:
-    """Prints a scenario's rows, and says whether its target is met."""
-    means = {row: statistics.fmean(result.seconds) for row, result in results.items()}
-    target = SCENARIOS[name].target
-    is_met = means[PEER_ROW] / means[YOKE_ROW] >= target
-    for row, result in results.items():
-        spread = f"{min(result.seconds):.3f} to {max(result.seconds):.3f}"
-        shares = "/".join(map(str, result.split))
-        verdict = f"  {target}x {'met' if is_met else 'MISSED'}" if row == YOKE_ROW else ""
+def window_for(scenario: Scenario, window: Window) -> Window:
+    """Whole rounds, and two at least where a round is many steps."""
+    size = scenario.round_steps
+    if size == 1:
+        return window
+    return Window(size * math.ceil(window.warm_up / size), size * max(2, window.steps // size))
+
+
+def print_row(
+    name: str, row: str, result: Result, split: Sequence[int], peer_s: float | None
+) -> None:
+    speed = f"{peer_s / result.step_s:.2f}x" if peer_s else "-"
+    print(
+        f"{name:11} {row:18} {result.step_s:6.3f} s {result.spread:>15}"
+        f" {result.sent_bytes / 1e6:6.1f} MB {'/'.join(map(str, split)):>16}"
+        f" {result.busy_cores:4.1f} of {os.cpu_count()} {speed:>6}",
+        flush=True,
+    )
+
+
+def mean_split(setup: Setup, result: Result) -> list[int]:
+    steps = result.timed[-1]["step"] - result.timed[0]["step"]
+    names = [f"worker{index}" for index, host in enumerate(setup.hosts) if host.speed]
+    dealt = [line["workers"] for line in result.timed[1:]]
+    return [round(sum(d[name]["samples"] for d in dealt if name in d) / steps) for name in names]
+
+
+def judge(scenario: Scenario, result: Result, peer_s: float | None) -> tuple[str, bool]:
+    """A line for the summary, and whether all that could be checked is met."""
+    setup, checks = scenario.setup, []
+    predicted_s = predict(setup)
+    error = predicted_s / result.step_s - 1
+    words = f"{predicted_s:6.3f} s {error:+6.1%}"
+    checks.append((words, abs(error) <= MOST_PLAN_ERROR))
+    if scenario.least_speed and peer_s:
+        speed = peer_s / result.step_s
+        words = f"{speed:.2f}x DDP's speed, for {scenario.least_speed}x:"
+        checks.append((words, speed >= scenario.least_speed))
+    if scenario.least_computing:
+        samples = sum(line["samples"] for line in result.timed[1:])
+        part = samples / sum(setup.speeds) / (result.timed[-1]["time"] - result.timed[0]["time"])
+        words = f"{part:.1%} computing, for {scenario.least_computing:.0%}:"
+        checks.append((words, part >= scenario.least_computing))
+    verdicts = "  ".join(f"{words} {'met' if is_met else 'MISSED':6}" for words, is_met in checks)
+    times = (
+        f"{result.step_s:6.3f} s {scenario.floor_s:5.2f} s {result.step_s / scenario.floor_s:9.2f}x"
+    )
+    return f"{times} {verdicts}".rstrip(), all(is_met for _, is_met in checks)
+
+
+def measure(scenarios: dict[str, Scenario], window: Window, only: str | None) -> bool:
+    verdicts = {}
+    print(
+        f"{'':30} {'step':>8} {'range':>15} {'sent':>9} {'samples':>16} {'cores':>9} {'speed':>6}"
+    )
+    for name, scenario in scenarios.items():
+        peer_s = None
+        for row, peer in peers(scenario).items() if only != "yoke" else ():
+            result = run_ddp_once(peer, window)
+            peer_s = peer_s or result.step_s
+            print_row(name, row, result, peer.split, peer_s)
+        if only != "ddp":
+            result = run_yoke(scenario.setup, window_for(scenario, window))
+            print_row(name, "Yoke", result, mean_split(scenario.setup, result), peer_s)
+            verdicts[name] = judge(scenario, result, peer_s)
+    if verdicts:
         print(
-            f"{name:11} {row:19} {means[row]:6.3f} s {spread:>15} {result.sent_bytes / 1e6:5.0f} MB"
-            f" {shares:>16} {means[PEER_ROW] / means[row]:5.2f}x{verdict}"
+            f"\n{'':11} {'Yoke':>8} {'floor':>7} {'over floor':>10} {'plan':>8}"
+            f" {'error':>6} {'15%':6}  target"
         )
-    return is_met
+    for name, (line, _) in verdicts.items():
+        print(f"{name:11} {line}")
+    return all(is_met for _, is_met in verdicts.values())
 
 
-def measure(names: Sequence[str], warm_up: int, steps: int) -> bool:
-    results: dict[str, dict[str, Result]] = {name: {} for name in names}
-    for name in results:
-        for row, run in contenders(SCENARIOS[name]).items():
-            print(f"{name}: {row}", file=sys.stderr)
-            results[name][row] = run(warm_up, steps)
-    print(f"{'':31} {'step':>8} {'range':>15} {'sent':>8} {'samples':>16} {'speed':>6}  target")
-    verdicts = [report(name, rows) for name, rows in results.items()]
-    return all(verdicts)
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="run.sh cluster", description=__doc__)
+    words_help = f"any of {', '.join(SCENARIOS)} (default: all), and KEY=VALUE settings for Yoke"
+    parser.add_argument("words", nargs="*", metavar="SCENARIO", help=words_help)
+    parser.add_argument("--only", choices=["yoke", "ddp"], help="leave the other out")
+    parser.add_argument("--halved", action="store_true", help="halve every rate and speed")
+    parser.add_argument("--warm-up", type=count, default=8, help="steps that are not timed")
+    parser.add_argument("--steps", type=count, default=12, help="steps that are timed")
+    arguments = parser.parse_intermixed_args()
+    names, settings = choose(parser, arguments.words, SCENARIOS)
+    if settings:
+        print(f"not the default settings: {' '.join(settings)}", file=sys.stderr)
+    scenarios = {}
+    for name in names:
+        scenario = SCENARIOS[name].halved() if arguments.halved else SCENARIOS[name]
+        scenarios[name] = scenario._replace(setup=scenario.setup.with_settings(*settings))
+    conclude(
+        partial(measure, scenarios, Window(arguments.warm_up, arguments.steps), arguments.only)
+    )
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", nargs="+", choices=SCENARIOS)
-    parser.add_argument("--warm-up", type=count, default=8, help="steps that are not timed")
-    parser.add_argument("--steps", type=count, default=15, help="steps that are timed")
-    arguments = parser.parse_args()
-    conclude(partial(measure, arguments.scenarios, arguments.warm_up, arguments.steps))
+    main()

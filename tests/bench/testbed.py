@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,6 +18,7 @@ from tests.support.lan import Lan, LanError
 
 ROOT = Path(__file__).resolve().parents[2]
 YOKE = ROOT / "bazel-bin/cli/yoke"
+JOB = ROOT / "examples/paced.yaml"
 PEER = Path(__file__).with_name("paced_peer.py")
 PORT = 7700
 DEADLINE_S = 600
@@ -36,6 +37,13 @@ class Testbed:
         self.lan, self.folder = lan, folder
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.victims: set[str] = set()  # Processes that may fail, or never end.
+        self.security = "--insecure"
+
+    def use_key(self) -> None:
+        """For Yoke's processes that start from now on."""
+        key = self.folder / "job.key"
+        subprocess.run([YOKE, "keygen", key], check=True, capture_output=True, timeout=DEADLINE_S)
+        self.security = f"--key={key}"
 
     def start(self, name: str, host: int, *words: object, **variables: str) -> None:
         with (self.folder / f"{name}.log").open("wb") as log:
@@ -50,11 +58,11 @@ class Testbed:
 
     def start_lead(self, *settings: str) -> None:
         """On host 0, with the job for paced workers."""
-        job = [ROOT / "examples/paced.yaml", "output=out", *settings]
-        self.start("lead", 0, YOKE, "server", *job, f"--listen=0.0.0.0:{PORT}", "--insecure")
+        job = [JOB, "output=out", *settings]
+        self.start("lead", 0, YOKE, "server", *job, f"--listen=0.0.0.0:{PORT}", self.security)
 
     def start_member(self, name: str, host: int, *words: str) -> None:
-        join = [f"--join={self.lan.address(0)}:{PORT}", f"--name={name}", "--insecure"]
+        join = [f"--join={self.lan.address(0)}:{PORT}", f"--name={name}", self.security]
         self.start(name, host, YOKE, *words, *join)
 
     def steps(self, log: str = "out/metrics.jsonl") -> list[Step]:
@@ -110,14 +118,25 @@ def count(text: str) -> int:
     return int(text)
 
 
-def conclude(measure: Callable[[], bool]) -> NoReturn:
+def choose(
+    parser: argparse.ArgumentParser, words: Sequence[str], choices: Collection[str]
+) -> tuple[list[str], tuple[str, ...]]:
+    """The names among `words`, or else every choice; and the KEY=VALUE settings."""
+    names = [word for word in words if "=" not in word]
+    for name in names:
+        if name not in choices:
+            parser.error(f"there is no {name!r}; choose from {', '.join(choices)}")
+    return names or list(choices), tuple(word for word in words if "=" in word)
+
+
+def conclude(measure: Callable[[], bool], needs_lan: bool = True) -> NoReturn:
     """Exits with 0 if `measure` finds its targets met, 1 if not, and 2 if it could not tell."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda caught, _: sys.exit(128 + caught))  # Unwinds, and cleans up.
     try:
-        if obstacle := Lan.obstacle():
+        if needs_lan and (obstacle := Lan.obstacle()):
             raise LanError(obstacle)
         sys.exit(0 if measure() else 1)
-    except (BenchmarkError, LanError) as error:
+    except (BenchmarkError, LanError, subprocess.SubprocessError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

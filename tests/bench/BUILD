@@ -1,0 +1,12 @@
+cc_binary(
+    name = "rates",
+    srcs = ["rates.c"],
+    deps = [
+        "//base:clock",
+        "//base:log",
+        "//base:memory",
+        "//base:text",
+        "//kernels/host:codec",
+        "//kernels/host:optimizer",
+    ],
+)
