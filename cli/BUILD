@@ -56,7 +56,7 @@ module(
     "outlook",
     deps = [
         "//job:hosts",
-        "//server/lead:layout",
+        "//server/lead:lineup",
     ],
 )
 

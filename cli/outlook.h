@@ -1,9 +1,9 @@
 /* What a job would do on some hosts, and on more or fewer like them. Every time and share comes
- * from the lead's own model, in server/lead/layout.h. */
+ * from the lead's own model, in server/lead/lineup.h. */
 #pragma once
 
 #include "job/hosts.h"
-#include "server/lead/layout.h"
+#include "server/lead/lineup.h"
 
 enum { YK_OUTLOOK_SIZES = 6, YK_OUTLOOK_MOST_HOSTS = 128 };
 
@@ -17,7 +17,7 @@ typedef enum { YK_LIMIT_NONE, YK_LIMIT_NETWORK, YK_LIMIT_SLICES } yk_outlook_lim
 
 typedef struct {
     const yk_hosts *hosts;
-    yk_layout layout; /* Its sites are the hosts. */
+    yk_lineup lineup; /* Its sites are the hosts. */
     yk_forecast forecast;
     double samples[YK_MAX_HOSTS]; /* That each host computes in a step, on average. */
     yk_outlook_size sizes[YK_OUTLOOK_SIZES];
@@ -25,6 +25,6 @@ typedef struct {
     yk_outlook_limit limit; /* YK_LIMIT_NONE if that is over YK_OUTLOOK_MOST_HOSTS. */
 } yk_outlook;
 
-/* `empty` is from yk_layout_init. Every host needs its link, and every worker its speed. The hosts
+/* `empty` is from yk_lineup_init. Every host needs its link, and every worker its speed. The hosts
  * must outlive the outlook. */
-void yk_outlook_make(const yk_layout *empty, const yk_hosts *hosts, yk_outlook *out);
+void yk_outlook_make(const yk_lineup *empty, const yk_hosts *hosts, yk_outlook *out);

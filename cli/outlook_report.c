@@ -36,19 +36,19 @@ static yk_phrase link_phrase(double bits_per_s) {
 
 static yk_phrase bytes_phrase(double bytes) { return yk_size_phrase((uint64_t)llround(bytes)); }
 
-static void print_job(const yk_layout *layout) {
-    const yk_sync_config *sync = &layout->job->sync;
-    const uint64_t samples = layout->batch.samples.count, slices = layout->batch.slices;
+static void print_job(const yk_lineup *lineup) {
+    const yk_sync_config *sync = &lineup->job->sync;
+    const uint64_t samples = lineup->batch.samples.count, slices = lineup->batch.slices;
     printf("batch    %s in %s of ", yk_count_phrase(samples, "sample").text,
            yk_count_phrase(slices, "slice").text);
     if (samples % slices != 0) printf("%" PRIu64 " or ", samples / slices + 1);
     printf("%" PRIu64 "\n", samples / slices);
-    printf("traffic  a worker pushes %s and pulls %s ", bytes_phrase(layout->push_bytes).text,
-           bytes_phrase(layout->pull_bytes).text);
+    printf("traffic  a worker pushes %s and pulls %s ", bytes_phrase(lineup->push_bytes).text,
+           bytes_phrase(lineup->pull_bytes).text);
     if (sync->mode == YK_LOCAL)
         printf("every %s\n", yk_count_phrase((uint64_t)sync->steps, "step").text);
-    else if (layout->team_count > 1)
-        printf("in each of its steps; %d teams take turns\n", layout->team_count);
+    else if (lineup->team_count > 1)
+        printf("in each of its steps; %d teams take turns\n", lineup->team_count);
     else puts("in each step");
 }
 
@@ -62,7 +62,7 @@ static void print_hosts(const yk_outlook *outlook) {
         printf("%-*s %10s ", width, host->name, link_phrase(host->bits_per_s).text);
         if (host->works) printf("%10.6g ", host->samples_per_s);
         else printf("%10s ", "-");
-        if (host->serves) printf("%6.1f%% ", 100 * outlook->layout.sites[i].share);
+        if (host->serves) printf("%6.1f%% ", 100 * outlook->lineup.sites[i].share);
         else printf("%7s ", "-");
         if (outlook->samples[i] > 0) printf("%8.6g\n", round(outlook->samples[i] * 10) / 10);
         else printf("%8s\n", host->works ? "benched" : "-");
@@ -72,7 +72,7 @@ static void print_hosts(const yk_outlook *outlook) {
 static void print_step(const yk_outlook *outlook) {
     const yk_forecast *f = &outlook->forecast;
     printf("\nstep     %s, or %.6g samples/s; the bottleneck is %s\n", time_phrase(f->step_s).text,
-           round(10 * (double)outlook->layout.batch.samples.count / f->step_s) / 10,
+           round(10 * (double)outlook->lineup.batch.samples.count / f->step_s) / 10,
            is_network_bound(f) ? "the network" : "compute");
     printf("compute  %s on %s\n", time_phrase(f->compute_s).text,
            yk_count_phrase(f->workers, "worker").text);
@@ -98,14 +98,14 @@ static void print_sizes(const yk_outlook *outlook) {
            time_phrase(outlook->enough.forecast.step_s).text);
     if (outlook->limit == YK_LIMIT_SLICES)
         printf("a batch has only %s.\nRaise `batch`, or lower `slice`.\n",
-               yk_count_phrase(outlook->layout.batch.slices, "slice").text);
+               yk_count_phrase(outlook->lineup.batch.slices, "slice").text);
     else
         puts("the network is the limit.\nUse faster links, a larger `batch`, `sync.codec` or "
              "`sync.mode: local`.");
 }
 
 static void print_text(const yk_outlook *outlook) {
-    print_job(&outlook->layout);
+    print_job(&outlook->lineup);
     print_hosts(outlook);
     print_step(outlook);
     print_sizes(outlook);
@@ -123,17 +123,17 @@ static void print_host_json(const yk_outlook *outlook, size_t index) {
     printf("%s{\"name\": \"%s\", \"role\": \"%s\", \"bits_per_s\": %.15g, \"samples_per_s\": %.9g, "
            "\"model_share\": %.9g, \"samples\": %.9g, \"benched\": %s}",
            index > 0 ? ", " : "", host->name, role(host), host->bits_per_s,
-           host->works ? host->samples_per_s : 0, outlook->layout.sites[index].share,
+           host->works ? host->samples_per_s : 0, outlook->lineup.sites[index].share,
            outlook->samples[index], is_benched(outlook, index) ? "true" : "false");
 }
 
 static void print_json(const yk_outlook *outlook) {
-    const yk_layout *layout = &outlook->layout;
+    const yk_lineup *lineup = &outlook->lineup;
     const yk_forecast *f = &outlook->forecast;
     printf("{\"batch\": %" PRIu64 ", \"slices\": %" PRIu64
            ", \"push_bytes\": %.0f, \"pull_bytes\": %.0f, \"teams\": %d, ",
-           layout->batch.samples.count, layout->batch.slices, layout->push_bytes,
-           layout->pull_bytes, layout->team_count);
+           lineup->batch.samples.count, lineup->batch.slices, lineup->push_bytes,
+           lineup->pull_bytes, lineup->team_count);
     print_forecast_json(f);
     printf(", \"busiest_bytes\": %.0f, \"busiest_host\": ", f->busiest_bytes);
     if (f->busiest_bytes == 0) printf("null");
@@ -156,11 +156,11 @@ static void print_json(const yk_outlook *outlook) {
 yk_status yk_outlook_report(const yk_job *job, const yk_catalog *catalog, const yk_hosts *hosts,
                             bool as_json, yk_error *err) {
     yk_timeline timeline;
-    yk_layout empty;
+    yk_lineup empty;
     yk_outlook *outlook = NULL;
     YK_TRY(yk_timeline_make(job, catalog, &timeline, err));
     YK_TRY(YK_NEW(outlook, 1, err));
-    yk_layout_init(&empty, job, catalog, &timeline);
+    yk_lineup_init(&empty, job, catalog, &timeline);
     yk_outlook_make(&empty, hosts, outlook);
     if (as_json) print_json(outlook);
     else print_text(outlook);

@@ -49,7 +49,7 @@ yk_status yk_stopwatch_run(const yk_workload *workload, yk_engine *engine, doubl
     const yk_timeline *timeline = &workload->timeline;
     const uint64_t slices =
         yk_workload_must_repeat(workload) ? 1 : yk_timeline_batch(timeline, 1).slices;
-    const yk_assignment first = {.kind = YK_TASK_TRAIN, .step = 1, .share = {0, slices}};
+    const yk_assignment first = {.kind = YK_TASK_TRAIN, .steps.last = 1, .share = {0, slices}};
     yk_task task;
     YK_ASSERT(yk_timeline_task(timeline, &first, &task));
     store s = {.workload = workload};

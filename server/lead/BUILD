@@ -22,7 +22,7 @@ module(
     ],
     deps = [
         ":balance",
-        ":layout",
+        ":lineup",
         ":placement",
         "//base:catalog",
         "//base:pulse",
@@ -51,7 +51,7 @@ exports_files(
 )
 
 module(
-    "layout",
+    "lineup",
     test_deps = ["//tests/support:fixtures"],
     visibility = ["//cli:__pkg__"],
     deps = [

@@ -1,4 +1,4 @@
-/* Keeps the cluster's layout near the best that layout.h can find: who is benched, the teams, and
+/* Keeps the cluster's lineup near the best that lineup.h can find: who is benched, the teams, and
  * whether it is worth moving the shards. */
 #include <math.h>
 
@@ -10,27 +10,27 @@ enum { EVERY_MS = 1000, REST_PER_MOVE = 10 };
 #define UNLIMITED 1e15
 
 static size_t site_of(yk_lead *lead, const member *m) {
-    yk_layout *layout = &lead->arrangement.layout;
+    yk_lineup *lineup = &lead->arrangement.lineup;
     uint32_t *hosts = lead->arrangement.hosts;
     size_t site = 0;
-    while (site < layout->site_count && hosts[site] != m->host) site++;
-    if (site < layout->site_count) return site;
-    hosts[layout->site_count++] = m->host;
-    layout->sites[site] = (yk_site){.bytes_per_s = m->link.bytes_per_s};
+    while (site < lineup->site_count && hosts[site] != m->host) site++;
+    if (site < lineup->site_count) return site;
+    hosts[lineup->site_count++] = m->host;
+    lineup->sites[site] = (yk_site){.bytes_per_s = m->link.bytes_per_s};
     return site;
 }
 
 /* Links that measure nearly alike are alike, and one that has not been measured is like the best.
  */
-static void smooth_links(yk_layout *layout) {
-    double rates[YK_COUNT(layout->sites)], best = 0;
-    for (size_t i = 0; i < layout->site_count; i++)
-        best = fmax(best, rates[i] = layout->sites[i].bytes_per_s);
-    for (size_t i = 0; i < layout->site_count; i++) {
+static void smooth_links(yk_lineup *lineup) {
+    double rates[YK_COUNT(lineup->sites)], best = 0;
+    for (size_t i = 0; i < lineup->site_count; i++)
+        best = fmax(best, rates[i] = lineup->sites[i].bytes_per_s);
+    for (size_t i = 0; i < lineup->site_count; i++) {
         double rate = rates[i] > 0 ? rates[i] : best;
-        for (size_t j = 0; j < layout->site_count; j++)
+        for (size_t j = 0; j < lineup->site_count; j++)
             if (rates[j] < 1.25 * rates[i]) rate = fmax(rate, rates[j]);
-        layout->sites[i].bytes_per_s = rate > 0 ? rate : UNLIMITED;
+        lineup->sites[i].bytes_per_s = rate > 0 ? rate : UNLIMITED;
     }
 }
 
@@ -42,30 +42,30 @@ static bool has_seat(const member *m, bool any_is_timed) {
 
 /* The cluster as it is. Returns whether the workers' speeds are known. */
 static bool draw_up(yk_lead *lead) {
-    yk_layout *layout = &lead->arrangement.layout;
+    yk_lineup *lineup = &lead->arrangement.lineup;
     bool is_timed = false, has_team[YK_MOST_STALENESS + 1] = {false};
-    yk_layout_init(layout, lead->job, lead->catalog, &lead->timeline);
+    yk_lineup_init(lineup, lead->job, lead->catalog, &lead->timeline);
     EACH_OF(WORKER, m, lead) is_timed |= m->pace.count > 0;
     EACH_MEMBER(m, lead) {
         if (m->role != SERVER && !has_seat(m, is_timed)) continue;
         const size_t site = site_of(lead, m);
-        layout->sites[site].serves |= m->role == SERVER;
-        layout->sites[site].share += m->share;
+        lineup->sites[site].serves |= m->role == SERVER;
+        lineup->sites[site].share += m->share;
         if (m->role == SERVER) continue;
-        layout->seats[layout->seat_count++] =
+        lineup->seats[lineup->seat_count++] =
             (yk_seat){site, is_timed ? yk_pace_cost(&m->pace) : 1, m->team};
         if (m->team != YK_BENCHED) has_team[m->team] = true;
     }
-    layout->team_count = lead->arrangement.team_count;
+    lineup->team_count = lead->arrangement.team_count;
     for (int team = 0; team < lead->arrangement.team_count; team++)
-        if (!has_team[team]) layout->team_count = 0;
-    smooth_links(layout);
+        if (!has_team[team]) lineup->team_count = 0;
+    smooth_links(lineup);
     return is_timed;
 }
 
 static void adopt_teams(yk_lead *lead) {
-    const yk_seat *seat = lead->arrangement.layout.seats;
-    lead->arrangement.team_count = lead->arrangement.layout.team_count;
+    const yk_seat *seat = lead->arrangement.lineup.seats;
+    lead->arrangement.team_count = lead->arrangement.lineup.team_count;
     EACH_OF(WORKER, m, lead) {
         const int team = m->pace.count > 0 ? seat++->team : 0;
         if (team == YK_BENCHED && m->team != YK_BENCHED)
@@ -77,28 +77,28 @@ static void adopt_teams(yk_lead *lead) {
 }
 
 /* The best shares, whether or not the speeds are known. */
-static yk_forecast place(yk_layout *layout, bool is_timed) {
-    if (is_timed) return yk_layout_arrange(layout, true);
-    for (size_t i = 0; i < layout->seat_count; i++) layout->seats[i].team = 0;
-    layout->team_count = 1;
-    yk_layout_place(layout);
-    return yk_layout_forecast(layout);
+static yk_forecast place(yk_lineup *lineup, bool is_timed) {
+    if (is_timed) return yk_lineup_arrange(lineup, true);
+    for (size_t i = 0; i < lineup->seat_count; i++) lineup->seats[i].team = 0;
+    lineup->team_count = 1;
+    yk_lineup_place(lineup);
+    return yk_lineup_forecast(lineup);
 }
 
 void yk_arranging_place(yk_lead *lead) {
-    const yk_layout *layout = &lead->arrangement.layout;
+    const yk_lineup *lineup = &lead->arrangement.lineup;
     double shares[YK_MAX_SERVERS];
-    size_t servers_at[YK_COUNT(layout->sites)] = {0};
+    size_t servers_at[YK_COUNT(lineup->sites)] = {0};
     const bool is_timed = draw_up(lead),
-               is_even = !yk_links_matter(lead) || layout->seat_count == 0;
-    if (!is_even) place(&lead->arrangement.layout, is_timed);
+               is_even = !yk_links_matter(lead) || lineup->seat_count == 0;
+    if (!is_even) place(&lead->arrangement.lineup, is_timed);
     if (!is_even && is_timed) adopt_teams(lead);
     const size_t count = yk_members_count(lead, SERVER);
     EACH_OF(SERVER, m, lead) servers_at[site_of(lead, m)]++;
     EACH_OF(SERVER, m, lead) {
         const size_t site = site_of(lead, m);
         shares[m->index] = m->share =
-            is_even ? 1 / (double)count : layout->sites[site].share / (double)servers_at[site];
+            is_even ? 1 / (double)count : lineup->sites[site].share / (double)servers_at[site];
     }
     yk_place_chunks(lead->chunk_bytes, lead->chunk_count, shares, count, lead->owners);
     lead->arrangement.wants_move = false;
@@ -111,12 +111,12 @@ static double cost_of_move(yk_lead *lead) {
     for (size_t i = 0; lead->position.version > 0 && i < lead->chunk_count; i++)
         bytes += (double)lead->chunk_bytes[i];
     EACH_MEMBER(m, lead)
-    if (m->is_resident) rate = lead->arrangement.layout.sites[site_of(lead, m)].bytes_per_s;
+    if (m->is_resident) rate = lead->arrangement.lineup.sites[site_of(lead, m)].bytes_per_s;
     return 2 * (1 + yk_schedule_servers_moments(lead->job)) * bytes / rate;
 }
 
 static void consider_move(yk_lead *lead, bool is_timed, yk_forecast now) {
-    const yk_forecast moved = place(&lead->arrangement.layout, is_timed);
+    const yk_forecast moved = place(&lead->arrangement.lineup, is_timed);
     const double now_s = is_timed ? now.step_s : now.network_s,
                  moved_s = is_timed ? moved.step_s : moved.network_s;
     const double cost_s = cost_of_move(lead),
@@ -134,17 +134,17 @@ static void consider_move(yk_lead *lead, bool is_timed, yk_forecast now) {
 }
 
 void yk_arranging_review(yk_lead *lead) {
-    yk_layout *layout = &lead->arrangement.layout;
+    yk_lineup *lineup = &lead->arrangement.lineup;
     if (!lead->arrangement.is_stale && lead->now_ms - lead->arrangement.reviewed_ms < EVERY_MS)
         return;
     lead->arrangement.is_stale = false;
     lead->arrangement.reviewed_ms = lead->now_ms;
     const bool is_timed = draw_up(lead);
-    if (layout->seat_count == 0) return;
+    if (lineup->seat_count == 0) return;
     yk_forecast now =
-        layout->team_count > 0 ? yk_layout_forecast(layout) : (yk_forecast){.step_s = INFINITY};
+        lineup->team_count > 0 ? yk_lineup_forecast(lineup) : (yk_forecast){.step_s = INFINITY};
     if (is_timed) {
-        const yk_forecast best = yk_layout_arrange(layout, false);
+        const yk_forecast best = yk_lineup_arrange(lineup, false);
         if (best.step_s < 0.95 * now.step_s) {
             adopt_teams(lead);
             now = best;

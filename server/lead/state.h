@@ -3,8 +3,8 @@
 
 #include "base/pulse.h"
 #include "server/lead/balance.h"
-#include "server/lead/layout.h"
 #include "server/lead/lead.h"
+#include "server/lead/lineup.h"
 
 typedef struct {
     yk_range range; /* Empty when the worker has no part in the round. */
@@ -109,7 +109,7 @@ struct yk_lead {
     } survey;
 
     struct {
-        yk_layout layout;
+        yk_lineup lineup;
         uint32_t hosts[YK_MAX_SERVERS + YK_MAX_WORKERS]; /* By site. */
         int team_count, slow_steps;
         bool is_stale, wants_move;
@@ -157,7 +157,7 @@ bool yk_links_hold_back(yk_lead *lead); /* Whether no round may be announced yet
 void yk_links_hear(yk_lead *lead, member *from, uint64_t id, double bytes_per_s);
 void yk_links_advance(yk_lead *lead);
 
-/* arranging.c: the layout. */
+/* arranging.c: the lineup. */
 void yk_arranging_place(yk_lead *lead);                /* Sets `owners`. */
 void yk_arranging_review(yk_lead *lead);               /* If it is time to. */
 void yk_arranging_time(yk_lead *lead, uint64_t steps); /* That have just settled. */

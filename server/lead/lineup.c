@@ -1,4 +1,4 @@
-#include "server/lead/layout.h"
+#include "server/lead/lineup.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@
  * costs about this much of the shorter of the two. */
 static const double exposed = 0.15;
 
-void yk_layout_init(yk_layout *layout, const yk_job *job, const yk_catalog *catalog,
+void yk_lineup_init(yk_lineup *lineup, const yk_job *job, const yk_catalog *catalog,
                     const yk_timeline *timeline) {
     double plain = 0, coded = 0;
     for (const yk_tensor *t = catalog->tensors; t < catalog->tensors + catalog->tensor_count; t++) {
@@ -22,12 +22,12 @@ void yk_layout_init(yk_layout *layout, const yk_job *job, const yk_catalog *cata
             (double)(t->role == YK_TRAINED ? yk_codec_bytes(job->sync.codec, bytes / sizeof(float))
                                            : bytes);
     }
-    layout->job = job;
-    layout->batch = yk_timeline_batch(timeline, 1);
-    layout->push_bytes = coded;
-    layout->pull_bytes = yk_job_codes_pulls(job) ? coded : plain;
-    layout->site_count = layout->seat_count = 0;
-    layout->team_count = 1;
+    lineup->job = job;
+    lineup->batch = yk_timeline_batch(timeline, 1);
+    lineup->push_bytes = coded;
+    lineup->pull_bytes = yk_job_codes_pulls(job) ? coded : plain;
+    lineup->site_count = lineup->seat_count = 0;
+    lineup->team_count = 1;
 }
 
 /* What comes of dealing a batch to each team. */
@@ -35,54 +35,64 @@ typedef struct {
     double compute_s;
     size_t workers;
     uint16_t workers_at[YK_MAX_SERVERS + YK_MAX_WORKERS];
+    double *samples_at; /* If it is not NULL. */
 } load;
 
-static void deal_to_team(const yk_layout *layout, int team, load *out) {
-    const yk_sync_config *sync = &layout->job->sync;
+static void deal_to_team(const yk_lineup *lineup, int team, load *out) {
+    const yk_sync_config *sync = &lineup->job->sync;
     const uint64_t steps = sync->mode == YK_LOCAL ? (uint64_t)sync->steps : 1;
-    const double slice_samples = (double)layout->batch.samples.count / (double)layout->batch.slices;
+    const double slice_samples = (double)lineup->batch.samples.count / (double)lineup->batch.slices;
     double costs[YK_MAX_WORKERS];
     uint64_t counts[YK_MAX_WORKERS];
     size_t sites[YK_MAX_WORKERS], count = 0;
-    for (const yk_seat *s = layout->seats; s < layout->seats + layout->seat_count; s++) {
+    for (const yk_seat *s = lineup->seats; s < lineup->seats + lineup->seat_count; s++) {
         costs[count] = s->sample_s * slice_samples;
         sites[count] = s->site;
         count += s->team == team;
     }
-    yk_balance(steps * layout->batch.slices, costs, count, counts);
+    YK_ASSERT(count > 0);
+    yk_balance(steps * lineup->batch.slices, costs, count, counts);
     for (size_t i = 0; i < count; i++) {
         out->compute_s = fmax(out->compute_s, (double)counts[i] * costs[i]);
+        if (out->samples_at != NULL)
+            out->samples_at[sites[i]] +=
+                (double)counts[i] * slice_samples / (double)steps / lineup->team_count;
         out->workers += counts[i] > 0;
         out->workers_at[sites[i]] += counts[i] > 0;
     }
 }
 
-static load load_of(const yk_layout *layout) {
+static load load_of(const yk_lineup *lineup) {
     load all = {0};
-    for (int team = 0; team < layout->team_count; team++) deal_to_team(layout, team, &all);
+    for (int team = 0; team < lineup->team_count; team++) deal_to_team(lineup, team, &all);
     return all;
+}
+
+void yk_lineup_samples(const yk_lineup *lineup, double *by_site) {
+    load all = {.samples_at = memset(by_site, 0, lineup->site_count * sizeof *by_site)};
+    for (int team = 0; team < lineup->team_count; team++) deal_to_team(lineup, team, &all);
 }
 
 /* From one meeting of a worker with the servers to its next. `phases` are the times that the pushes
  * and the pulls would each take alone. */
-static double cycle_s(const yk_layout *layout, double compute_s, double network_s,
+static double cycle_s(const yk_lineup *lineup, double compute_s, double network_s,
                       const double *phases) {
-    const yk_sync_config *sync = &layout->job->sync;
-    const bool clips = layout->job->optimizer.clip_norm > 0;
+    const yk_sync_config *sync = &lineup->job->sync;
+    const bool clips = lineup->job->optimizer.clip_norm > 0;
     if (sync->mode == YK_LOCAL) return compute_s + network_s;
-    if (sync->mode == YK_ASYNC && sync->staleness + 1 >= 2 * (int64_t)layout->team_count)
+    if (sync->mode == YK_ASYNC && sync->staleness + 1 >= 2 * (int64_t)lineup->team_count)
         return fmax(compute_s, network_s);
     const double overlapped_s = fmax(compute_s, network_s) + exposed * fmin(compute_s, network_s);
     if (!clips) return overlapped_s;
     return fmax(overlapped_s, fmax(compute_s * 2 / 3, phases[0]) + fmax(compute_s / 3, phases[1]));
 }
 
-static yk_forecast forecast(const yk_layout *layout, const load *l) {
-    const double push = layout->push_bytes, pull = layout->pull_bytes;
+static yk_forecast forecast(const yk_lineup *lineup, const load *l) {
+    const double push = lineup->push_bytes, pull = lineup->pull_bytes;
     yk_forecast f = {l->compute_s, .workers = l->workers};
     double phases[2] = {0};
-    for (size_t i = 0; i < layout->site_count; i++) {
-        const yk_site *site = &layout->sites[i];
+    for (size_t i = 0; i < lineup->site_count; i++) {
+        const yk_site *site = &lineup->sites[i];
         const double own = l->workers_at[i] * (1 - site->share);
         const double others = (double)(l->workers - l->workers_at[i]) * site->share;
         const double bytes = fmax(own * push + others * pull, own * pull + others * push);
@@ -94,25 +104,25 @@ static yk_forecast forecast(const yk_layout *layout, const load *l) {
         f.busiest_site = i;
     }
     const double steps =
-        layout->job->sync.mode == YK_LOCAL ? (double)layout->job->sync.steps : layout->team_count;
-    f.step_s = cycle_s(layout, f.compute_s, f.network_s, phases) / steps;
+        lineup->job->sync.mode == YK_LOCAL ? (double)lineup->job->sync.steps : lineup->team_count;
+    f.step_s = cycle_s(lineup, f.compute_s, f.network_s, phases) / steps;
     f.compute_s /= steps;
     f.network_s /= steps;
     f.busiest_bytes /= steps;
     return f;
 }
 
-yk_forecast yk_layout_forecast(const yk_layout *layout) {
-    const load l = load_of(layout);
-    return forecast(layout, &l);
+yk_forecast yk_lineup_forecast(const yk_lineup *lineup) {
+    const load l = load_of(lineup);
+    return forecast(lineup, &l);
 }
 
 /* Gives each site all that its link can carry in `time`, in seconds for each byte of the model, and
  * returns the total. To a host with half the workers or more, a share costs nothing. */
-static double fill(yk_layout *layout, const load *l, double time) {
+static double fill(yk_lineup *lineup, const load *l, double time) {
     double total = 0;
-    for (size_t i = 0; i < layout->site_count; i++) {
-        yk_site *site = &layout->sites[i];
+    for (size_t i = 0; i < lineup->site_count; i++) {
+        yk_site *site = &lineup->sites[i];
         const double own = l->workers_at[i], slope = (double)l->workers - 2 * own;
         site->share = !site->serves ? 0
                       : slope <= 0  ? 1
@@ -122,19 +132,19 @@ static double fill(yk_layout *layout, const load *l, double time) {
     return total;
 }
 
-static void place(yk_layout *layout, const load *l) {
+static void place(yk_lineup *lineup, const load *l) {
     double too_short = 1e-18, enough = 1e6;
     for (int i = 0; i < 32; i++) {
         const double time = sqrt(too_short * enough);
-        *(fill(layout, l, time) < 1 ? &too_short : &enough) = time;
+        *(fill(lineup, l, time) < 1 ? &too_short : &enough) = time;
     }
-    const double total = fill(layout, l, enough);
-    for (size_t i = 0; i < layout->site_count; i++) layout->sites[i].share /= total;
+    const double total = fill(lineup, l, enough);
+    for (size_t i = 0; i < lineup->site_count; i++) lineup->sites[i].share /= total;
 }
 
-void yk_layout_place(yk_layout *layout) {
-    const load l = load_of(layout);
-    place(layout, &l);
+void yk_lineup_place(yk_lineup *lineup) {
+    const load l = load_of(lineup);
+    place(lineup, &l);
 }
 
 /* One way to arrange the workers: the first few of a ranking, in so many teams. */
@@ -157,48 +167,61 @@ static int compare_ranked(const void *a, const void *b) {
 }
 
 /* Each joins the team that is weakest so far. */
-static void seat(yk_layout *layout, choice c) {
+static void seat(yk_lineup *lineup, choice c) {
     ranked ranking[YK_MAX_WORKERS];
     double speeds[YK_MOST_STALENESS + 1] = {0};
-    for (size_t i = 0; i < layout->seat_count; i++) {
-        yk_seat *s = &layout->seats[i];
+    for (size_t i = 0; i < lineup->seat_count; i++) {
+        yk_seat *s = &lineup->seats[i];
         ranking[i].keys[c.by_link] = s->sample_s;
-        ranking[i].keys[!c.by_link] = -layout->sites[s->site].bytes_per_s;
+        ranking[i].keys[!c.by_link] = -lineup->sites[s->site].bytes_per_s;
         ranking[i].seat = i;
         s->team = YK_BENCHED;
     }
-    qsort(ranking, layout->seat_count, sizeof *ranking, compare_ranked);
+    qsort(ranking, lineup->seat_count, sizeof *ranking, compare_ranked);
     for (size_t i = 0; i < c.workers; i++) {
-        yk_seat *s = &layout->seats[ranking[i].seat];
+        yk_seat *s = &lineup->seats[ranking[i].seat];
         s->team = 0;
         for (int team = 1; team < c.teams; team++)
             if (speeds[team] < speeds[s->team]) s->team = team;
         speeds[s->team] += 1 / s->sample_s;
     }
-    layout->team_count = c.teams;
+    lineup->team_count = c.teams;
 }
 
-static yk_forecast try_out(yk_layout *layout, choice c, bool may_move) {
-    seat(layout, c);
-    const load l = load_of(layout);
-    if (may_move) place(layout, &l);
-    return forecast(layout, &l);
+static yk_forecast try_out(yk_lineup *lineup, choice c, bool may_move) {
+    seat(lineup, c);
+    const load l = load_of(lineup);
+    if (may_move) place(lineup, &l);
+    return forecast(lineup, &l);
+}
+
+/* With even shares of the batch, all go at the pace of the slowest. */
+static yk_forecast share_evenly(yk_lineup *lineup) {
+    double slowest_s = 0, servers = 0;
+    for (size_t i = 0; i < lineup->seat_count; i++)
+        slowest_s = fmax(slowest_s, lineup->seats[i].sample_s);
+    for (size_t i = 0; i < lineup->seat_count; i++) lineup->seats[i].sample_s = slowest_s;
+    for (size_t i = 0; i < lineup->site_count; i++) servers += lineup->sites[i].serves;
+    for (size_t i = 0; i < lineup->site_count; i++)
+        lineup->sites[i].share = lineup->sites[i].serves / servers;
+    return yk_lineup_forecast(lineup);
 }
 
 /* More workers and fewer teams come first, and stand unless a later choice is clearly better. */
-yk_forecast yk_layout_arrange(yk_layout *layout, bool may_move) {
-    const yk_sync_config *sync = &layout->job->sync;
+yk_forecast yk_lineup_arrange(yk_lineup *lineup, bool may_move) {
+    const yk_sync_config *sync = &lineup->job->sync;
     const size_t most_teams = sync->mode == YK_ASYNC ? (size_t)sync->staleness + 1 : 1;
+    if (!lineup->job->cluster.balance) return share_evenly(lineup);
     choice best = {0};
     double best_s = INFINITY;
-    for (size_t workers = layout->seat_count; workers > 0; workers -= 1 + workers / 16) {
+    for (size_t workers = lineup->seat_count; workers > 0; workers -= 1 + workers / 16) {
         for (size_t i = 0; i < 2 * YK_MIN(most_teams, workers); i++) {
             const choice c = {i % 2, workers, (int)(1 + i / 2)};
-            const double step_s = try_out(layout, c, may_move).step_s;
+            const double step_s = try_out(lineup, c, may_move).step_s;
             if (step_s >= 0.97 * best_s) continue;
             best = c;
             best_s = step_s;
         }
     }
-    return try_out(layout, best, may_move);
+    return try_out(lineup, best, may_move);
 }

@@ -34,7 +34,7 @@ typedef struct {
     yk_seat seats[YK_MAX_WORKERS];
     size_t site_count, seat_count;
     int team_count;
-} yk_layout;
+} yk_lineup;
 
 /* All for one step. */
 typedef struct {
@@ -44,13 +44,15 @@ typedef struct {
 } yk_forecast;
 
 /* With no sites or seats yet. `job` must outlive it. */
-void yk_layout_init(yk_layout *layout, const yk_job *job, const yk_catalog *catalog,
+void yk_lineup_init(yk_lineup *lineup, const yk_job *job, const yk_catalog *catalog,
                     const yk_timeline *timeline);
 
 /* These need a site that serves, and a seat in every team. */
-yk_forecast yk_layout_forecast(const yk_layout *layout);
-void yk_layout_place(yk_layout *layout); /* Sets the shares, for the teams as they are. */
+yk_forecast yk_lineup_forecast(const yk_lineup *lineup);
+void yk_lineup_samples(const yk_lineup *lineup, double *by_site); /* In a step, on average. */
+void yk_lineup_place(yk_lineup *lineup); /* Sets the shares, for the teams as they are. */
 
 /* Sets the teams for the shortest step, and the shares too if they `may_move`. A worker whose
- * traffic would cost more than its compute gives is benched. */
-yk_forecast yk_layout_arrange(yk_layout *layout, bool may_move);
+ * traffic would cost more than its compute gives is benched. Without `cluster.balance`, all is
+ * even. */
+yk_forecast yk_lineup_arrange(yk_lineup *lineup, bool may_move);
