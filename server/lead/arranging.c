@@ -66,6 +66,7 @@ static bool draw_up(yk_lead *lead) {
 static void adopt_teams(yk_lead *lead) {
     const yk_seat *seat = lead->arrangement.lineup.seats;
     lead->arrangement.team_count = lead->arrangement.lineup.team_count;
+ lead->arrangement.slow_steps = -(int)lead->announced - 1; /* Those were dealt before. */
     EACH_OF(WORKER, m, lead) {
         const int team = m->pace.count > 0 ? seat++->team : 0;
         if (team == YK_BENCHED && m->team != YK_BENCHED)
@@ -159,7 +160,7 @@ void yk_arranging_time(yk_lead *lead, uint64_t steps) {
     const double expected_s =
         lead->arrangement.step_s * (double)steps * lead->arrangement.team_count;
     const bool is_slow = expected_s > 0 && seconds > 1.5 * expected_s;
-    if (steps > 0) lead->arrangement.slow_steps = is_slow ? lead->arrangement.slow_steps + 1 : 0;
+    if (steps > 0) lead->arrangement.slow_steps = is_slow || lead->arrangement.slow_steps < 0 ? lead->arrangement.slow_steps + 1 : 0;
     lead->arrangement.settled_ms = lead->now_ms;
     lead->arrangement.is_stale |= lead->arrangement.step_s == 0 && lead->job->cluster.balance;
 }

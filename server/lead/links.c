@@ -80,7 +80,7 @@ static void end_gauge(yk_lead *lead) {
         is_news |= fabs(rate - m->link.bytes_per_s) > 0.25 * rate && rate > 0;
         m->link = (host_link){true, rate > 0 ? rate : m->link.bytes_per_s};
     }
-    if (is_news) yk_lead_note(lead, "the link of %s carries %.0f Mb/s", named->name, rate * 8e-6);
+    if (is_news) yk_lead_note(lead, "the link of %s carries about %.0f Mb/s", named->name, rate * 8e-6);
     lead->survey.length_ms += lead->now_ms - lead->survey.asked_ms;
     lead->survey.has_news |= is_news;
     lead->survey.pending = 0;
