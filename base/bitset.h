@@ -31,18 +31,21 @@ static inline bool yk_bitset_has(const yk_bitset *set, size_t bit) {
     return set->words[bit / 64] >> bit % 64 & 1;
 }
 
-static inline bool yk_bitset_is_empty(const yk_bitset *set) {
-    for (size_t w = 0; w < set->word_count; w++)
-        if (set->words[w] != 0) return false;
-    return true;
-}
-
 static inline void yk_bitset_add(yk_bitset *set, size_t bit) {
     set->words[bit / 64] |= (uint64_t)1 << bit % 64;
 }
 
 static inline void yk_bitset_remove(yk_bitset *set, size_t bit) {
     set->words[bit / 64] &= ~((uint64_t)1 << bit % 64);
+}
+
+/* The lowest member from `first` on, or YK_NO_BIT. */
+static inline size_t yk_bitset_next(const yk_bitset *set, size_t first) {
+    for (size_t w = first / 64; w < set->word_count; w++) {
+        const uint64_t word = set->words[w] & UINT64_MAX << (w == first / 64 ? first % 64 : 0);
+        if (word != 0) return 64 * w + (size_t)__builtin_ctzll(word);
+    }
+    return YK_NO_BIT;
 }
 
 /* Removes from `set` the lowest member that is also `among`, and returns it, or YK_NO_BIT. */

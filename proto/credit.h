@@ -8,8 +8,9 @@
 #include "base/arithmetic.h"
 
 enum {
-    YK_WINDOW_BYTES = 2 << 20,
-    YK_LEAST_FRAME_COST = 16 << 10, /* Keeps a window of tiny frames under ZeroMQ's own limit. */
+    YK_LEAST_WINDOW_BYTES = 1 << 20,
+    YK_SHARED_WINDOW_BYTES = 4 << 20, /* Among all of a sender's connections. */
+    YK_LEAST_FRAME_COST = 16 << 10,   /* Keeps a window of tiny frames under ZeroMQ's own limit. */
 };
 
 typedef struct {
@@ -20,8 +21,9 @@ typedef struct {
 static inline uint64_t yk_frame_cost(size_t size) { return YK_MAX(size, YK_LEAST_FRAME_COST); }
 
 /* The last frame may overshoot the window, so that one larger than the window can go at all. */
-static inline bool yk_credit_has_room(const yk_credit *credit) {
-    return credit->sent - credit->acknowledged < YK_WINDOW_BYTES;
+static inline bool yk_credit_has_room(const yk_credit *credit, size_t connections) {
+    return credit->sent - credit->acknowledged <
+           YK_MAX(YK_SHARED_WINDOW_BYTES / connections, YK_LEAST_WINDOW_BYTES);
 }
 
 static inline void yk_credit_spend(yk_credit *credit, size_t size) {
@@ -35,7 +37,7 @@ static inline void yk_credit_acknowledge(yk_credit *credit, uint64_t consumed) {
 /* Counts a frame as consumed. True when the sender should be told. */
 static inline bool yk_credit_consume(yk_credit *credit, size_t size) {
     credit->consumed += yk_frame_cost(size);
-    return credit->consumed - credit->reported >= YK_WINDOW_BYTES / 2;
+    return credit->consumed - credit->reported >= YK_LEAST_WINDOW_BYTES / 2;
 }
 
 /* The total to put in a Credit. */

@@ -68,7 +68,7 @@ void yk_lanes_ask(yk_lanes *lanes, yk_moment moment, const ProtobufCMessage *bod
 }
 
 bool yk_lanes_have_room(const yk_lanes *lanes, size_t server) {
-    return yk_credit_has_room(&lanes->at[server].credit);
+    return yk_credit_has_room(&lanes->at[server].credit, lanes->count);
 }
 
 void yk_lanes_send(yk_lanes *lanes, size_t server, yk_moment moment, const ProtobufCMessage *body,

@@ -1,6 +1,7 @@
 #include "proto/socket.h"
 
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zmq.h>
@@ -30,7 +31,7 @@ struct yk_network {
 
 struct yk_socket {
     void *handle;
-    bool listens;
+    bool listens, carries_data, has_heard;
     size_t max_header_bytes;
     yk_scratch scratch;
     zmq_msg_t header, tensor;
@@ -66,6 +67,7 @@ static yk_status socket_init(yk_socket *socket, yk_network *network, yk_traffic 
                              const yk_address *peer, yk_error *err) {
     const bool is_control = traffic == YK_CONTROL;
     socket->listens = peer == NULL;
+    socket->carries_data = !is_control;
     zmq_msg_init(&socket->header);
     zmq_msg_init(&socket->tensor);
     socket->max_header_bytes = is_control ? YK_MAX_CONTROL_HEADER_BYTES : YK_MAX_DATA_HEADER_BYTES;
@@ -201,6 +203,18 @@ static yk_peer peer_of(yk_bytes identity) {
     return peer;
 }
 
+/* BBR stalls each connection for a fifth of a second now and then, and a step waits for the slowest
+ * of dozens. Our windows keep the queues short without it. Where this is not allowed, nothing
+ * changes. */
+static void avoid_bbr(zmq_msg_t *frame) {
+    const int fd = zmq_msg_get(frame, ZMQ_SRCFD);
+    char name[16] = "";
+    getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &(socklen_t){sizeof name - 1});
+    if (strncmp(name, "bbr", 3) == 0 &&
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "cubic", 5) != 0)
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
+}
+
 yk_status yk_socket_receive(yk_socket *socket, yk_mail *mail, yk_error *err) {
     *mail = (yk_mail){0};
     if (!receive_frame(socket, &socket->header)) return YK_OK;
@@ -218,7 +232,12 @@ yk_status yk_socket_receive(yk_socket *socket, yk_mail *mail, yk_error *err) {
         (socket->listens && mail->from == YK_THE_PEER))
         return yk_fail(err, YK_PROTOCOL, "check the address", "these frames are not Yoke's");
     if (more_frames == 1) mail->tensor = bytes_of(&socket->tensor);
-    return yk_wire_decode(header, &socket->scratch, &mail->message, err);
+    YK_TRY(yk_wire_decode(header, &socket->scratch, &mail->message, err));
+    if (socket->carries_data &&
+        (!socket->has_heard || mail->message->body_case == YK__MESSAGE__BODY_OPEN))
+        avoid_bbr(&socket->header);
+    socket->has_heard = true;
+    return YK_OK;
 }
 
 bool yk_socket_was_refused(yk_socket *socket, int64_t now_ms) {

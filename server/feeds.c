@@ -53,7 +53,9 @@ static void send_to(yk_feeds *feeds, feed *f, const ProtobufCMessage *body, yk_b
     f->gone = f->gone || !yk_socket_send(feeds->door.socket, f->peer, stamp, body, tensor);
 }
 
-static bool has_room(const feed *f) { return !f->gone && yk_credit_has_room(&f->credit); }
+static bool has_room(const yk_feeds *feeds, const feed *f) {
+    return !f->gone && yk_credit_has_room(&f->credit, feeds->count);
+}
 
 static void send_credit(yk_feeds *feeds, feed *f) {
     Yk__Credit credit = YK__CREDIT__INIT;
@@ -134,7 +136,7 @@ yk_status yk_feeds_receive(yk_feeds *feeds, bool *received, yk_error *err) {
 static void send_weights(yk_feeds *feeds, feed *f) {
     const yk_bitset *ready = yk_shard_ready(feeds->shard, f->pulled.version);
     if (ready == NULL || f->pulled.attempt != yk_shard_moment(feeds->shard).attempt) return;
-    while (has_room(f)) {
+    while (has_room(feeds, f)) {
         const size_t chunk = yk_bitset_take(&f->owed, ready);
         if (chunk == YK_NO_BIT) return;
         Yk__Weights weights = YK__WEIGHTS__INIT;
@@ -150,7 +152,7 @@ static void send_weights(yk_feeds *feeds, feed *f) {
 
 static void send_state(yk_feeds *feeds, feed *f) {
     const yk_snapshot *held = yk_shard_held(feeds->shard);
-    while (f->fetches && f->fetched < held->size && has_room(f)) {
+    while (f->fetches && f->fetched < held->size && has_room(feeds, f)) {
         Yk__State state;
         yk_blob *part = yk_snapshot_get(held, f->fetched++, &state);
         if (part != NULL) send_to(feeds, f, &state.base, part);
@@ -159,7 +161,7 @@ static void send_state(yk_feeds *feeds, feed *f) {
 
 static void send_filler(yk_feeds *feeds, feed *f) {
     const Yk__Fill fill = YK__FILL__INIT;
-    while (f->takes_filler && has_room(f)) send_to(feeds, f, &fill.base, feeds->filler);
+    while (f->takes_filler && has_room(feeds, f)) send_to(feeds, f, &fill.base, feeds->filler);
 }
 
 void yk_feeds_send(yk_feeds *feeds, int64_t now_ms) {

@@ -27,10 +27,14 @@ static void smooth_links(yk_lineup *lineup) {
     for (size_t i = 0; i < lineup->site_count; i++)
         best = fmax(best, rates[i] = lineup->sites[i].bytes_per_s);
     for (size_t i = 0; i < lineup->site_count; i++) {
-        double rate = rates[i] > 0 ? rates[i] : best;
-        for (size_t j = 0; j < lineup->site_count; j++)
-            if (rates[j] < 1.25 * rates[i]) rate = fmax(rate, rates[j]);
-        lineup->sites[i].bytes_per_s = rate > 0 ? rate : UNLIMITED;
+        const double rate = rates[i] > 0 ? rates[i] : best;
+        double total = 0, alike = 0;
+        for (size_t j = 0; j < lineup->site_count; j++) {
+            if (rates[j] >= 1.35 * rate || rate >= 1.35 * rates[j]) continue;
+            total += rates[j];
+            alike++;
+        }
+        lineup->sites[i].bytes_per_s = alike > 0 ? total / alike : UNLIMITED;
     }
 }
 
@@ -66,7 +70,7 @@ static bool draw_up(yk_lead *lead) {
 static void adopt_teams(yk_lead *lead) {
     const yk_seat *seat = lead->arrangement.lineup.seats;
     lead->arrangement.team_count = lead->arrangement.lineup.team_count;
- lead->arrangement.slow_steps = -(int)lead->announced - 1; /* Those were dealt before. */
+    lead->arrangement.slow_steps = -(int)lead->announced - 1; /* Those were dealt before. */
     EACH_OF(WORKER, m, lead) {
         const int team = m->pace.count > 0 ? seat++->team : 0;
         if (team == YK_BENCHED && m->team != YK_BENCHED)
@@ -116,9 +120,15 @@ static double cost_of_move(yk_lead *lead) {
     return 2 * (1 + yk_schedule_servers_moments(lead->job)) * bytes / rate;
 }
 
+/* Where steps are shorter than forecast, a reading is wrong, and no reason to change anything. */
+static double to_beat(const yk_lead *lead, yk_forecast now) {
+    const double seen_s = lead->arrangement.seen_step_s;
+    return seen_s > 0 && isfinite(now.step_s) ? fmin(now.step_s, seen_s) : now.step_s;
+}
+
 static void consider_move(yk_lead *lead, bool is_timed, yk_forecast now) {
     const yk_forecast moved = place(&lead->arrangement.lineup, is_timed);
-    const double now_s = is_timed ? now.step_s : now.network_s,
+    const double now_s = is_timed ? to_beat(lead, now) : now.network_s,
                  moved_s = is_timed ? moved.step_s : moved.network_s;
     const double cost_s = cost_of_move(lead),
                  steps_left = (double)(lead->timeline.steps - lead->position.step);
@@ -146,7 +156,7 @@ void yk_arranging_review(yk_lead *lead) {
         lineup->team_count > 0 ? yk_lineup_forecast(lineup) : (yk_forecast){.step_s = INFINITY};
     if (is_timed) {
         const yk_forecast best = yk_lineup_arrange(lineup, false);
-        if (best.step_s < 0.95 * now.step_s) {
+        if (best.step_s < 0.95 * to_beat(lead, now)) {
             adopt_teams(lead);
             now = best;
         }
@@ -160,7 +170,13 @@ void yk_arranging_time(yk_lead *lead, uint64_t steps) {
     const double expected_s =
         lead->arrangement.step_s * (double)steps * lead->arrangement.team_count;
     const bool is_slow = expected_s > 0 && seconds > 1.5 * expected_s;
-    if (steps > 0) lead->arrangement.slow_steps = is_slow || lead->arrangement.slow_steps < 0 ? lead->arrangement.slow_steps + 1 : 0;
+    if (steps > 0)
+        lead->arrangement.slow_steps =
+            is_slow || lead->arrangement.slow_steps < 0 ? lead->arrangement.slow_steps + 1 : 0;
+    double *seen_s = &lead->arrangement.seen_step_s;
+    if (steps > 0)
+        *seen_s += (seconds / (double)steps - *seen_s) /
+                   (*seen_s > 0 ? 1 + lead->arrangement.team_count : 1);
     lead->arrangement.settled_ms = lead->now_ms;
     lead->arrangement.is_stale |= lead->arrangement.step_s == 0 && lead->job->cluster.balance;
 }

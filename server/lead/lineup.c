@@ -9,7 +9,10 @@
 
 /* Compute and traffic overlap but for the turn from the last weights to the first gradients, which
  * costs about this much of the shorter of the two. */
-static const double exposed = 0.15;
+static const double exposed = 0.12;
+/* The more connections share the links, the less evenly: this much is lost for each worker after
+ * the first, up to the fourth. Both figures are fitted to the benchmarks. */
+static const double crowding = 0.03;
 
 void yk_lineup_init(yk_lineup *lineup, const yk_job *job, const yk_catalog *catalog,
                     const yk_timeline *timeline) {
@@ -105,7 +108,9 @@ static yk_forecast forecast(const yk_lineup *lineup, const load *l) {
     }
     const double steps =
         lineup->job->sync.mode == YK_LOCAL ? (double)lineup->job->sync.steps : lineup->team_count;
-    f.step_s = cycle_s(lineup, f.compute_s, f.network_s, phases) / steps;
+    f.step_s = cycle_s(lineup, f.compute_s,
+                       f.network_s * (1 + crowding * (double)YK_MIN(l->workers - 1, 3)), phases) /
+               steps;
     f.compute_s /= steps;
     f.network_s /= steps;
     f.busiest_bytes /= steps;

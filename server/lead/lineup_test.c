@@ -54,7 +54,7 @@ TEST(a_worker_on_a_slow_link_is_benched_only_if_that_pays) {
 
 TEST(async_forms_teams_when_the_network_is_the_limit) {
     start(8, 0, 0.01, "sync={mode: async, staleness: 3}");
-    assert_true(yk_lineup_arrange(&lineup, true).step_s < 0.5 && lineup.team_count == 4);
+    assert_true(yk_lineup_arrange(&lineup, true).step_s < 0.55 && lineup.team_count == 4);
     start(8, 0, 1, "sync={mode: async, staleness: 3}");
     assert_true(yk_lineup_arrange(&lineup, true).step_s == 12 && lineup.team_count == 1);
 }
@@ -62,7 +62,7 @@ TEST(async_forms_teams_when_the_network_is_the_limit) {
 TEST(local_steps_and_codecs_divide_the_traffic) {
     start(4, 0, 0.01, "sync={mode: local, steps: 10, codec: bf16}");
     yk_lineup_place(&lineup);
-    assert_near(yk_lineup_forecast(&lineup).step_s, 0.24 + 1.5 / 10 / 2, 1e-6);
+    assert_near(yk_lineup_forecast(&lineup).step_s, 0.24 + 1.09 * 1.5 / 10 / 2, 1e-6);
 }
 
 TEST_MAIN(RUN(equal_links_give_the_known_optimum),

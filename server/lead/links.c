@@ -6,7 +6,7 @@
 
 #include "server/lead/state.h"
 
-enum { MOST_PULLERS = 32, MOST_SOURCES = 8 };
+enum { MOST_PULLERS = 32, MOST_SOURCES = 8, MOST_GAUGES = 3 };
 /* The time between surveys, in their own lengths: the least when there is cause, and the most. */
 enum { LEAST_SPACING = 10, MOST_SPACING = 400 };
 
@@ -18,9 +18,18 @@ bool yk_links_matter(yk_lead *lead) {
     return false;
 }
 
+/* A busy moment can only lower a reading, so a link that seems slow is given more chances. */
 static member *next_ungauged(yk_lead *lead) {
-    EACH_MEMBER(m, lead)
-        if (takes_part(m) && !m->link.is_gauged) return yk_links_matter(lead) ? m : NULL;
+    double best = 0;
+    if (!yk_links_matter(lead)) return NULL;
+    EACH_MEMBER(m, lead) {
+        if (takes_part(m) && m->link.gauges == 0) return m;
+        best = fmax(best, m->link.bytes_per_s);
+    }
+    EACH_MEMBER(m, lead) {
+        if (takes_part(m) && m->link.gauges < MOST_GAUGES && m->link.bytes_per_s < 0.85 * best)
+            return m;
+    }
     return NULL;
 }
 
@@ -69,24 +78,33 @@ void yk_links_hear(yk_lead *lead, member *from, uint64_t id, double bytes_per_s)
     if (bytes_per_s > 0 && bytes_per_s < 1e15) lead->survey.bytes_per_s += bytes_per_s;
 }
 
+/* Names each host after a worker, if it has one. */
+static void note_links(yk_lead *lead, role named) {
+    EACH_OF(named, m, lead) {
+        const double rate = m->link.bytes_per_s;
+        if (fabs(rate - m->link.noted) <= 0.25 * rate) continue;
+        yk_lead_note(lead, "the link of %s carries about %.0f Mb/s", m->name, rate * 8e-6);
+        EACH_MEMBER(other, lead) if (other->host == m->host) other->link.noted = rate;
+        lead->survey.has_news = true;
+    }
+}
+
 static void end_gauge(yk_lead *lead) {
     const double rate = lead->survey.bytes_per_s;
-    const member *named = NULL;
-    bool is_news = false;
     EACH_MEMBER(m, lead) {
         m->is_gauging = false;
         if (m->host != lead->survey.host) continue;
-        if (named == NULL || (m->role == WORKER && named->role != WORKER)) named = m;
-        is_news |= fabs(rate - m->link.bytes_per_s) > 0.25 * rate && rate > 0;
-        m->link = (host_link){true, rate > 0 ? rate : m->link.bytes_per_s};
+        const bool is_first = m->link.gauges++ == 0;
+        if (rate > (is_first ? 0 : m->link.bytes_per_s)) m->link.bytes_per_s = rate;
     }
-    if (is_news) yk_lead_note(lead, "the link of %s carries about %.0f Mb/s", named->name, rate * 8e-6);
     lead->survey.length_ms += lead->now_ms - lead->survey.asked_ms;
-    lead->survey.has_news |= is_news;
     lead->survey.pending = 0;
     lead->survey.asked_ms = 0;
     lead->survey.ended_ms = lead->now_ms;
     lead->arrangement.is_stale = true;
+    if (next_ungauged(lead) != NULL) return;
+    note_links(lead, WORKER);
+    note_links(lead, SERVER);
 }
 
 /* One that changed nothing puts the next one further off. */
@@ -100,7 +118,7 @@ static void consider_survey(yk_lead *lead) {
     lead->survey.has_news = false;
     lead->survey.length_ms = 0;
     lead->arrangement.slow_steps = 0;
-    EACH_MEMBER(m, lead) m->link.is_gauged = false;
+    EACH_MEMBER(m, lead) m->link.gauges = 0;
 }
 
 void yk_links_advance(yk_lead *lead) {

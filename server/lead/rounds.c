@@ -52,7 +52,10 @@ static void announce(yk_lead *lead) {
     if (yk_members_count(lead, WORKER) == 0 || yk_links_hold_back(lead)) return;
     yk_arranging_review(lead);
     if (lead->arrangement.wants_move) return;
-    if (lead->announced == 0) yk_lead_wait(lead, lead->job->cluster.step_timeout_ms);
+    if (lead->announced == 0) {
+        yk_lead_wait(lead, lead->job->cluster.step_timeout_ms);
+        lead->arrangement.settled_ms = lead->now_ms;
+    }
     job_round round = lead->front;
     for (size_t i = 0; i < rounds_announced(lead) && round.kind != YK_TASK_FINAL; i++) {
         if (i == lead->announced) {

@@ -13,8 +13,9 @@ typedef struct {
 } portion;
 
 typedef struct {
-    bool is_gauged;
-    double bytes_per_s; /* 0 if it is not known. */
+    int gauges;         /* In the last survey. */
+    double bytes_per_s; /* The best of them. 0 if it is not known. */
+    double noted;
 } host_link;
 
 /* A spare server is one that the shards have not been spread to yet. */
@@ -113,7 +114,7 @@ struct yk_lead {
         uint32_t hosts[YK_MAX_SERVERS + YK_MAX_WORKERS]; /* By site. */
         int team_count, slow_steps;
         bool is_stale, wants_move;
-        double step_s; /* As forecast, or 0. */
+        double step_s, seen_step_s; /* As forecast, and as of late. 0 if it is not known. */
         int64_t reviewed_ms, settled_ms, may_move_ms;
     } arrangement;
 

@@ -17,8 +17,11 @@ enum { EAGER_MS = 5 };
 struct yk_client {
     yk_relay relay;
     int64_t eager_until_ms;
-    double begun_s; /* When the task in hand began, put off by all that it has waited. */
-    bool in_task;   /* As the caller sees it. The session knows whether it has been withdrawn. */
+    struct {
+        double begun_s, waited_s;
+        double pushing_s; /* When it first pushed, put off by its waits since. 0 until then. */
+    } timing;             /* Of the task in hand. */
+    bool in_task; /* As the caller sees it. The session knows whether it has been withdrawn. */
 };
 
 #define fail_misuse(err, ...) yk_fail(err, YK_BAD_INPUT, "see yoke.h", __VA_ARGS__)
@@ -88,7 +91,9 @@ static void wait_for_news(yk_client *client) {
     else
         yk_monitor_wait(&client->relay.monitor,
                         now_ms + client->relay.uplink.job.cluster.timeout_ms);
-    client->begun_s += yk_now_seconds() - start_s;
+    const double waited_s = yk_now_seconds() - start_s;
+    client->timing.waited_s += waited_s;
+    if (client->timing.pushing_s > 0) client->timing.pushing_s += waited_s;
 }
 
 static yk_status next_locked(yk_client *client, yk_task *task, yk_error *err) {
@@ -100,7 +105,8 @@ static yk_status next_locked(yk_client *client, yk_task *task, yk_error *err) {
         if (begun == NULL) continue;
         *task = *begun;
         client->in_task = true;
-        client->begun_s = yk_now_seconds();
+        client->timing.begun_s = yk_now_seconds();
+        client->timing.waited_s = client->timing.pushing_s = 0;
         return YK_OK;
     }
 }
@@ -142,14 +148,22 @@ static yk_status await_commit(yk_client *client, yk_error *err) {
 static yk_status push_locked(yk_client *client, size_t tensor, const void *values, bool *filled,
                              yk_error *err) {
     YK_TRY(check_tensor(client, tensor, err));
+    if (client->timing.pushing_s == 0) client->timing.pushing_s = yk_now_seconds();
     YK_TRY(await_commit(client, err));
     return yk_session_push(&client->relay.session, tensor, values, filled, err);
 }
 
+/* A device may go on with the layers that it has while its host waits for the next, so not all of a
+ * wait need be idle. Nothing holds up the backward pass, which is about two thirds of the whole. */
+static double busy_seconds(const yk_client *client) {
+    const double now_s = yk_now_seconds(), elapsed_s = now_s - client->timing.begun_s;
+    const double backward_s = client->timing.pushing_s > 0 ? now_s - client->timing.pushing_s : 0;
+    return fmin(elapsed_s, fmax(elapsed_s - client->timing.waited_s, 1.5 * backward_s));
+}
+
 static yk_status finish_locked(yk_client *client, const yk_totals *totals, yk_error *err) {
     YK_TRY(await_commit(client, err));
-    YK_TRY(
-        yk_session_finish(&client->relay.session, totals, yk_now_seconds() - client->begun_s, err));
+    YK_TRY(yk_session_finish(&client->relay.session, totals, busy_seconds(client), err));
     client->in_task = false;
     client->eager_until_ms = yk_now_ms() + EAGER_MS;
     return YK_OK;

@@ -6,8 +6,7 @@
 
 struct yk_outbox {
     const yk_roster *roster;
-    yk_bitset *held_by; /* By server: its chunks. */
-    size_t server_count;
+
     const yk_host_codecs *codecs;
     float **carries;    /* By segment, for those that are coded. */
     yk_bitset carrying; /* The rest hold nothing, whatever their bytes. */
@@ -33,11 +32,6 @@ static yk_status outbox_init(yk_outbox *outbox, yk_error *err) {
     for (size_t i = 0; i < chunks->segment_count; i++)
         if (chunks->segments[i].codec != YK_CODEC_NONE)
             YK_TRY(YK_NEW(outbox->carries[i], chunks->segments[i].size_bytes / sizeof(float), err));
-    YK_TRY(YK_NEW(outbox->held_by, outbox->roster->server_count, err));
-    for (size_t server = 0; server < outbox->roster->server_count; server++)
-        YK_TRY(yk_bitset_init(&outbox->held_by[server], chunks->count, err));
-    for (size_t chunk = 0; chunk < chunks->count; chunk++)
-        yk_bitset_add(&outbox->held_by[outbox->roster->owners[chunk]], chunk);
     return YK_OK;
 }
 
@@ -46,7 +40,7 @@ yk_status yk_outbox_create(const yk_roster *roster, yk_outbox **out, yk_error *e
     YK_TRY(YK_NEW(outbox, 1, err));
     outbox->roster = roster;
     outbox->codecs = yk_host_codecs_for(yk_isa_best());
-    outbox->server_count = roster->server_count;
+
     YK_HAND_OVER(outbox_init(outbox, err), outbox, out, yk_outbox_destroy);
 }
 
@@ -54,15 +48,14 @@ void yk_outbox_destroy(yk_outbox *outbox) {
     if (outbox == NULL) return;
     for (size_t i = 0; outbox->blobs != NULL && i < outbox->roster->chunks.count; i++)
         yk_blob_release(outbox->blobs[i]);
-    for (size_t i = 0; outbox->held_by != NULL && i < outbox->server_count; i++)
-        yk_bitset_free(&outbox->held_by[i]);
+
     for (size_t i = 0; outbox->carries != NULL && i < outbox->roster->chunks.segment_count; i++)
         yk_free(outbox->carries[i]);
     yk_free(outbox->carries);
     yk_bitset_free(&outbox->carrying);
     yk_bitset_free(&outbox->put);
     yk_bitset_free(&outbox->full);
-    yk_free(outbox->held_by);
+
     yk_free(outbox->blobs);
     yk_free(outbox->lacking);
     yk_free(outbox->unused);
@@ -96,7 +89,9 @@ void yk_outbox_withdraw(yk_outbox *outbox) {
     yk_bitset_clear(&outbox->carrying);
 }
 
-bool yk_outbox_is_empty(const yk_outbox *outbox) { return yk_bitset_is_empty(&outbox->full); }
+size_t yk_outbox_next(const yk_outbox *outbox, size_t first) {
+    return yk_bitset_next(&outbox->full, first);
+}
 
 static void encode(yk_outbox *outbox, const yk_segment *segment, uint8_t *code,
                    const float *values) {
@@ -171,9 +166,8 @@ yk_status yk_outbox_seal(yk_outbox *outbox, yk_error *err) {
     return YK_OK;
 }
 
-yk_blob *yk_outbox_take(yk_outbox *outbox, size_t server, Yk__Push *push) {
-    const size_t chunk = yk_bitset_take(&outbox->full, &outbox->held_by[server]);
-    if (chunk == YK_NO_BIT) return NULL;
+yk_blob *yk_outbox_take(yk_outbox *outbox, size_t chunk, Yk__Push *push) {
+    yk_bitset_remove(&outbox->full, chunk);
     yk__push__init(push);
     push->chunk = (uint32_t)chunk;
     push->version = outbox->assignment.version;

@@ -16,7 +16,6 @@ void yk_outbox_destroy(yk_outbox *outbox); /* Accepts NULL. */
 yk_status yk_outbox_begin(yk_outbox *outbox, const yk_assignment *assignment, double weight,
                           yk_error *err);
 void yk_outbox_withdraw(yk_outbox *outbox); /* Nothing more of it will be sent, or carried over. */
-bool yk_outbox_is_empty(const yk_outbox *outbox);
 
 /* Sets `*filled` if a chunk can now go. */
 yk_status yk_outbox_put(yk_outbox *outbox, size_t tensor, const void *values, bool *filled,
@@ -31,5 +30,7 @@ yk_status yk_check_push(const yk_roster *roster, yk_task_kind kind, size_t tenso
 /* Lets every chunk go, with the tensors that were not put marked as unused. */
 yk_status yk_outbox_seal(yk_outbox *outbox, yk_error *err);
 
-/* The frontmost full chunk for a server, or NULL. `push` is good until the next call. */
-yk_blob *yk_outbox_take(yk_outbox *outbox, size_t server, Yk__Push *push);
+/* The frontmost full chunk from `first` on, or YK_NO_BIT; and taking it. `push` is good until the
+ * next call. */
+size_t yk_outbox_next(const yk_outbox *outbox, size_t first);
+yk_blob *yk_outbox_take(yk_outbox *outbox, size_t chunk, Yk__Push *push);

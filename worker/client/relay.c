@@ -98,18 +98,24 @@ static yk_status check_trouble(yk_relay *relay, yk_error *err) {
     return YK_ABORTED;
 }
 
+/* No lane may run far ahead of the others: TCP shares a link unevenly, and a chunk that lags in one
+ * worker's pushes holds up its return to them all. */
 static void send_data(yk_relay *relay) {
     yk_session *session = &relay->session;
     Yk__Pull pull;
     if (yk_session_take_pull(session, &pull))
         yk_lanes_ask(relay->lanes, session->moment, &pull.base);
-    for (size_t server = 0; server < relay->roster->server_count; server++) {
-        while (yk_lanes_have_room(relay->lanes, server)) {
-            Yk__Push push;
-            yk_blob *tensor = yk_outbox_take(session->outbox, server, &push);
-            if (tensor == NULL) break;
-            yk_lanes_send(relay->lanes, server, session->moment, &push.base, tensor);
+    for (size_t chunk = 0, passed = 0; passed <= relay->roster->server_count; chunk++) {
+        chunk = yk_outbox_next(session->outbox, chunk);
+        if (chunk == YK_NO_BIT) return;
+        const size_t server = relay->roster->owners[chunk];
+        if (!yk_lanes_have_room(relay->lanes, server)) {
+            passed++;
+            continue;
         }
+        Yk__Push push;
+        yk_blob *tensor = yk_outbox_take(session->outbox, chunk, &push);
+        yk_lanes_send(relay->lanes, server, session->moment, &push.base, tensor);
     }
 }
 

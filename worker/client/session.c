@@ -16,9 +16,7 @@ yk_status yk_session_start(yk_session *session, const yk_job *job, const yk_rost
     if (session->local == NULL && job->sync.mode == YK_LOCAL)
         YK_TRY(yk_local_create(job, roster, &session->local, err));
     yk_inventory_clear(session->inventory, false);
-    yk_outbox_destroy(session->outbox);
-    session->outbox = NULL;
-    return yk_outbox_create(roster, &session->outbox, err);
+    return session->outbox == NULL ? yk_outbox_create(roster, &session->outbox, err) : YK_OK;
 }
 
 void yk_session_withdraw(yk_session *session) {
@@ -156,7 +154,7 @@ bool yk_session_may_send(const yk_session *session) {
     const uint64_t reads = session->errands[0].reads;
     if (session->moment.version < reads || session->has_report) return false;
     if (is_local(session) && !yk_inventory_has(session->inventory, reads)) return false;
-    return session->pushing || yk_outbox_is_empty(session->outbox);
+    return session->pushing || yk_outbox_next(session->outbox, 0) == YK_NO_BIT;
 }
 
 static bool has_pushes(const yk_session *session) {
