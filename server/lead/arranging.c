@@ -126,6 +126,14 @@ static double to_beat(const yk_lead *lead, yk_forecast now) {
     return seen_s > 0 && isfinite(now.step_s) ? fmin(now.step_s, seen_s) : now.step_s;
 }
 
+/* Traffic also costs the hosts' processors, which the forecast leaves out. So where steps are
+ * longer than it says, a lineup with less traffic is worth taking for any gain at all. */
+static bool is_worth_a_change(const yk_lead *lead, yk_forecast now, yk_forecast other) {
+    const bool is_slow = lead->arrangement.seen_step_s > 1.05 * now.step_s;
+    return other.step_s <
+           (is_slow && other.workers < now.workers ? 0.995 : 0.95) * to_beat(lead, now);
+}
+
 static void consider_move(yk_lead *lead, bool is_timed, yk_forecast now) {
     const yk_forecast moved = place(&lead->arrangement.lineup, is_timed);
     const double now_s = is_timed ? to_beat(lead, now) : now.network_s,
@@ -156,7 +164,7 @@ void yk_arranging_review(yk_lead *lead) {
         lineup->team_count > 0 ? yk_lineup_forecast(lineup) : (yk_forecast){.step_s = INFINITY};
     if (is_timed) {
         const yk_forecast best = yk_lineup_arrange(lineup, false);
-        if (best.step_s < 0.95 * to_beat(lead, now)) {
+        if (is_worth_a_change(lead, now, best)) {
             adopt_teams(lead);
             now = best;
         }

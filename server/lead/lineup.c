@@ -212,7 +212,7 @@ static yk_forecast share_evenly(yk_lineup *lineup) {
     return yk_lineup_forecast(lineup);
 }
 
-/* More workers and fewer teams come first, and stand unless a later choice is clearly better. */
+/* More workers and fewer teams come first, and stand unless a later choice is better. */
 yk_forecast yk_lineup_arrange(yk_lineup *lineup, bool may_move) {
     const yk_sync_config *sync = &lineup->job->sync;
     const size_t most_teams = sync->mode == YK_ASYNC ? (size_t)sync->staleness + 1 : 1;
@@ -223,7 +223,7 @@ yk_forecast yk_lineup_arrange(yk_lineup *lineup, bool may_move) {
         for (size_t i = 0; i < 2 * YK_MIN(most_teams, workers); i++) {
             const choice c = {i % 2, workers, (int)(1 + i / 2)};
             const double step_s = try_out(lineup, c, may_move).step_s;
-            if (step_s >= 0.97 * best_s) continue;
+            if (step_s >= 0.995 * best_s) continue;
             best = c;
             best_s = step_s;
         }
