@@ -70,7 +70,7 @@ const yk_key yk_keys[] = {
     {KEY(precision, CHOICE), "fp32", ONE_OF(YK_PRECISION_NAMES)},
     {KEY(sync.mode, CHOICE), "exact", ONE_OF("exact", "async", "local")},
     {KEY(sync.codec, CHOICE), "none", ONE_OF(YK_CODEC_NAMES)},
-    {KEY(sync.staleness, INTEGER), "2", FROM(0, YK_MOST_STALENESS), ONLY_IN(YK_ASYNC)},
+    {KEY(sync.staleness, INTEGER), "1", FROM(0, YK_MOST_STALENESS), ONLY_IN(YK_ASYNC)},
     {KEY(sync.steps, INTEGER), "16", FROM(1, 1e4), ONLY_IN(YK_LOCAL)},
     {KEY(sync.outer_lr, REAL), "0.7", FROM(0, 100), .above = true, ONLY_IN(YK_LOCAL)},
     {KEY(sync.outer_momentum, REAL), "0.5", FROM(0, 1), .below = true, ONLY_IN(YK_LOCAL)},
