@@ -4,12 +4,13 @@
 #include "proto/lanes.h"
 
 /* Nothing counts while the connections are made and find their pace. */
-enum { SETTLING_MS = 50, WINDOW_MS = 150, MOST_SOURCES = 8 };
+enum { CONNECTING_MS = 250, SETTLING_MS = 50, WINDOW_MS = 150, MOST_SOURCES = 8 };
 
 static yk_status count_filler(yk_lanes *lanes, uint64_t *frames, yk_error *err) {
     const Yk__Fill fill = YK__FILL__INIT;
-    const int64_t first_ms = yk_now_ms() + SETTLING_MS, end_ms = first_ms + WINDOW_MS;
     yk_lanes_ask(lanes, (yk_moment){0}, &fill.base);
+    yk_lanes_wait(lanes, NULL, NULL, CONNECTING_MS);
+    const int64_t first_ms = yk_now_ms() + SETTLING_MS, end_ms = first_ms + WINDOW_MS;
     for (int64_t now_ms = yk_now_ms(); now_ms < end_ms; now_ms = yk_now_ms()) {
         yk_delivery delivery;
         YK_TRY(yk_lanes_receive(lanes, &delivery, err));

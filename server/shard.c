@@ -356,7 +356,9 @@ bool yk_shard_take_progress(yk_shard *shard, yk_shard_progress *out) {
 
 const yk_bitset *yk_shard_ready(const yk_shard *shard, uint64_t version) {
     if (version == shard->moment.version + 1) return &shard->built;
-    return !shard->is_empty && version <= shard->moment.version ? &shard->owned : NULL;
+    const bool will_do = shard->timeline.staleness > 0 ? version <= shard->moment.version
+                                                       : version == shard->moment.version;
+    return will_do && !shard->is_empty ? &shard->owned : NULL;
 }
 
 yk_blob *yk_shard_weights(const yk_shard *shard, uint64_t version, size_t chunk) {
@@ -365,6 +367,5 @@ yk_blob *yk_shard_weights(const yk_shard *shard, uint64_t version, size_t chunk)
 
 yk_blob *yk_shard_change(const yk_shard *shard, uint64_t version, size_t chunk) {
     const piece *p = &shard->pieces[chunk];
-    return version >= shard->moment.version && p->has_change[version % 2] ? p->changes[version % 2]
-                                                                          : NULL;
+    return p->has_change[version % 2] ? p->changes[version % 2] : NULL;
 }

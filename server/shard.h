@@ -43,8 +43,8 @@ yk_moment yk_shard_moment(const yk_shard *shard);
 /* True, once each, when the shard is new, or has reached a stage or obeyed a hold. */
 bool yk_shard_take_progress(yk_shard *shard, yk_shard_progress *out);
 
-/* The chunks of a version that can be sent now, or NULL for none; and one of them. The committed
- * version stands in for any before it. */
+/* The chunks of a version that can be sent now, or NULL for none; and one of them. In `async` mode,
+ * the committed version stands in for any before it. */
 const yk_bitset *yk_shard_ready(const yk_shard *shard, uint64_t version);
 yk_blob *yk_shard_weights(const yk_shard *shard, uint64_t version, size_t chunk);
 /* Its coded change from the version before, if there is one. */

@@ -3,13 +3,13 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/memory.h"
+#include "job/schedule.h"
 #include "worker/data/loader.h"
 #include "worker/passes.h"
 #include "worker/rehearsal.h"
 
 /* Code, thread stacks, messages in flight and the libraries' own buffers. */
 #define OVERHEAD_BYTES (48 * YK_MIB)
-enum { CLIENT_MODEL_COPIES = 3 }; /* Two versions of the weights, and the gradients going out. */
 
 /* The pass whose ports are being filled. */
 typedef struct {
@@ -29,6 +29,14 @@ struct yk_runner {
     staging staged;
 };
 
+/* Of the model: two versions of the weights and the gradients going out, a codec's carry, and in
+ * `local` mode the worker's own weights, gradients and moments. */
+static size_t client_copies(const yk_job *job) {
+    const int own =
+        job->sync.mode == YK_LOCAL ? 2 + yk_schedule_optimizer(job, 1, 1).moment_count : 0;
+    return 3 + (size_t)(job->sync.codec != YK_CODEC_NONE) + (size_t)own;
+}
+
 static yk_status find_budget(yk_runner *runner, yk_error *err) {
     const yk_workload *workload = runner->config.workload;
     const size_t given_bytes = runner->config.memory_bytes;
@@ -47,7 +55,8 @@ static yk_status find_budget(yk_runner *runner, yk_error *err) {
     if (given_bytes == 0) budget->total_bytes += YK_MIN(held_bytes, SIZE_MAX - free_bytes);
     budget->spent_bytes = held_bytes + OVERHEAD_BYTES + yk_loader_bytes(runner->loader);
     for (size_t i = 0; workload->timeline.steps > 0 && i < workload->catalog.tensor_count; i++)
-        budget->spent_bytes += CLIENT_MODEL_COPIES * yk_tensor_bytes(&workload->catalog.tensors[i]);
+        budget->spent_bytes +=
+            client_copies(workload->job) * yk_tensor_bytes(&workload->catalog.tensors[i]);
     return YK_OK;
 }
 

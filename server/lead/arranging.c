@@ -73,7 +73,9 @@ static void adopt_teams(yk_lead *lead) {
     lead->arrangement.slow_steps = -(int)lead->announced - 1; /* Those were dealt before. */
     EACH_OF(WORKER, m, lead) {
         const int team = m->pace.count > 0 ? seat++->team : 0;
-        if (team == YK_BENCHED && m->team != YK_BENCHED)
+        const bool is_benched_anew = team == YK_BENCHED && m->team != YK_BENCHED;
+        m->benchings += is_benched_anew;
+        if (is_benched_anew)
             yk_lead_note(
                 lead, "%s will have no share for now: its traffic would cost more than it computes",
                 m->name);
@@ -107,6 +109,7 @@ void yk_arranging_place(yk_lead *lead) {
     }
     yk_place_chunks(lead->chunk_bytes, lead->chunk_count, shares, count, lead->owners);
     lead->arrangement.wants_move = false;
+    lead->arrangement.tempted_ms = 0;
     lead->arrangement.step_s = 0;
 }
 
@@ -134,29 +137,33 @@ static bool is_worth_a_change(const yk_lead *lead, yk_forecast now, yk_forecast 
            (is_slow && other.workers < now.workers ? 0.995 : 0.95) * to_beat(lead, now);
 }
 
+/* A move must look worth it for as long as it would take, lest a hiccup set one off. */
 static void consider_move(yk_lead *lead, bool is_timed, yk_forecast now) {
     const yk_forecast moved = place(&lead->arrangement.lineup, is_timed);
     const double now_s = is_timed ? to_beat(lead, now) : now.network_s,
                  moved_s = is_timed ? moved.step_s : moved.network_s;
     const double cost_s = cost_of_move(lead),
                  steps_left = (double)(lead->timeline.steps - lead->position.step);
-    if (moved_s > 0.9 * now_s || (now_s - moved_s) * steps_left <= cost_s ||
-        (cost_s > 0 && !is_timed))
-        return;
-    if (lead->now_ms < lead->arrangement.may_move_ms) return;
-    lead->arrangement.wants_move = true;
+    const bool pays = moved_s < 0.9 * now_s && (now_s - moved_s) * steps_left > cost_s &&
+                      (is_timed || cost_s == 0);
+    int64_t *tempted_ms = &lead->arrangement.tempted_ms;
+    *tempted_ms = !pays ? 0 : *tempted_ms != 0 ? *tempted_ms : lead->now_ms;
+    const bool wanted = lead->arrangement.wants_move;
+    lead->arrangement.wants_move = pays && lead->now_ms >= *tempted_ms + (int64_t)(1000 * cost_s) &&
+                                   (wanted || lead->now_ms >= lead->arrangement.may_move_ms);
+    if (wanted || !lead->arrangement.wants_move || cost_s == 0) return;
     lead->arrangement.may_move_ms =
-        lead->now_ms + (int64_t)(1000 * REST_PER_MOVE * cost_s) + (cost_s > 0 ? EVERY_MS : 0);
-    if (cost_s > 0)
-        yk_lead_note(lead, "moving the shards, for steps of %.3g s in place of %.3g s", moved_s,
-                     now_s);
+        lead->now_ms + (int64_t)(1000 * REST_PER_MOVE * cost_s) + EVERY_MS;
+    yk_lead_note(lead, "moving the shards, for steps of %.3g s in place of %.3g s", moved_s, now_s);
 }
 
 void yk_arranging_review(yk_lead *lead) {
     yk_lineup *lineup = &lead->arrangement.lineup;
-    if (!lead->arrangement.is_stale && lead->now_ms - lead->arrangement.reviewed_ms < EVERY_MS)
+    const bool has_newcomer = lead->arrangement.has_newcomer;
+    if (!lead->arrangement.is_stale && !has_newcomer &&
+        lead->now_ms - lead->arrangement.reviewed_ms < EVERY_MS)
         return;
-    lead->arrangement.is_stale = false;
+    lead->arrangement.is_stale = lead->arrangement.has_newcomer = false;
     lead->arrangement.reviewed_ms = lead->now_ms;
     const bool is_timed = draw_up(lead);
     if (lineup->seat_count == 0) return;
@@ -164,20 +171,22 @@ void yk_arranging_review(yk_lead *lead) {
         lineup->team_count > 0 ? yk_lineup_forecast(lineup) : (yk_forecast){.step_s = INFINITY};
     if (is_timed) {
         const yk_forecast best = yk_lineup_arrange(lineup, false);
-        if (is_worth_a_change(lead, now, best)) {
+        if (has_newcomer || is_worth_a_change(lead, now, best)) {
             adopt_teams(lead);
             now = best;
         }
         lead->arrangement.step_s = now.step_s;
     }
     if (yk_links_matter(lead)) consider_move(lead, is_timed, now);
+    else lead->arrangement.wants_move = false;
 }
 
 void yk_arranging_time(yk_lead *lead, uint64_t steps) {
     const double seconds = 1e-3 * (double)(lead->now_ms - lead->arrangement.settled_ms);
     const double expected_s =
         lead->arrangement.step_s * (double)steps * lead->arrangement.team_count;
-    const bool is_slow = expected_s > 0 && seconds > 1.5 * expected_s;
+    const bool is_slow =
+        expected_s > 0 && seconds > 1.5 * expected_s && !yk_snapshots_are_fetching(lead);
     if (steps > 0)
         lead->arrangement.slow_steps =
             is_slow || lead->arrangement.slow_steps < 0 ? lead->arrangement.slow_steps + 1 : 0;

@@ -85,11 +85,17 @@ void yk_dealing_probe(yk_lead *lead) {
     const yk_batch batch = yk_timeline_batch(&lead->timeline, probe.steps.last);
     const uint64_t samples = yk_batch_samples(&batch, probe.share).count;
     if (mean_cost(lead) == 0) return;
+    const bool has_links = yk_links_matter(lead);
     EACH_OF(WORKER, m, lead) {
         const double probe_ms = 1000 * yk_pace_cost(&m->pace) * (double)samples;
-        const double rest_ms = YK_MIN(LEAST_REST_MS + REST_PER_PROBE * probe_ms, MOST_REST_MS);
+        /* A probe is cheaper than a share, so one that keeps being benched again is tried less
+         * often. */
+        const double rest_ms = YK_MIN(LEAST_REST_MS + REST_PER_PROBE * probe_ms, MOST_REST_MS) *
+                               (1 << YK_MIN(YK_MAX(m->benchings - 1, 0), 5));
         const bool is_rested = m->pace.count == 0 || (double)(lead->now_ms - m->timed_ms) > rest_ms;
-        if (m->probed_samples > 0 || m->portion_count > 0 || !is_rested) continue;
+        if (m->probed_samples > 0 || m->portion_count > 0 || !is_rested ||
+            (has_links && m->link.gauges == 0))
+            continue;
         m->probed_samples = samples;
         yk_lead_tell(lead, m, (yk_lead_action){YK_ACTION_ASSIGN, .assignment = probe});
     }
@@ -98,6 +104,7 @@ void yk_dealing_probe(yk_lead *lead) {
 /* Whatever was known before a probe is stale. Without `cluster.balance`, no speed is ever known. */
 void yk_dealing_time(yk_lead *lead, member *worker, uint64_t samples, const yk_report *report) {
     if (!lead->job->cluster.balance || samples == 0) return;
+    lead->arrangement.has_newcomer |= report->is_probe && worker->pace.count == 0;
     if (report->is_probe) worker->pace = (yk_pace){0};
     yk_pace_note(&worker->pace, report->seconds, samples);
     worker->timed_ms = lead->now_ms;

@@ -90,7 +90,8 @@ static void explain_stall(const yk_lead *lead, const char *waited, yk_error *why
     static const char join[] = "start the rest with --join, or raise `cluster.join_timeout`";
     if (!lead->has_started)
         yk_error_set(why, join, "only %s were ready after %s", attendance(lead).text, waited);
-    else if (lead->phase == GATHERING || (lead->phase == RUNNING && lead->announced == 0))
+    else if (lead->phase == GATHERING ||
+             (lead->phase == RUNNING && yk_members_count(lead, WORKER) == 0))
         yk_error_set(why, join, "no %s has joined for %s",
                      lead->phase == RUNNING ? "worker" : "server", waited);
     else

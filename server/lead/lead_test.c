@@ -11,14 +11,15 @@ enum { SERVER = 1, ANN, BOB, SECOND, CAT, PEERS };
 
 static yk_job job;
 static yk_lead *lead;
-static int64_t now_ms;
+static int64_t now_ms = 1;
+static uint32_t cats_host;
 
 /* What the lead has done. */
 static struct {
     yk_moment moment;
     yk_assignment last_for[PEERS];
     uint64_t slices[PEERS][64]; /* By step. */
-    uint64_t hold;
+    uint64_t hold, gauge;
     size_t server_count;
     bool was_asked[YK_ACTION_END + 1];
     yk_writing writing;
@@ -33,6 +34,7 @@ static void act(void *context, const yk_lead_action *action) {
     if (action->kind == YK_ACTION_ASSIGN) seen.last_for[action->peer] = action->assignment;
     if (action->kind == YK_ACTION_ASSIGN && !action->assignment.is_probe)
         seen.slices[action->peer][action->assignment.steps.last] = action->assignment.share.count;
+    if (action->kind == YK_ACTION_GAUGE) seen.gauge = action->gauge.id;
     if (action->kind == YK_ACTION_HOLD) seen.hold = action->hold;
     if (action->kind == YK_ACTION_SPREAD) seen.server_count = action->start.server_count;
     if (action->kind == YK_ACTION_WRITE) seen.writing = action->writing;
@@ -54,7 +56,8 @@ static void hear(uint64_t peer, yk_lead_event event) {
 static void join_worker(uint64_t peer, int64_t size) {
     const yk_catalog catalog = {&(yk_tensor){"w", .shape = YK_SHAPE(size)}, 1,
                                 .train_samples = 400};
-    hear(peer, (yk_lead_event){YK_EVENT_JOIN, .join = {.name = peer == ANN ? "ann" : "bob"}});
+    hear(peer, (yk_lead_event){YK_EVENT_JOIN, .join = {.name = peer == ANN ? "ann" : "bob",
+                                                       .host = peer == CAT ? cats_host : 0}});
     hear(peer, (yk_lead_event){YK_EVENT_DECLARE, .declare = {&catalog, (size_t[]){64}, 1}});
 }
 
@@ -110,6 +113,7 @@ static void pass_time(int64_t ms, uint64_t last_alive) {
 
 static int gather(void **state) {
     memset(&seen, 0, sizeof seen);
+    cats_host = 0;
     TEST_JOB(&job, "batch=8", "slice=2",
              "cluster={min_workers: 2, join_timeout: 1m, step_timeout: 2m}");
     assert_ok(yk_lead_create(&(yk_lead_config){&job, .actor = act}, now_ms, &lead, test_error));
@@ -203,6 +207,18 @@ TEST(a_newcomer_is_timed_before_anything_waits_for_it) {
     assert_true(seen.last_for[CAT].is_probe);
 }
 
+TEST(a_fast_newcomer_on_a_slow_link_is_gauged_and_never_has_a_share) {
+    do_step(1, 1);
+    cats_host = 7;
+    join_worker(CAT, 4);
+    while (seen.gauge == 0) do_step(1, 1);
+    for (int i = 0; i < 6; i++)
+        hear(CAT, (yk_lead_event){YK_EVENT_GAUGED, .gauged = {seen.gauge, 1}});
+    hear(CAT, (yk_lead_event){YK_EVENT_REPORT, .report = {.seconds = 0.01, .is_probe = true}});
+    for (int i = 0; i < 5; i++) do_step(1, 1);
+    assert_true(seen.last_for[CAT].is_probe);
+}
+
 static void add_server(void) {
     do_step(1, 1);
     hear(SECOND, (yk_lead_event){YK_EVENT_JOIN, .join = {"second", .is_server = true}});
@@ -266,6 +282,7 @@ TEST_MAIN(RUNNING(a_step_commits_only_when_every_worker_and_shard_is_done),
           RUNNING(a_run_of_skips_ends_the_job), RUNNING(shares_follow_speed_within_a_few_steps),
           RUNNING(a_worker_that_would_lengthen_the_step_gets_nothing_until_a_probe_says_otherwise),
           RUNNING(a_newcomer_is_timed_before_anything_waits_for_it),
+          RUNNING(a_fast_newcomer_on_a_slow_link_is_gauged_and_never_has_a_share),
           RUNNING(a_new_server_costs_no_step),
           RUNNING(a_lost_server_costs_the_steps_since_the_last_checkpoint),
           RUNNING(an_interrupt_ends_the_job_only_once_its_last_step_is_written),

@@ -154,37 +154,46 @@ void yk_lineup_place(yk_lineup *lineup) {
 
 /* One way to arrange the workers: the first few of a ranking, in so many teams. */
 typedef struct {
-    bool by_link;
+    bool by_host;
     size_t workers;
     int teams;
 } choice;
 
 typedef struct {
-    double keys[2];
-    size_t seat;
+    double keys[4]; /* Lower is better, and the last is its seat. */
 } ranked;
 
 static int compare_ranked(const void *a, const void *b) {
     const ranked *x = a, *y = b;
-    const int key = x->keys[0] == y->keys[0];
-    if (x->keys[key] != y->keys[key]) return x->keys[key] < y->keys[key] ? -1 : 1;
-    return x->seat < y->seat ? -1 : 1;
+    size_t key = 0;
+    while (key + 1 < YK_COUNT(x->keys) && x->keys[key] == y->keys[key]) key++;
+    return (x->keys[key] > y->keys[key]) - (x->keys[key] < y->keys[key]);
+}
+
+/* By speed, or else whole hosts at a time: by their links, which go further beside a server. */
+static void rank(const yk_lineup *lineup, bool by_host, ranked *ranking) {
+    double speeds[YK_COUNT(lineup->sites)];
+    memset(speeds, 0, lineup->site_count * sizeof *speeds);
+    for (size_t i = 0; i < lineup->seat_count; i++)
+        speeds[lineup->seats[i].site] += 1 / lineup->seats[i].sample_s;
+    for (size_t i = 0; i < lineup->seat_count; i++) {
+        const yk_seat *s = &lineup->seats[i];
+        const double reach =
+            lineup->sites[s->site].bytes_per_s * (1 + lineup->sites[s->site].serves);
+        ranking[i] = by_host ? (ranked){{-reach, -speeds[s->site], s->sample_s, (double)i}}
+                             : (ranked){{s->sample_s, -reach, 0, (double)i}};
+    }
+    qsort(ranking, lineup->seat_count, sizeof *ranking, compare_ranked);
 }
 
 /* Each joins the team that is weakest so far. */
 static void seat(yk_lineup *lineup, choice c) {
     ranked ranking[YK_MAX_WORKERS];
     double speeds[YK_MOST_STALENESS + 1] = {0};
-    for (size_t i = 0; i < lineup->seat_count; i++) {
-        yk_seat *s = &lineup->seats[i];
-        ranking[i].keys[c.by_link] = s->sample_s;
-        ranking[i].keys[!c.by_link] = -lineup->sites[s->site].bytes_per_s;
-        ranking[i].seat = i;
-        s->team = YK_BENCHED;
-    }
-    qsort(ranking, lineup->seat_count, sizeof *ranking, compare_ranked);
+    rank(lineup, c.by_host, ranking);
+    for (size_t i = 0; i < lineup->seat_count; i++) lineup->seats[i].team = YK_BENCHED;
     for (size_t i = 0; i < c.workers; i++) {
-        yk_seat *s = &lineup->seats[ranking[i].seat];
+        yk_seat *s = &lineup->seats[(size_t)ranking[i].keys[3]];
         s->team = 0;
         for (int team = 1; team < c.teams; team++)
             if (speeds[team] < speeds[s->team]) s->team = team;

@@ -33,8 +33,11 @@ static member *next_ungauged(yk_lead *lead) {
     return NULL;
 }
 
+/* A checkpoint that is on its way would spoil the readings, and is not worth waiting for idle. */
 bool yk_links_hold_back(yk_lead *lead) {
-    return lead->survey.pending > 0 || next_ungauged(lead) != NULL;
+    const bool may_begin = lead->survey.is_draining || !yk_snapshots_are_fetching(lead);
+    lead->survey.is_draining = may_begin && next_ungauged(lead) != NULL;
+    return lead->survey.is_draining || lead->survey.pending > 0;
 }
 
 static bool is_first_on_host(yk_lead *lead, const member *m) {
@@ -59,6 +62,7 @@ static void begin_gauge(yk_lead *lead, member *subject) {
         if (m->host != subject->host && other_count < MOST_SOURCES)
             others[other_count++] = m->index;
     }
+    if (yk_members_count(lead, WORKER) > 0) yk_lead_wait(lead, lead->job->cluster.step_timeout_ms);
     lead->survey.id++;
     lead->survey.host = subject->host;
     lead->survey.bytes_per_s = 0;
@@ -83,7 +87,10 @@ static void note_links(yk_lead *lead, role named) {
     EACH_OF(named, m, lead) {
         const double rate = m->link.bytes_per_s;
         if (fabs(rate - m->link.noted) <= 0.25 * rate) continue;
-        yk_lead_note(lead, "the link of %s carries about %.0f Mb/s", m->name, rate * 8e-6);
+        yk_lead_note(lead, "the link of %s carries about %.0f Mb/s%s", m->name, rate * 8e-6,
+                     rate > 1e9 && lead->job->cluster.lanes == 1
+                         ? "; with cores to spare, try cluster.lanes=2"
+                         : "");
         EACH_MEMBER(other, lead) if (other->host == m->host) other->link.noted = rate;
         lead->survey.has_news = true;
     }
@@ -122,7 +129,7 @@ static void consider_survey(yk_lead *lead) {
 }
 
 void yk_links_advance(yk_lead *lead) {
-    const bool is_fetching = lead->snapshot.stage == HOLDING || lead->snapshot.stage == COMING;
+
     if (lead->survey.asked_ms != 0) {
         if (lead->survey.pending > 0 &&
             lead->now_ms - lead->survey.asked_ms <= lead->job->cluster.timeout_ms)
@@ -131,6 +138,7 @@ void yk_links_advance(yk_lead *lead) {
     }
     if (lead->phase != RUNNING) return;
     consider_survey(lead);
-    member *subject = lead->announced == 0 && !is_fetching ? next_ungauged(lead) : NULL;
+    member *subject =
+        lead->announced == 0 && !yk_snapshots_are_fetching(lead) ? next_ungauged(lead) : NULL;
     if (subject != NULL) begin_gauge(lead, subject);
 }

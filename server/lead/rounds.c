@@ -48,12 +48,17 @@ static size_t rounds_announced(const yk_lead *lead) {
     return 1 + lead->timeline.staleness + (size_t)YK_MAX(lead->arrangement.team_count, 2);
 }
 
+static void wait_for_front(yk_lead *lead) {
+    yk_lead_wait(lead,
+                 lead->job->cluster.step_timeout_ms * (int64_t)(1 + lead->front.steps.earlier));
+}
+
 static void announce(yk_lead *lead) {
     if (yk_members_count(lead, WORKER) == 0 || yk_links_hold_back(lead)) return;
     yk_arranging_review(lead);
     if (lead->arrangement.wants_move) return;
     if (lead->announced == 0) {
-        yk_lead_wait(lead, lead->job->cluster.step_timeout_ms);
+        wait_for_front(lead);
         lead->arrangement.settled_ms = lead->now_ms;
     }
     job_round round = lead->front;
@@ -201,7 +206,7 @@ static void pop_front(yk_lead *lead, bool is_best) {
     lead->announced--;
     yk_rounds_locate(lead);
     yk_snapshots_consider(lead, steps, is_best);
-    yk_lead_wait(lead, lead->job->cluster.step_timeout_ms);
+    wait_for_front(lead);
 }
 
 static void commit(yk_lead *lead) {

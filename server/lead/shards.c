@@ -105,7 +105,7 @@ static void pause_job(yk_lead *lead) {
 
 /* Whether the state is safe with the lead. The snapshot under way may be of an earlier step. */
 static bool has_snapshot(yk_lead *lead) {
-    const bool is_coming = lead->snapshot.stage == HOLDING || lead->snapshot.stage == COMING;
+    const bool is_coming = yk_snapshots_are_fetching(lead);
     if (!is_coming && !is_at_kept(lead)) lead->snapshot.is_due = true;
     return !is_coming && !lead->snapshot.is_due;
 }

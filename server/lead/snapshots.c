@@ -21,6 +21,10 @@ bool yk_snapshots_hold_back(const yk_lead *lead) {
     return lead->snapshot.is_due || lead->snapshot.stage == HOLDING;
 }
 
+bool yk_snapshots_are_fetching(const yk_lead *lead) {
+    return lead->snapshot.stage == HOLDING || lead->snapshot.stage == COMING;
+}
+
 static void hold(yk_lead *lead, uint64_t id) {
     EACH_OF(SERVER, m, lead) yk_lead_tell(lead, m, (yk_lead_action){YK_ACTION_HOLD, .hold = id});
 }

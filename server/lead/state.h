@@ -45,7 +45,7 @@ typedef struct {
     /* A worker's. */
     portion portions[YK_MOST_ROUNDS_ANNOUNCED]; /* For rounds by their number modulo this. */
     size_t portion_count;                       /* That are not empty. */
-    int team;
+    int team, benchings;
     yk_pace pace;
     uint64_t probed_samples; /* Of the probe that it is on, or 0. */
     int64_t timed_ms;        /* When it last reported. */
@@ -105,7 +105,7 @@ struct yk_lead {
         double bytes_per_s;
         int64_t asked_ms; /* 0 if there is none. */
         int64_t length_ms, ended_ms;
-        bool has_news;
+        bool has_news, is_draining;
         int idle_count; /* Surveys in a row that found nothing new. */
     } survey;
 
@@ -113,9 +113,10 @@ struct yk_lead {
         yk_lineup lineup;
         uint32_t hosts[YK_MAX_SERVERS + YK_MAX_WORKERS]; /* By site. */
         int team_count, slow_steps;
-        bool is_stale, wants_move;
+        bool is_stale, has_newcomer, wants_move;
         double step_s, seen_step_s; /* As forecast, and as of late. 0 if it is not known. */
         int64_t reviewed_ms, settled_ms, may_move_ms;
+        int64_t tempted_ms; /* Since when a move has looked worth it, or 0. */
     } arrangement;
 
     yk_position kept; /* That of the last one to come. Zeroed if none has. */
@@ -165,7 +166,8 @@ void yk_arranging_time(yk_lead *lead, uint64_t steps); /* That have just settled
 
 /* snapshots.c */
 void yk_snapshots_consider(yk_lead *lead, uint64_t steps,
-                           bool is_best);         /* After a round has settled. */
+                           bool is_best); /* After a round has settled. */
+bool yk_snapshots_are_fetching(const yk_lead *lead);
 bool yk_snapshots_hold_back(const yk_lead *lead); /* Whether no round may settle yet. */
 void yk_snapshots_gathered(yk_lead *lead);
 void yk_snapshots_written(yk_lead *lead, yk_reason result);

@@ -99,6 +99,7 @@ class Testbed:
 @contextlib.contextmanager
 def open_testbed(rates: Sequence[str | None]) -> Iterator[Testbed]:
     with tempfile.TemporaryDirectory() as folder, Lan(rates) as lan:
+        lan.use_congestion_control("cubic")  # Linux's default, for Yoke and its peers alike.
         testbed = Testbed(lan, Path(folder))
         try:
             yield testbed

@@ -65,7 +65,7 @@ def test_the_others_redo_the_step_of_a_killed_worker(project):
 
 @pytest.mark.parametrize(("ended", "status"), [("worker", 128 + signal.SIGINT), ("lead", 1)])
 def test_a_wait_of_hours_is_cut_short(project, ended, status):
-    server = lead(project, "cluster.timeout=1s")
+    server = lead(project, "cluster.timeout=1s", "cluster.lead_timeout=0s")
     paced = worker(project, "a", 0.001)
     while "batch 256" not in (line := server.stdout.readline()):
         assert line, "the lead ended before training began"

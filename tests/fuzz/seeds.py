@@ -18,7 +18,7 @@ CATALOG = """tensors {name: "w" dims: [3, 40]} tensors {name: "n" role: 2 dtype:
     tensors {name: "tied" role: 4 dims: [3, 40]} train_samples: 9 data_digest: 7"""
 PROTOCOL = 2
 MESSAGES = [
-    *(f"{bare} {{}}" for bare in ["beat", "retire", "standby", "open", "fetch"]),
+    *(f"{bare} {{}}" for bare in ["beat", "retire", "standby", "open", "fetch", "fill"]),
     'hello {name: "a" data {host: "127.0.0.1" port: 1} resident: true}',
     'welcome {name: "a" job: "batch: 1"}',
     "report {kind: 1 step: 2 loss: 0.5 correct: 1 weight: 3 seconds: 0.1 is_probe: true}",
@@ -26,6 +26,8 @@ MESSAGES = [
     "assignment {kind: 1 step: 2 version: 2 first: 1 count: 3 is_probe: true}",
     "clip {scale: 0.5}",
     "hold {id: 1}",
+    "gauge {id: 1 servers: [0, 2]}",
+    "gauged {id: 1 bytes_per_s: 1e8}",
     "credit {consumed: 4096}",
     "pull {version: 2 with_frozen: true}",
     "weights {chunk: 1 version: 2}",
@@ -33,7 +35,8 @@ MESSAGES = [
     'stop {status: 1 cause: "c" remedy: "r"}',
     "push {chunk: 1 step: 2 slice_count: 1 weight: 3 unused: [0, 2]}",
     f"catalog {{{CATALOG}}}",
-    f"roster {{catalog {{{CATALOG}}} chunk_bytes: 256 servers {{port: 1}} owners: [0, 0, 0]}}",
+    f"roster {{catalog {{{CATALOG}}} chunk_bytes: 256 codec: 2 servers {{port: 1}}"
+    " owners: [0, 0, 0]}",
 ]
 
 

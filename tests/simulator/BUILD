@@ -42,7 +42,7 @@ mutant(
 
 mutant(
     name = "lost_slices_are_not_dealt_again",
-    edit = "/yk_dealing_involves(was)/d",
+    edit = "/was->portion_count > 0/d",
     source = "//server/lead:members.c",
 )
 

@@ -46,7 +46,7 @@ def _run(*words: str) -> str:
 def _limit(namespace: str, device: str, rate: str) -> None:
     """The burst holds two of TCP's largest segments, and the queue is a switch's."""
     bucket = ["tbf", "rate", rate, "burst", "128k", "latency", "20ms"]
-    _run("tc", "-n", namespace, "qdisc", "add", "dev", device, "root", *bucket)
+    _run("tc", "-n", namespace, "qdisc", "replace", "dev", device, "root", *bucket)
 
 
 def _remove(namespace: str) -> None:
@@ -104,6 +104,16 @@ class Lan:
         """The words before a command that run it on the host, with the same process id."""
         return ["ip", "netns", "exec", self._hosts[host]]
 
+    def limit(self, host: int, rate: str) -> None:
+        _limit(self._hosts[host], INTERFACE, rate)
+        _limit(self._switch, f"port{host}", rate)
+
+    def use_congestion_control(self, name: str) -> None:
+        """For every connection between the hosts, whatever this machine's own default is."""
+        for namespace in self._hosts:
+            route = ["route", "change", "10.77.0.0/24", "dev", INTERFACE, "congctl", name]
+            _run("ip", "-n", namespace, *route)
+
     def cut(self, host: int) -> None:
         """Drops the host's packets at the switch. Its link stays up, so nobody is told."""
         self._on_switch("link", "set", f"port{host}", "nomaster")
@@ -126,6 +136,5 @@ class Lan:
         for device in ("lo", INTERFACE):
             _run("ip", "-n", namespace, "link", "set", device, "up")
         if (rate := self._rates[host]) is not None:
-            _limit(namespace, INTERFACE, rate)
-            _limit(self._switch, port, rate)
+            self.limit(host, rate)
         self.mend(host)
