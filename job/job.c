@@ -25,11 +25,22 @@ typedef struct {
     const char *key, *cause, *remedy;
 } rule;
 
-static yk_status check(const yk_job *job, const char *path, yk_error *err) {
+static yk_status enforce(const rule *rules, size_t count, const yk_job *job, const char *path,
+                         yk_error *err) {
+    for (const rule *r = rules; r < rules + count; r++) {
+        if (!r->broken) continue;
+        yk_error_set(err, r->remedy, "`%s` %s", r->key, r->cause);
+        const int origin = origin_of(job, r->key);
+        if (origin > 0) return yk_error_wrap(err, YK_BAD_INPUT, "%s:%d", path, origin);
+        return yk_error_wrap(err, YK_BAD_INPUT, "%s",
+                             origin == YK_ORIGIN_OVERRIDE ? "in the arguments" : path);
+    }
+    return YK_OK;
+}
+
+static yk_status check_model_and_data(const yk_job *job, const char *path, yk_error *err) {
     const yk_data_config *data = &job->data;
-    const yk_optimizer_config *optimizer = &job->optimizer;
     const bool native = job->model.name != YK_MODEL_EXTERNAL;
-    const bool lacks_validation = native && data->valid.x[0] == '\0';
     const rule rules[] = {
         {!is_set(job, "model.name"), "model.name", "is missing",
          "add `model: {name: mlp}`, or cnn"},
@@ -46,6 +57,15 @@ static yk_status check(const yk_job *job, const char *path, yk_error *err) {
         {data->std.count == 0, "data.std", "is empty", "give one number, or one per channel"},
         {job->model.name == YK_MODEL_CNN && job->model.channels.count == 0, "model.channels",
          "is empty", "list each convolution's channels, such as [16, 32]"},
+    };
+    return enforce(rules, YK_COUNT(rules), job, path, err);
+}
+
+static yk_status check_training(const yk_job *job, const char *path, yk_error *err) {
+    const yk_optimizer_config *optimizer = &job->optimizer;
+    const bool lacks_validation =
+        job->model.name != YK_MODEL_EXTERNAL && job->data.valid.x[0] == '\0';
+    const rule rules[] = {
         {job->epochs > 0 && job->steps > 0, "steps", "and `epochs` are both set", "keep one"},
         {optimizer->betas.count != 2, "optimizer.betas", "is not two numbers",
          "write it like this: [0.9, 0.999]"},
@@ -68,15 +88,12 @@ static yk_status check(const yk_job *job, const char *path, yk_error *err) {
         {lacks_validation && job->early_stop.metric != YK_NO_METRIC, "early_stop.metric",
          "has no validation to go by", "add `data.valid`"},
     };
-    for (const rule *r = rules; r < rules + YK_COUNT(rules); r++) {
-        if (!r->broken) continue;
-        yk_error_set(err, r->remedy, "`%s` %s", r->key, r->cause);
-        const int origin = origin_of(job, r->key);
-        if (origin > 0) return yk_error_wrap(err, YK_BAD_INPUT, "%s:%d", path, origin);
-        return yk_error_wrap(err, YK_BAD_INPUT, "%s",
-                             origin == YK_ORIGIN_OVERRIDE ? "in the arguments" : path);
-    }
-    return YK_OK;
+    return enforce(rules, YK_COUNT(rules), job, path, err);
+}
+
+static yk_status check(const yk_job *job, const char *path, yk_error *err) {
+    YK_TRY(check_model_and_data(job, path, err));
+    return check_training(job, path, err);
 }
 
 /* Fills in the defaults that depend on other keys. */

@@ -65,6 +65,7 @@ void yk_dealing_deal(yk_lead *lead, job_round round) {
     if (round.kind == YK_TASK_TRAIN) gather_teams(lead, team, team, &t);
     if (t.count == 0) gather_teams(lead, 0, YK_MOST_STALENESS, &t);
     if (t.count == 0) gather_teams(lead, YK_BENCHED, YK_BENCHED, &t);
+    YK_ASSERT(t.count > 0);
 
     const uint64_t stride = stride_of(lead, round, t.count), unit = YK_MAX(stride, 1);
     uint64_t counts[YK_MAX_WORKERS], first = 0;

@@ -262,7 +262,7 @@ def test_messages_that_are_not_the_jobs_are_answered_with_the_reason(project):
             (frame(b"\xff" * 99), b"this is not a message of Yoke's"),
             (frame(hello(), MORE) * 10000 + frame(b""), b"these frames are not Yoke's"),
             (frame(hello(PROTOCOL + 1)), b"a process of protocol 3 met one of protocol 2"),
-            (frame(BEAT_OF_ANOTHER_JOB), b"the message was for another job"),
+            (frame(BEAT_OF_ANOTHER_JOB), b"the process is of another job"),
         ]:
             assert expected in answer(job.connect(port), sent, expected, shakes_hands=True)
     job.logs("turned a connection away")

@@ -125,7 +125,8 @@ void sim_referee_read(uint64_t line, const yk_record *record) {
                 "step %" PRIu64 " is out of turn", record->step);
     sim_require(record->samples == samples.count && record->loss == loss / (double)samples.count,
                 "the record of step %" PRIu64 " is not of its samples and weights", record->step);
-    sim_expect(record->skipped == (!validates && truth.after[record->step].was_skipped));
+    sim_require(record->skipped == (!validates && truth.after[record->step].was_skipped),
+                "what is skipped is wrong after step %" PRIu64, record->step);
 }
 
 static void check_snapshot(const yk_snapshot *snapshot, uint64_t step) {
