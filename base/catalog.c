@@ -63,6 +63,9 @@ static yk_status check_samples(const yk_catalog *catalog, yk_error *err) {
                        yk_count_phrase(least, "sample").text, catalog->train_samples);
     if (catalog->train_samples > YK_MAX_SAMPLES || catalog->valid_samples > YK_MAX_SAMPLES)
         return yk_fail(err, YK_BAD_INPUT, "use part of the data", "there are over 2^40 samples");
+    if (catalog->has_interludes && catalog->valid_samples > 0)
+        return yk_fail(err, YK_BAD_INPUT, "ask for the validation in each interlude",
+                       "a catalog has both interludes and validation samples");
     return YK_OK;
 }
 
@@ -143,6 +146,9 @@ yk_status yk_catalog_compare(const yk_catalog *job, const yk_catalog *offered, y
     if (job->couples_samples != offered->couples_samples)
         return yk_fail(err, YK_BAD_INPUT, "give every worker the same model",
                        "this worker and the job differ on whether the model couples samples");
+    if (job->has_interludes != offered->has_interludes)
+        return yk_fail(err, YK_BAD_INPUT, "run the same program on every worker",
+                       "this worker and the job differ on whether epochs end in an interlude");
     return YK_OK;
 }
 

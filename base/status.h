@@ -13,6 +13,7 @@ typedef enum {
     YK_INTERRUPTED = 8, /* Asked to stop. */
     YK_ABORTED = 9,     /* The task in hand was withdrawn. Not a failure: take the next one. */
     YK_FINISHED = 10,   /* The job has ended well and has no more work. */
+    YK_WAITING = 11,    /* The call has waited as long as it may, to no effect. Call it again. */
 } yk_status;
 
 /* Owned by the caller, and written only when a call does not return YK_OK. */

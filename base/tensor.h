@@ -53,4 +53,7 @@ typedef struct {
     uint64_t train_samples, valid_samples;
     bool couples_samples; /* The model normalises over the batch, so no slice may be of one. */
     uint64_t data_digest; /* Any hash of the samples, or of some of them. 0 if there is none. */
+    /* Each epoch ends in a YK_TASK_INTERLUDE, and `valid_samples` is 0: workers ask for their
+     * validations there. */
+    bool has_interludes;
 } yk_catalog;

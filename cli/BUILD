@@ -23,6 +23,7 @@ cc_binary(
         ":flags",
         ":outlook_report",
         ":progress",
+        ":script",
         ":signals",
         "//job:hosts",
         "//proto:secret",
@@ -68,6 +69,16 @@ module(
 module(
     "progress",
     deps = ["//server/lead"],
+)
+
+module(
+    "script",
+    deps = [
+        ":children",
+        ":flags",
+        "//base:machine",
+        "//kernels/select:devices",
+    ],
 )
 
 module(

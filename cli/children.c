@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,29 +12,36 @@
 #include "base/clock.h"
 #include "base/file.h"
 
-_Noreturn static void become(const char *const *words, pid_t parent, int kept_fd, bool shielded) {
+_Noreturn static void become(const yk_launch *launch, pid_t parent) {
+    char *const *words = (char *const *)launch->words;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(1); /* It died before that took hold. */
     sigset_t blocked;
     sigemptyset(&blocked);
-    if (shielded) {
+    if (launch->is_shielded) {
         sigaddset(&blocked, SIGINT);
         sigaddset(&blocked, SIGHUP);
     }
     sigprocmask(SIG_SETMASK, &blocked, NULL);
-    fcntl(kept_fd, F_SETFD, 0);
+    if (launch->kept_fd != 0) fcntl(launch->kept_fd, F_SETFD, 0);
+    for (char *const *v = launch->variables; v != NULL && *v != NULL; v++) putenv(*v);
+    if (launch->path != NULL) {
+        signal(SIGPIPE, SIG_DFL);
+        execvp(launch->path, words);
+        perror(launch->path);
+        _exit(127);
+    }
     /* By its own path if it is still there, so that `ps` and `pgrep` call it yoke. */
     char path[YK_MAX_PATH] = "";
-    if (readlink("/proc/self/exe", path, sizeof path - 1) > 0) execv(path, (char *const *)words);
-    execv("/proc/self/exe", (char *const *)words);
+    if (readlink("/proc/self/exe", path, sizeof path - 1) > 0) execv(path, words);
+    execv("/proc/self/exe", words);
     perror("yoke: cannot start a copy of itself");
     _exit(1);
 }
 
-yk_status yk_child_start(yk_child *child, const char *const *words, int kept_fd, bool shielded,
-                         yk_error *err) {
+yk_status yk_child_start(yk_child *child, const yk_launch *launch, yk_error *err) {
     const pid_t parent = getpid(), pid = fork();
-    if (pid == 0) become(words, parent, kept_fd, shielded);
+    if (pid == 0) become(launch, parent);
     if (pid < 0)
         return yk_fail_errno(err, YK_SYSTEM, "start fewer, or raise `ulimit -u`",
                              "cannot start a process");

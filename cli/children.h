@@ -1,4 +1,4 @@
-/* Copies of this program as child processes, none of which can outlive us. */
+/* Child processes, none of which can outlive us. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,10 +11,15 @@ typedef struct {
     int wait_status;
 } yk_child;
 
-/* `words` starts with the program's name and ends with NULL. The child inherits `kept_fd`. If
- * `shielded`, it does not hear the terminal's Ctrl-C, so that it leaves when the lead says so. */
-yk_status yk_child_start(yk_child *child, const char *const *words, int kept_fd, bool shielded,
-                         yk_error *err);
+typedef struct {
+    const char *const *words; /* The program's name first, and NULL last. */
+    const char *path;         /* NULL: a copy of this program. */
+    char *const *variables;   /* NAME=VALUE, to add to ours, and NULL last. May be NULL. */
+    int kept_fd;              /* It inherits this, unless that is 0. */
+    bool is_shielded; /* From the terminal's Ctrl-C, so that it leaves when the lead says so. */
+} yk_launch;
+
+yk_status yk_child_start(yk_child *child, const yk_launch *launch, yk_error *err);
 
 /* Reaps it if it has ended. */
 bool yk_child_is_running(yk_child *child);

@@ -30,7 +30,7 @@ bool yk_is_insecure(const yk_arguments *arguments);   /* By the flag, or by YOKE
 bool yk_is_supervised(const yk_arguments *arguments); /* Started by `train`. */
 
 /* What the lead writes to --address-fd after its address and a line end. */
-enum { YK_NEWS_STARTED = '+', YK_NEWS_RECORDING = '*' };
+enum { YK_NEWS_STARTED = '+', YK_NEWS_RECORDING = '*', YK_NEWS_TRAINED = '$' };
 
 enum { YK_EXIT_UNANSWERED = 3 }; /* From a supervised member whose wait for a peer ran out. */
 

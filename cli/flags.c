@@ -15,7 +15,7 @@ static const struct {
 } flags[YK_FLAG_COUNT] = {
     // clang-format off
     [YK_FLAG_HOSTS] = {"--hosts", "FILE", .help = "a line for each host, such as `gpu1 link=10gbit speed=400`"},
-    [YK_FLAG_WORKERS] = {"--workers", "N", "worker processes (default: cluster.min_workers)",
+    [YK_FLAG_WORKERS] = {"--workers", "N", "worker processes (default: cluster.min_workers, or one a GPU for a COMMAND)",
                          yk_parse_integer, 1, YK_MAX_WORKERS, "a whole number from 1 to 1024"},
     [YK_FLAG_SERVERS] = {"--servers", "N", "server processes (default: cluster.servers)",
                          yk_parse_integer, 1, YK_MAX_SERVERS, "a whole number from 1 to 256"},
@@ -41,6 +41,7 @@ static const struct {
     [YK_FLAG_MODEL] = {"--model", "NAME", .help = "whose tensors to move: resnet18, resnet50, tiny, or a size such as 1GB"},
     [YK_FLAG_SPEED] = {"--speed", "N", .help = "the samples that a worker computes in a second"},
     [YK_FLAG_LINK] = {"--link", "RATE", .help = "each host's link, such as 250mbit or 10Gb/s (default: 1gbit)"},
+    [YK_FLAG_COMMAND] = {"--", "COMMAND...", .help = "run this as each worker, such as `python train.py`"},
     // clang-format on
 };
 
@@ -61,7 +62,7 @@ static yk_status find_flag(const char *name, const char *command, unsigned allow
     const char *nearest = NULL;
     size_t least = 3; /* Anything further off is no slip. */
     for (*out = 0; *out < YK_FLAG_COUNT; ++*out) {
-        if (!(allowed >> *out & 1)) continue;
+        if (!(allowed >> *out & 1) || *out == YK_FLAG_COMMAND) continue;
         if (strcmp(name, flags[*out].name) == 0) return YK_OK;
         const size_t distance = yk_edit_distance(name, flags[*out].name);
         if (distance < least && flags[*out].help != NULL) nearest = flags[*out].name;
@@ -121,6 +122,12 @@ yk_status yk_arguments_parse(char *const *words, const char *command, unsigned a
                              yk_arguments *out, yk_error *err) {
     *out = (yk_arguments){.overrides.at = out->override_list};
     for (; *words != NULL; words++) {
+        if (strcmp(*words, "--") == 0 && allowed & YK_FLAG(COMMAND)) {
+            out->command = (const char *const *)words + 1;
+            if (words[1] != NULL) return YK_OK;
+            return yk_fail(err, YK_BAD_INPUT, "write the worker's, as in `-- python train.py`",
+                           "no command follows --");
+        }
         if ((*words)[0] == '-') {
             YK_TRY(take_flag(&words, command, allowed, out, err));
         } else if (is_override(*words, out)) {
@@ -132,7 +139,8 @@ yk_status yk_arguments_parse(char *const *words, const char *command, unsigned a
             out->job_path = *words;
         } else {
             return yk_fail(err, YK_BAD_INPUT,
-                           "give one job file, and settings as KEY=VALUE with no spaces",
+                           allowed & YK_FLAG(COMMAND) ? "give one job file, settings as KEY=VALUE with no spaces, and any command after --" :
+"give one job file, and settings as KEY=VALUE with no spaces",
                            "did not expect \"%.200s\"", *words);
         }
     }

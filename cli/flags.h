@@ -28,6 +28,7 @@ typedef enum {
     YK_FLAG_MODEL,
     YK_FLAG_SPEED,
     YK_FLAG_LINK,
+    YK_FLAG_COMMAND,
     YK_FLAG_COUNT,
 } yk_flag;
 
@@ -41,6 +42,7 @@ typedef struct {
     yk_overrides overrides;
     const char *text[YK_FLAG_COUNT]; /* As typed; "" for a switch; NULL if absent. */
     int64_t number[YK_FLAG_COUNT];   /* A count, bytes or milliseconds; 0 if absent. */
+    const char *const *command;      /* The words after "--", which end with NULL. Or NULL. */
 } yk_arguments;
 
 /* `words` ends with NULL. `allowed` is a set of YK_FLAG(...). */

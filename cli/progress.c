@@ -9,6 +9,7 @@
 #include "base/console.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "job/figures.h"
 
 enum { BAR_EVERY_MS = 100, LINE_EVERY_MS = 5000 };
 
@@ -125,8 +126,19 @@ static void record_step(yk_progress *progress, const yk_record *record, int64_t 
         show_step(progress, record, now_ms);
 }
 
+static void show_scores(yk_progress *progress, const yk_record *record) {
+    char figures[YK_MAX_FIGURES * (YK_MAX_FIGURE_NAME + 16)] = "";
+    for (const yk_figure *f = record->scores->at; f < record->scores->at + record->scores->count; f++)
+        YK_APPEND(figures, "  %s %.4g", f->name, yk_figure_mean(f));
+    yk_progress_end(progress);
+    yk_console_print(YK_STDOUT, "epoch %" PRIu64 "/%" PRIu64 "  validation%s\n", record->epoch,
+                     progress->timeline.epochs, figures);
+}
+
 void yk_progress_record(yk_progress *progress, const yk_record *record, int64_t now_ms) {
-    if (record->kind == YK_TASK_VALIDATE) {
+    if (record->scores != NULL) {
+        show_scores(progress, record);
+    } else if (record->kind == YK_TASK_VALIDATE) {
         yk_progress_end(progress);
         yk_console_print(
             YK_STDOUT, "epoch %" PRIu64 "/%" PRIu64 "  validation loss %.4f  accuracy %.2f%%\n",

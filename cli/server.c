@@ -36,6 +36,11 @@ static void recorded(void *context, const yk_record *record) {
     yk_progress_record(&a->progress, record, yk_now_ms());
 }
 
+static void trained(void *context, uint64_t step) {
+    const audience *a = context;
+    if (a->parent_fd != 0) dprintf(a->parent_fd, "%c", YK_NEWS_TRAINED);
+}
+
 static void saved(void *context, const char *path) {
     yk_progress *progress = &((audience *)context)->progress;
     yk_progress_end(progress);
@@ -55,11 +60,10 @@ static yk_status lead(const yk_arguments *arguments, yk_error *err) {
                   .parent_fd = (int)arguments->number[YK_FLAG_ADDRESS_FD]};
     yk_leader_config config = {
         .job = &job,
-
         .is_supervised = yk_is_supervised(arguments),
         .interrupt = yk_on_signal,
         .abandon = yk_on_second_ctrl_c,
-        .observer = {&a, listening, started, recorded, saved},
+        .observer = {&a, listening, started, recorded, trained, saved},
     };
     YK_TRY(yk_job_of(arguments, &job, err));
     YK_TRY(yk_start_mode_of(arguments, &config.mode, err));

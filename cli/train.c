@@ -12,6 +12,7 @@
 #include "base/machine.h"
 #include "cli/children.h"
 #include "cli/commands.h"
+#include "cli/script.h"
 #include "cli/signals.h"
 
 enum { LEAD = 0, POLL_MS = 20, PARTING_MS = 3000, MOST_RESTARTS = 5 };
@@ -22,6 +23,8 @@ typedef struct {
     yk_start_mode mode; /* That the lead is to be started in. */
     size_t servers, workers, classes;
     yk_devices devices;
+    yk_script script; /* If the workers are a command. */
+    size_t late_failure; /* One of those that failed once the training was over, or LEAD. */
     yk_child children[YK_MAX_SERVERS + YK_MAX_WORKERS]; /* The lead, other servers, then workers. */
     int news_fd;                                        /* -1 once the lead has closed it. */
     char news[128];                                     /* All that this lead has written there. */
@@ -77,22 +80,29 @@ static yk_status start_lead(cluster *c, size_t servers, size_t workers, yk_error
     for (size_t i = 0; i < arguments->overrides.count; i++) add(&line, arguments->overrides.at[i]);
     add(&line, numbered(&line, "cluster.servers=", servers));
     add(&line, numbered(&line, "cluster.min_workers=", workers));
-    add(&line, numbered(&line, "model.classes=", c->classes)); /* For job.yaml, if inferred. */
+    /* For job.yaml, in case it was inferred. */
+    if (c->classes > 0) add(&line, numbered(&line, "model.classes=", c->classes));
     if (c->mode != YK_FRESH)
         add_flag(&line, c->mode == YK_RESUME ? YK_FLAG_RESUME : YK_FLAG_OVERWRITE, "");
     if (c->address[0] != '\0') add_flag(&line, YK_FLAG_LISTEN, c->address);
     add_flag(&line, YK_FLAG_KEY, arguments->text[YK_FLAG_KEY]);
     add_flag(&line, YK_FLAG_SUPERVISED, "");
     add_flag(&line, YK_FLAG_ADDRESS_FD, numbered(&line, "", (size_t)ends[1]));
-    const yk_status status = yk_child_start(&c->children[LEAD], line.at, ends[1], false, err);
+    const yk_status status = yk_child_start(&c->children[LEAD], &(yk_launch){line.at, .kept_fd = ends[1]}, err);
     close(ends[1]);
     return status;
+}
+
+static bool is_script(const cluster *c, size_t index) {
+    return c->arguments->command != NULL && index >= c->servers;
 }
 
 static yk_status start_member(cluster *c, size_t index, yk_error *err) {
     const char *const *given = c->arguments->text;
     const bool is_worker = index >= c->servers;
     const yk_phrase name = name_of(c, index);
+    if (is_script(c, index))
+        return yk_script_start(&c->script, index - c->servers, name.text, c->address, &c->children[index], err);
     yk_phrase devices;
     command_line line = {{"yoke", is_worker ? "worker" : "server"}, .count = 2};
     add_flag(&line, YK_FLAG_JOIN, c->address);
@@ -108,7 +118,7 @@ static yk_status start_member(cluster *c, size_t index, yk_error *err) {
         add_flag(&line, YK_FLAG_DEVICE, devices.text);
         add_flag(&line, YK_FLAG_MEMORY, given[YK_FLAG_MEMORY]);
     }
-    return yk_child_start(&c->children[index], line.at, -1, true, err);
+    return yk_child_start(&c->children[index], &(yk_launch){line.at, .is_shielded = true}, err);
 }
 
 static void listen_to_lead(cluster *c, int timeout_ms) {
@@ -141,6 +151,15 @@ static yk_status start_all(cluster *c, yk_error *err) {
     return YK_OK;
 }
 
+static yk_status mourn_script(cluster *c, size_t index, yk_error *err) {
+    const int exit_status = yk_child_exit_status(&c->children[index]);
+    if (exit_status != 0 && has_heard(c, YK_NEWS_TRAINED)) c->late_failure = index;
+    if (has_heard(c, YK_NEWS_STARTED)) return YK_OK;
+    return yk_fail(err, YK_JOB_FAILED,
+                   exit_status != 0 ? "mend what it has reported" : "have it call yoke.join(model), and loop over job.batches(dataset)",
+                   "%s's command exited with %d before the job had started", name_of(c, index).text, exit_status);
+}
+
 /* Reaps the members that have ended. Fails for one whose end the lead might never notice. */
 static yk_status check_members(cluster *c, yk_error *err) {
     yk_status status = YK_OK;
@@ -150,7 +169,8 @@ static yk_status check_members(cluster *c, yk_error *err) {
         if (yk_child_fatal_signal(member) != 0)
             yk_log("%s was ended by a signal: %s", name_of(c, i).text,
                    strsignal(yk_child_fatal_signal(member)));
-        if (yk_child_exit_status(member) == YK_EXIT_UNANSWERED)
+        if (is_script(c, i)) status = mourn_script(c, i, err) != YK_OK ? YK_JOB_FAILED : status;
+        else if (yk_child_exit_status(member) == YK_EXIT_UNANSWERED)
             status = yk_fail(err, YK_TIMEOUT,
                              "check the output folder's disk, or raise `cluster.lead_timeout`",
                              "the lead stopped answering %s", name_of(c, i).text);
@@ -204,6 +224,20 @@ static yk_status supervise(cluster *c, int *exit_status, yk_error *err) {
     }
 }
 
+/* What a command does after the training is its own business, and takes as long as it takes. */
+static yk_status see_scripts_out(cluster *c, yk_error *err) {
+    while (count_running(c, c->servers, c->workers) > 0) {
+        YK_TRY(yk_check_interrupt(yk_on_signal, err));
+        YK_TRY(check_members(c, err));
+        poll(NULL, 0, POLL_MS);
+    }
+    if (c->late_failure == LEAD) return YK_OK;
+    return yk_fail(err, YK_JOB_FAILED, "mend what it has reported; --resume will not train again",
+                   "the model is saved, but %s's command then exited with %d",
+                   name_of(c, c->late_failure).text,
+                   yk_child_exit_status(&c->children[c->late_failure]));
+}
+
 static void stop_all(cluster *c) {
     yk_child *lead = &c->children[LEAD];
     yk_child_signal(lead, SIGTERM);
@@ -216,6 +250,11 @@ static yk_status check_input(cluster *c, yk_error *err) {
     const yk_arguments *arguments = c->arguments;
     yk_workload *workload = NULL;
     YK_TRY(yk_start_mode_of(arguments, &c->mode, err));
+    if (arguments->command != NULL) {
+        YK_TRY(yk_script_plan(arguments, &c->job, &c->script, err));
+        c->workers = c->script.workers;
+        return yk_output_check(c->job.output, c->mode, err);
+    }
     YK_TRY(yk_devices_find(arguments->text[YK_FLAG_DEVICE], &c->devices, err));
     YK_TRY(yk_workload_open(&c->job, NULL, &workload, err));
     const yk_status status = yk_output_check(c->job.output, c->mode, err);
@@ -237,6 +276,7 @@ static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *
     YK_TRY(yk_check_interrupt(yk_on_signal, err));
     yk_status status = start_all(&c, err);
     if (status == YK_OK) status = supervise(&c, exit_status, err);
+    if (status == YK_OK && *exit_status == 0 && arguments->command != NULL) status = see_scripts_out(&c, err);
     stop_all(&c);
     if (c.news_fd >= 0) close(c.news_fd);
     return status;
@@ -245,15 +285,17 @@ static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *
 const yk_command_def yk_train_command = {
     .name = "train",
     .summary = "train with servers and workers on this host",
-    .usage = "yoke train JOB [KEY=VALUE...] [FLAG...]",
+    .usage = "yoke train JOB [KEY=VALUE...] [FLAG...] [-- COMMAND...]",
     .about = "Starts the servers and workers as separate processes, and trains to the end of\n"
              "the job. `batch` is the whole batch, however many workers share it, so\n"
              "--workers changes the speed and not the result. KEY=VALUE overrides the job\n"
              "file. One worker drives all the GPUs; with --workers, they share them out.\n"
-             "Ctrl-C saves a checkpoint, and --resume goes on from it.",
+             "Ctrl-C saves a checkpoint, and --resume goes on from it. With a COMMAND,\n"
+ "the workers are your own program, one for each GPU.",
     .examples = "  yoke train examples/fashion-mnist.yaml --workers 2\n"
-                "  yoke train job.yaml optimizer.lr=0.01 epochs=10 output=runs/longer\n",
+                "  yoke train job.yaml optimizer.lr=0.01 epochs=10 output=runs/longer\n"
+ "  yoke train job.yaml -- python train.py\n",
     .flags = YK_FLAG(WORKERS) | YK_FLAG(SERVERS) | YK_FLAG(RESUME) | YK_FLAG(OVERWRITE) |
-             YK_FLAG(KEY) | YK_ENGINE_FLAGS,
+             YK_FLAG(KEY) | YK_FLAG(COMMAND) | YK_ENGINE_FLAGS,
     .run = run,
 };

@@ -54,11 +54,16 @@ module(
 )
 
 module(
+    "figures",
+    deps = [":work"],
+)
+
+module(
     "timeline",
     deps = [
         ":job",
         ":work",
-        "//base:tensor",
+        "//base:catalog",
     ],
 )
 

@@ -191,6 +191,13 @@ static yk_path value_text(const yk_key *key, const yk_job *job) {
     return value;
 }
 
+yk_status yk_job_setting(const yk_job *job, const char *key, yk_path *value, yk_error *err) {
+    const yk_key *found = yk_key_find(key);
+    if (found == NULL) return yk_key_fail_unknown(key, err);
+    *value = value_text(found, job);
+    return YK_OK;
+}
+
 bool yk_job_next_difference(const yk_job *a, const yk_job *b, size_t *cursor,
                             yk_job_difference *out) {
     while (*cursor < yk_key_count) {

@@ -159,6 +159,9 @@ static inline bool yk_job_codes_pulls(const yk_job *job) {
     return job->sync.codec != YK_CODEC_NONE && job->sync.mode != YK_ASYNC;
 }
 
+/* A setting's value, as a job file has it. */
+yk_status yk_job_setting(const yk_job *job, const char *key, yk_path *value, yk_error *err);
+
 /* A key in which two jobs differ, and its two values as a job file has them. */
 typedef struct {
     const char *key;

@@ -1,6 +1,8 @@
 /* A worker's share of one round of the job. */
 #pragma once
 
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 typedef enum {
@@ -8,6 +10,8 @@ typedef enum {
     YK_TASK_TRAIN = 1,    /* Await the weights, and push what the samples give. */
     YK_TASK_VALIDATE = 2, /* Await the weights, and score the samples. */
     YK_TASK_FINAL = 3,    /* The job is done. Await the final weights if you want them. */
+    /* An epoch is over, and the job stands still until every worker has answered. */
+    YK_TASK_INTERLUDE = 4,
 } yk_task_kind;
 
 typedef struct {
@@ -17,6 +21,8 @@ typedef struct {
     /* YK_TASK_TRAIN: the samples form this many slices, which differ in size by one at most, the
      * larger ones first. BatchNorm takes its statistics over each. */
     uint64_t slices;
+    bool is_trial; /* It only times this worker. Its weights mean nothing, and nor do its results. */
+    bool is_main;  /* This is the worker that has been in the job longest. */
 } yk_task;
 
 /* Sums over a task's samples. */
@@ -24,3 +30,30 @@ typedef struct {
     double loss;
     double correct; /* YK_TASK_VALIDATE: how many the model got right. */
 } yk_totals;
+
+/* Where a job stood when a worker joined it. */
+typedef struct {
+    uint64_t step;  /* The last that had settled. */
+    uint64_t epoch; /* That was under way, with its interlude. */
+    bool is_main;
+} yk_standing;
+
+enum { YK_MAX_VALIDATIONS = 16, YK_MAX_FIGURES = 16, YK_MAX_FIGURE_NAME = 63 };
+
+/* One of the validations that workers ask for in an interlude. */
+typedef struct {
+    uint64_t ordinal; /* Among those of its interlude, from 1. 0: none. */
+    uint64_t samples;
+} yk_validation;
+
+/* A weighted mean, in its two parts. */
+typedef struct {
+    char name[YK_MAX_FIGURE_NAME + 1];
+    double sum, weight;
+} yk_figure;
+
+typedef struct {
+    yk_validation of;
+    size_t count;
+    yk_figure at[YK_MAX_FIGURES];
+} yk_figures;

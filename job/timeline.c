@@ -1,5 +1,7 @@
 #include "job/timeline.h"
 
+#include "base/catalog.h"
+
 yk_status yk_timeline_make(const yk_job *job, const yk_catalog *catalog, yk_timeline *out,
                            yk_error *err) {
     const uint64_t samples = catalog->train_samples, batch = (uint64_t)job->batch;
@@ -21,6 +23,7 @@ yk_status yk_timeline_make(const yk_job *job, const yk_catalog *catalog, yk_time
         .round_steps = job->sync.mode == YK_LOCAL ? (uint64_t)job->sync.steps : 1,
         .staleness = job->sync.mode == YK_ASYNC ? (uint64_t)job->sync.staleness : 0,
         .couples_samples = catalog->couples_samples,
+        .has_interludes = catalog->has_interludes,
     };
     return YK_OK;
 }
@@ -43,8 +46,12 @@ uint64_t yk_timeline_most_slices(const yk_timeline *timeline) {
                   yk_timeline_batch(timeline, timeline->steps_per_epoch).slices);
 }
 
+bool yk_timeline_validates(const yk_timeline *timeline) {
+    return timeline->valid_samples > 0 || timeline->has_interludes;
+}
+
 bool yk_timeline_validates_after(const yk_timeline *timeline, uint64_t step) {
-    return timeline->valid_samples > 0 &&
+    return yk_timeline_validates(timeline) &&
            (step % timeline->steps_per_epoch == 0 || step == timeline->steps);
 }
 
@@ -94,17 +101,19 @@ yk_range yk_timeline_samples(const yk_timeline *timeline, yk_steps steps, yk_ran
 }
 
 bool yk_timeline_task(const yk_timeline *timeline, const yk_assignment *assignment, yk_task *out) {
-    *out = (yk_task){.kind = assignment->kind, .step = assignment->steps.last};
-    if (out->kind == YK_TASK_SEED) return true;
+    *out = (yk_task){.kind = assignment->kind, .step = assignment->steps.last, .is_trial = assignment->is_probe, .is_main = assignment->is_main};
+    if (out->kind == YK_TASK_SEED || (out->kind == YK_TASK_FINAL && out->step == 0)) return true;
     if (!yk_timeline_has(timeline, assignment->steps)) return false;
     out->epoch = yk_timeline_batch(timeline, out->step).epoch;
     if (out->kind == YK_TASK_FINAL) return true;
+    if (out->kind == YK_TASK_INTERLUDE) return timeline->has_interludes;
 
+    const uint64_t scored = timeline->has_interludes ? YK_MAX_SAMPLES : timeline->valid_samples;
     const bool trains = out->kind == YK_TASK_TRAIN;
     yk_range part = assignment->share;
     if ((!trains && out->kind != YK_TASK_VALIDATE) ||
         !yk_range_is_within(part, trains ? yk_timeline_slices(timeline, assignment->steps)
-                                         : timeline->valid_samples))
+                                         : scored))
         return false;
     if (assignment->stride > 0) part.count = YK_MIN(part.count, assignment->stride);
     if (trains) {

@@ -14,7 +14,7 @@ typedef struct {
     uint64_t train_samples, valid_samples, batch, slice;
     uint64_t steps_per_epoch, steps, epochs; /* The last epoch may be partial. */
     uint64_t round_steps, staleness;         /* 1 and 0, unless the mode is `local` or `async`. */
-    bool couples_samples;
+    bool couples_samples, has_interludes;
 } yk_timeline;
 
 typedef struct {
@@ -29,6 +29,8 @@ yk_status yk_timeline_make(const yk_job *job, const yk_catalog *catalog, yk_time
 
 yk_batch yk_timeline_batch(const yk_timeline *timeline, uint64_t step); /* Steps count from 1. */
 
+/* Whether a validation or an interlude follows each epoch, and whether one follows this step. */
+bool yk_timeline_validates(const yk_timeline *timeline);
 bool yk_timeline_validates_after(const yk_timeline *timeline, uint64_t step);
 
 /* The positions that a run of a batch's slices covers. */

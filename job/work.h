@@ -7,6 +7,7 @@
 #include "job/task.h"
 
 enum { YK_MOST_ROUNDS_ANNOUNCED = 2 * YK_MOST_STALENESS + 3 };
+enum { YK_MAX_NOTE_BYTES = 16 << 10 };
 
 /* The steps of one round: a single one, except in `local` mode. Their slices are numbered through.
  */
@@ -21,17 +22,25 @@ typedef struct {
     yk_range share;   /* Slices of the batch, or samples of the validation set. */
     uint64_t stride;  /* The most of the share that one task takes. 0: all. */
     bool is_probe;    /* Only to be timed. It reads no real weights, and pushes nothing. */
+    bool is_main;
+    uint64_t round; /* Its number, which only rises within an attempt. */
 } yk_assignment;
 
 /* A worker has done an assignment. */
 typedef struct {
-    yk_task_kind kind;
-    uint64_t step;
+    uint64_t round;
     yk_totals totals;
     double weight;  /* What the loss is a sum over: samples, or tokens that count. */
     double seconds; /* That it took, less the waits for weights and commits. */
     bool is_probe;
+    yk_validation wish; /* From an interlude. */
 } yk_report;
+
+/* A line that a worker wants in metrics.jsonl. */
+typedef struct {
+    uint64_t step;
+    const char *json;
+} yk_note;
 
 typedef enum {
     YK_SHARD_COLLECTING = 0,
@@ -50,19 +59,25 @@ typedef struct {
     uint64_t hold; /* The last that it has obeyed. */
 } yk_shard_progress;
 
+typedef struct {
+    bool exists;
+    float score;   /* Higher is better. */
+    int64_t since; /* Validations that were no better. */
+} yk_best;
+
 /* How far a job has come: with the shards' state, all that a checkpoint needs. */
 typedef struct {
     uint64_t version;  /* 0 before the seed. */
     uint64_t step;     /* The last that has settled. */
-    bool is_validated; /* So has a validation after it. */
+    bool is_validated; /* So has a validation or an interlude after it. */
     uint64_t records;  /* Lines of metrics. */
     int64_t skips;     /* In a row. */
-    struct {
-        bool exists;
-        float score;   /* Higher is better. */
-        int64_t since; /* Validations that were no better. */
-    } best[YK_METRIC_COUNT];
+    yk_best best[YK_METRIC_COUNT];
 } yk_position;
+
+static inline bool yk_task_changes_weights(yk_task_kind kind) {
+    return kind == YK_TASK_SEED || kind == YK_TASK_TRAIN;
+}
 
 /* The rest of a task follows from these. */
 static inline bool yk_task_equal(const yk_task *a, const yk_task *b) {

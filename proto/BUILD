@@ -55,6 +55,14 @@ module(
 )
 
 module(
+    "orders",
+    deps = [
+        ":wire",
+        "//job:figures",
+    ],
+)
+
+module(
     "roster",
     deps = [
         ":chunks",
@@ -106,7 +114,7 @@ module(
         "//base:clock",
         "//base:log",
         "//base:pulse",
-        "//job",
+        "//job:work",
     ],
 )
 

@@ -100,6 +100,7 @@ yk_status yk_uplink_open(yk_uplink *uplink, yk_network *network, const yk_uplink
     YK_TRY(keep_text(message->welcome->name, &uplink->name, err));
     YK_TRY(keep_text(message->welcome->job, &uplink->job_text, err));
     YK_TRY(yk_job_read_written(uplink->job_text, (yk_overrides){0}, &uplink->job, err));
+    uplink->standing = (yk_standing){message->welcome->step, message->welcome->epoch, message->welcome->is_main};
     uplink->hello.name = uplink->name;
     enter(uplink, message->job);
     return YK_OK;

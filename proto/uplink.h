@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/pulse.h"
-#include "job/job.h"
+#include "job/work.h"
 #include "proto/socket.h"
 
 typedef struct {
@@ -16,9 +16,10 @@ typedef struct {
 } yk_uplink_config;
 
 typedef struct {
-    /* These three never change once it is open. */
+    /* These four never change once it is open. */
     char *job_text, *name;
     yk_job job;
+    yk_standing standing;
 
     yk_uplink_config config;
     yk_socket *socket;

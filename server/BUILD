@@ -11,6 +11,7 @@ module(
     "control",
     deps = [
         ":door",
+        "//proto:orders",
         "//proto:roster",
         "//server/lead",
     ],
@@ -52,6 +53,15 @@ module(
     visibility = _USERS,
     deps = [
         ":archive",
+        ":metrics",
+        "//server/lead",
+    ],
+)
+
+module(
+    "metrics",
+    deps = [
+        "//job:figures",
         "//server/lead",
         "//third_party:jansson",
     ],

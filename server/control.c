@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "proto/orders.h"
 #include "server/door.h"
 
 struct yk_control {
@@ -78,15 +79,6 @@ static yk_status hear_catalog(yk_control *control, yk_lead *lead, yk_lead_event 
     return status;
 }
 
-static yk_report report_of(const Yk__Report *sent) {
-    return (yk_report){(yk_task_kind)sent->kind,
-                       sent->step,
-                       {sent->loss, sent->correct},
-                       sent->weight,
-                       sent->seconds,
-                       sent->is_probe};
-}
-
 static yk_shard_progress progress_of(const Yk__Progress *sent) {
     return (yk_shard_progress){YK_MIN(sent->stage, YK_SHARD_BUILT), sent->sum_squares,
                                sent->chunk_squares, sent->n_chunk_squares, sent->hold};
@@ -98,6 +90,7 @@ static yk_status hear(yk_control *control, yk_lead *lead, const yk_mail *mail, y
                            .now_ms = yk_now_ms(),
                            .peer = mail->from,
                            .moment = yk_wire_moment(message)};
+    yk_figures scores;
     switch (message->body_case) {
     case YK__MESSAGE__BODY_BEAT: break;
     case YK__MESSAGE__BODY_HELLO: YK_TRY(read_hello(message->hello, &event, err)); break;
@@ -105,7 +98,17 @@ static yk_status hear(yk_control *control, yk_lead *lead, const yk_mail *mail, y
         return hear_catalog(control, lead, &event, message->catalog, err);
     case YK__MESSAGE__BODY_REPORT:
         event.kind = YK_EVENT_REPORT;
-        event.report = report_of(message->report);
+        event.report = yk_report_read(message->report);
+        event.scores = &scores;
+        YK_TRY(yk_figures_read(message->report->scores, &scores, err));
+        break;
+    case YK__MESSAGE__BODY_HALT:
+        event.kind = YK_EVENT_HALT;
+        event.last_step = message->halt->step;
+        break;
+    case YK__MESSAGE__BODY_NOTE:
+        event.kind = YK_EVENT_NOTE;
+        event.note = (yk_note){message->note->step, message->note->json};
         break;
     case YK__MESSAGE__BODY_PROGRESS:
         event.kind = YK_EVENT_PROGRESS;
@@ -178,22 +181,18 @@ static void send_body(yk_control *control, const yk_lead_action *action,
 
 static void send_welcome(yk_control *control, const yk_lead_action *action) {
     Yk__Welcome welcome = YK__WELCOME__INIT;
-    welcome.name = (char *)action->name;
+    welcome.name = (char *)action->welcome.name;
+    welcome.step = action->welcome.standing.step;
+    welcome.epoch = action->welcome.standing.epoch;
+    welcome.is_main = action->welcome.standing.is_main;
     welcome.job = (char *)control->job_text;
     send_body(control, action, &welcome.base);
 }
 
 static void send_assignment(yk_control *control, const yk_lead_action *action) {
-    Yk__Assignment assignment = YK__ASSIGNMENT__INIT;
-    assignment.kind = action->assignment.kind;
-    assignment.step = action->assignment.steps.last;
-    assignment.earlier_steps = action->assignment.steps.earlier;
-    assignment.stride = action->assignment.stride;
-    assignment.version = action->assignment.version;
-    assignment.first = action->assignment.share.first;
-    assignment.count = action->assignment.share.count;
-    assignment.is_probe = action->assignment.is_probe;
-    send_body(control, action, &assignment.base);
+    yk_figures_room room;
+    const Yk__Assignment message = yk_assignment_message(&action->assignment, action->scores, &room);
+    send_body(control, action, &message.base);
 }
 
 static void send_gauge(yk_control *control, const yk_lead_action *action) {

@@ -58,8 +58,11 @@ static yk_status perform(leader *self, const yk_lead_action *action, yk_error *e
         YK_TRY(yk_output_record(self->output, &action->record, yk_unix_seconds(), err));
         OBSERVE(self, recorded, &action->record);
         return YK_OK;
+    case YK_ACTION_LOG:
+        return yk_output_log(self->output, action->log.worker, action->log.note, yk_unix_seconds(), err);
     case YK_ACTION_WRITE:
         self->writing = action->writing;
+        if (self->writing.is_final) OBSERVE(self, trained, self->writing.position.step);
         YK_TRY(yk_output_take_over(self->output, err));
         return yk_keeper_perform(self->keeper, action, self->roster, err);
     case YK_ACTION_GATHER:

@@ -2,19 +2,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <jansson.h>
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "server/archive.h"
-
-enum { MAX_LINE_BYTES = 256 + YK_MAX_WORKERS * (2 * YK_MAX_NAME_BYTES + 64) };
+#include "server/metrics.h"
 
 struct yk_output {
     const char *folder;
@@ -24,7 +22,7 @@ struct yk_output {
     int folder_fd, metrics_fd; /* -1 while closed. */
     yk_position position;      /* Up to which an earlier run's metrics are to be kept. */
     bool wrote_address;
-    char line[MAX_LINE_BYTES];
+    yk_metrics_line line;
 };
 
 static const char elsewhere[] = "choose another folder with output=FOLDER";
@@ -138,35 +136,13 @@ void yk_output_close(yk_output *output, bool has_finished) {
     yk_free(output);
 }
 
-static bool is_settled(yk_bytes line, const yk_position *position) {
-    json_t *record = json_loadb((const char *)line.data, line.size, 0, NULL);
-    const char *event = NULL;
-    json_int_t step = 0;
-    const bool is_it = json_unpack(record, "{s:s, s:I}", "event", &event, "step", &step) == 0 &&
-                       ((uint64_t)step < position->step ||
-                        ((uint64_t)step == position->step &&
-                         (position->is_validated || strcmp(event, "valid") != 0)));
-    json_decref(record);
-    return is_it;
-}
-
-/* Where the last whole line up to `position` ends. Lines are read and not counted, since the file
- * may have lost some: to an editor, or to checkpoints that were moved without it. */
 static off_t length_of(const char *path, const yk_position *position) {
     yk_bytes file = {0};
     yk_error ignored;
-    if (position->step > 0) yk_file_map(path, &file, &ignored);
-    size_t end = file.size;
-    while (end > 0) {
-        const uint8_t *before = memrchr(file.data, '\n', end - 1);
-        const size_t start = before != NULL ? (size_t)(before - file.data) + 1 : 0;
-        if (file.data[end - 1] == '\n' &&
-            is_settled((yk_bytes){file.data + start, end - start}, position))
-            break;
-        end = start;
-    }
+    if (position->version > 0) yk_file_map(path, &file, &ignored);
+    const size_t length = yk_metrics_length(file, position);
     yk_file_unmap(&file);
-    return (off_t)end;
+    return (off_t)length;
 }
 
 yk_status yk_output_rewind(yk_output *output, const yk_position *position, yk_error *err) {
@@ -195,44 +171,23 @@ yk_status yk_output_take_over(yk_output *output, yk_error *err) {
 
 const char *yk_output_model_path(const yk_output *output) { return output->model.text; }
 
-static json_t *figure(double value) { return isfinite(value) ? json_real(value) : json_null(); }
-
-static json_t *line_of(const yk_record *record, double unix_seconds) {
-    const bool is_step = record->kind == YK_TASK_TRAIN;
-    json_t *line = json_object(), *workers = json_object();
-    json_object_set_new(line, "event",
-                        json_string(record->skipped ? "skip"
-                                    : is_step       ? "step"
-                                                    : "valid"));
-    json_object_set_new(line, "step", json_integer((json_int_t)record->step));
-    json_object_set_new(line, "epoch", json_integer((json_int_t)record->epoch));
-    json_object_set_new(line, "loss", figure(record->loss));
-    if (is_step) {
-        if (record->steps > 1)
-            json_object_set_new(line, "steps", json_integer((json_int_t)record->steps));
-        json_object_set_new(line, "lr", figure(record->lr));
-        json_object_set_new(line, "grad_norm", figure(record->gradient_norm));
-    } else {
-        json_object_set_new(line, "accuracy", figure(record->accuracy));
-    }
-    json_object_set_new(line, "samples", json_integer((json_int_t)record->samples));
-    json_object_set_new(line, "time", figure(unix_seconds));
-    for (size_t i = 0; i < record->worker_count; i++)
-        json_object_set_new(workers, record->workers[i].name,
-                            json_pack("{s:I}", "samples", (json_int_t)record->workers[i].samples));
-    json_object_set_new(line, "workers", workers);
-    return line;
+static yk_status append(yk_output *output, size_t size, yk_error *err) {
+    YK_TRY(yk_output_take_over(output, err));
+    return yk_file_write(output->metrics_fd, output->metrics.text,
+                         (yk_bytes){(uint8_t *)output->line.text, size}, err);
 }
 
 yk_status yk_output_record(yk_output *output, const yk_record *record, double unix_seconds,
                            yk_error *err) {
-    const char *path = output->metrics.text;
-    YK_TRY(yk_output_take_over(output, err));
-    json_t *line = line_of(record, unix_seconds);
-    const size_t size = json_dumpb(line, output->line, MAX_LINE_BYTES - 1, JSON_REAL_PRECISION(15));
-    json_decref(line);
-    if (size == 0 || size >= MAX_LINE_BYTES) return yk_fail_no_memory(err, size);
-    output->line[size] = '\n';
-    return yk_file_write(output->metrics_fd, path, (yk_bytes){(uint8_t *)output->line, size + 1},
-                         err);
+    const size_t size = yk_metrics_of_record(record, unix_seconds, &output->line);
+    return size > 0 ? append(output, size, err) : yk_fail_no_memory(err, sizeof output->line);
+}
+
+yk_status yk_output_log(yk_output *output, const char *worker, yk_note note, double unix_seconds,
+                        yk_error *err) {
+    const size_t size = yk_metrics_of_note(worker, note, unix_seconds, &output->line);
+    if (size > 0) return append(output, size, err);
+    yk_log("warning: %s has logged something that is not a JSON object of up to %s", worker,
+           yk_size_phrase(YK_MAX_NOTE_BYTES).text);
+    return YK_OK;
 }

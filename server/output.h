@@ -27,8 +27,10 @@ yk_status yk_output_take_over(yk_output *output, yk_error *err);
 /* Cuts metrics.jsonl back to `position`, now or when it is taken over. */
 yk_status yk_output_rewind(yk_output *output, const yk_position *position, yk_error *err);
 
-/* Adds a line to metrics.jsonl, unbuffered. */
+/* Each adds a line to metrics.jsonl, unbuffered. */
 yk_status yk_output_record(yk_output *output, const yk_record *record, double unix_seconds,
                            yk_error *err);
+yk_status yk_output_log(yk_output *output, const char *worker, yk_note note, double unix_seconds,
+ yk_error *err);
 
 const char *yk_output_model_path(const yk_output *output);

@@ -23,7 +23,7 @@ static yk_status build_model(yk_workload *w, yk_shape sample, int64_t classes, y
                               w->train.count,
                               w->valid.count,
                               w->model.outline->couples_samples,
-                              yk_split_digest(&w->valid, yk_split_digest(&w->train, 0))};
+                              .data_digest = yk_split_digest(&w->valid, yk_split_digest(&w->train, 0))};
     return YK_OK;
 }
 
@@ -82,7 +82,7 @@ static yk_status open_to_score(yk_workload *w, const char *path, yk_error *err) 
 
 static yk_status workload_init(yk_workload *w, const char *scored_weights, yk_error *err) {
     if (w->job->model.name == YK_MODEL_EXTERNAL)
-        return yk_fail(err, YK_BAD_INPUT, "run `yoke server JOB`, and join it through libyoke",
+        return yk_fail(err, YK_BAD_INPUT, "name it, as in `yoke train JOB -- python train.py`",
                        "the job's model is `external`, so only your own program can compute it");
     return scored_weights == NULL ? open_to_train(w, err) : open_to_score(w, scored_weights, err);
 }

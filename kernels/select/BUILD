@@ -4,6 +4,7 @@ package(default_visibility = ["//visibility:private"])
 
 module(
     "devices",
+    visibility = ["//cli:__pkg__"],
     deps = [
         ":stack",
         "//base:log",

@@ -58,15 +58,20 @@ typedef struct {
     yk_libraries libraries;
 } host;
 
-static yk_status survey(host *out, yk_error *err) {
+static yk_status ask_driver(yk_driver *out, yk_error *err) {
     void *driver = NULL;
     YK_TRY(yk_driver_load(&driver, err));
-    yk_libraries_survey(&out->libraries);
+    return yk_driver_survey(driver, out, err);
+}
+
+static yk_status survey(host *out, yk_error *err) {
     /* NCCL only ever joins the cards of one process, so it has no business on the network. */
     setenv("NCCL_SOCKET_IFNAME", "lo", 0);
     setenv("NCCL_IB_DISABLE", "1", 0);
     setenv("NCCL_RAS_ENABLE", "0", 0);
-    return yk_driver_survey(driver, &out->driver, err);
+    YK_TRY(ask_driver(&out->driver, err));
+    yk_libraries_survey(&out->libraries);
+    return YK_OK;
 }
 
 static yk_status fail_no_such_gpu(const yk_driver *driver, int ordinal, yk_error *err) {
@@ -77,12 +82,20 @@ static yk_status fail_no_such_gpu(const yk_driver *driver, int ordinal, yk_error
     return YK_BAD_INPUT;
 }
 
+/* A bare "cuda" becomes every GPU. */
+static yk_status match_ordinals(const yk_driver *driver, yk_devices *devices, yk_error *err) {
+    for (const int *i = devices->ordinals; i < devices->ordinals + devices->count; i++)
+        if ((size_t)*i >= driver->count) return fail_no_such_gpu(driver, *i, err);
+    if (devices->count == 0)
+        for (; devices->count < driver->count; devices->count++)
+            devices->ordinals[devices->count] = (int)devices->count;
+    return YK_OK;
+}
+
 static yk_status choose_stack(const host *h, yk_devices *devices, yk_error *err) {
     const yk_gpu *oldest = NULL;
-    for (const int *i = devices->ordinals; i < devices->ordinals + devices->count; i++) {
-        if ((size_t)*i >= h->driver.count) return fail_no_such_gpu(&h->driver, *i, err);
+    for (const int *i = devices->ordinals; i < devices->ordinals + devices->count; i++)
         if (oldest == NULL || h->driver.gpus[*i].sm < oldest->sm) oldest = &h->driver.gpus[*i];
-    }
     return yk_stack_choose(oldest, h->driver.version, &h->libraries, &devices->stack, err);
 }
 
@@ -91,9 +104,7 @@ static yk_status find_named(const char *text, yk_devices *out, yk_error *err) {
     YK_TRY(parse(text, out, err));
     if (out->kind != YK_DEVICE_CUDA) return YK_OK;
     YK_TRY(survey(&h, err));
-    if (out->count == 0)
-        for (; out->count < h.driver.count; out->count++)
-            out->ordinals[out->count] = (int)out->count;
+    YK_TRY(match_ordinals(&h.driver, out, err));
     return choose_stack(&h, out, err);
 }
 
@@ -117,6 +128,24 @@ yk_status yk_devices_find(const char *text, yk_devices *out, yk_error *err) {
     if (text == NULL) find_default(out);
     if (text == NULL || find_named(text, out, err) == YK_OK) return YK_OK;
     return yk_error_wrap(err, YK_BAD_INPUT, "--device %.100s", text);
+}
+
+static yk_status list_named(const char *text, yk_devices *out, yk_error *err) {
+    yk_driver driver;
+    YK_TRY(parse(text, out, err));
+    if (out->kind != YK_DEVICE_CUDA) return YK_OK;
+    YK_TRY(ask_driver(&driver, err));
+    return match_ordinals(&driver, out, err);
+}
+
+yk_status yk_devices_list(const char *text, yk_devices *out, yk_error *err) {
+    *out = (yk_devices){0};
+    const yk_status status = list_named(text != NULL ? text : "cuda", out, err);
+    if (status == YK_OK) return YK_OK;
+    if (text != NULL) return yk_error_wrap(err, YK_BAD_INPUT, "--device %.100s", text);
+    if (status == YK_SYSTEM) yk_log("warning: using no GPU: %s; %s", err->cause, err->remedy);
+    *out = (yk_devices){YK_DEVICE_CPU, .count = 1};
+    return YK_OK;
 }
 
 yk_phrase yk_devices_share(const yk_devices *devices, size_t workers, size_t index) {

@@ -16,6 +16,9 @@ typedef struct {
  * that is named is used, or the call fails. Call it before there are other threads. */
 yk_status yk_devices_find(const char *text, yk_devices *out, yk_error *err);
 
+/* The same for a program that brings its own CUDA libraries: only the driver is asked. */
+yk_status yk_devices_list(const char *text, yk_devices *out, yk_error *err);
+
 /* The value of --device for one of several workers that share them. Each has its own where there
  * are enough to go round. */
 yk_phrase yk_devices_share(const yk_devices *devices, size_t workers, size_t index);

@@ -7,8 +7,10 @@ module(
     srcs = [
         "arranging.c",
         "dealing.c",
+        "interlude.c",
         "links.c",
         "members.c",
+        "records.c",
         "rounds.c",
         "shards.c",
         "snapshots.c",
@@ -26,6 +28,7 @@ module(
         ":placement",
         "//base:catalog",
         "//base:pulse",
+        "//job:figures",
         "//job:timeline",
     ],
 )

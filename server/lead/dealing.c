@@ -8,8 +8,15 @@ enum { MOST_DEATHS = 3 };
 void yk_dealing_assign(yk_lead *lead, member *worker, job_round round, yk_range range,
                        uint64_t stride) {
     const yk_assignment assignment = {round.kind, round.steps, round.version, range,
-                                      .stride = stride};
-    yk_lead_tell(lead, worker, (yk_lead_action){YK_ACTION_ASSIGN, .assignment = assignment});
+                                      .stride = stride, .is_main = yk_members_is_main(lead, worker), .round = round.number};
+    const yk_figures *scores = yk_interlude_answer(lead, worker);
+    yk_lead_tell(lead, worker, (yk_lead_action){YK_ACTION_ASSIGN, .assignment = assignment, .scores = scores});
+}
+
+static void give(yk_lead *lead, member *worker, job_round round, yk_range range, uint64_t stride) {
+    *portion_of(worker, round) = (portion){.range = range};
+    worker->portion_count++;
+    yk_dealing_assign(lead, worker, round, range, stride);
 }
 
 /* Of the workers that can take a share now and whose speed is known. 0 if there are none. */
@@ -46,6 +53,22 @@ static void gather_teams(yk_lead *lead, int first, int last, takers *out) {
     }
 }
 
+/* No one else has the samples at hand. */
+static void gather_askers(yk_lead *lead, takers *out) {
+    const double mean = mean_cost(lead);
+    EACH_OF(WORKER, m, lead) {
+        out->at[out->count] = m;
+        out->costs[out->count] = mean == 0 ? 1 : m->pace.count > 0 ? yk_pace_cost(&m->pace) : mean;
+        out->count += yk_interlude_involves(lead, m);
+    }
+}
+
+static uint64_t size_of(const yk_lead *lead, job_round round) {
+    if (round.kind == YK_TASK_SEED) return 1;
+    if (round.kind == YK_TASK_TRAIN) return yk_timeline_slices(&lead->timeline, round.steps);
+    return is_in_interlude(lead) ? lead->interlude.running.of.samples : lead->timeline.valid_samples;
+}
+
 /* In `local` mode, a task is what a worker's part of one batch would be. In a reproducible job it
  * is a slice, even in a validation, since the rounding of a sample's score depends on its pass. */
 static uint64_t stride_of(const yk_lead *lead, job_round round, size_t workers) {
@@ -55,13 +78,15 @@ static uint64_t stride_of(const yk_lead *lead, job_round round, size_t workers) 
 }
 
 void yk_dealing_deal(yk_lead *lead, job_round round) {
-    const uint64_t size = round.kind == YK_TASK_SEED ? 1
-                          : round.kind == YK_TASK_VALIDATE
-                              ? lead->timeline.valid_samples
-                              : yk_timeline_slices(&lead->timeline, round.steps);
+    if (round.kind == YK_TASK_INTERLUDE) {
+        EACH_OF(WORKER, m, lead) give(lead, m, round, (yk_range){0, 1}, 0);
+        return;
+    }
+    const uint64_t size = size_of(lead, round);
     const int team = (int)(round.steps.last % (uint64_t)lead->arrangement.team_count);
     takers t;
     t.count = 0;
+    if (is_in_interlude(lead)) gather_askers(lead, &t);
     if (round.kind == YK_TASK_TRAIN) gather_teams(lead, team, team, &t);
     if (t.count == 0) gather_teams(lead, 0, YK_MOST_STALENESS, &t);
     if (t.count == 0) gather_teams(lead, YK_BENCHED, YK_BENCHED, &t);
@@ -73,16 +98,14 @@ void yk_dealing_deal(yk_lead *lead, job_round round) {
     for (size_t i = 0; i < t.count; i++) {
         const yk_range range = {first, YK_MIN(counts[i] * unit, size - first)};
         if (range.count == 0) continue;
-        *portion_of(t.at[i], round) = (portion){.range = range};
-        t.at[i]->portion_count++;
-        yk_dealing_assign(lead, t.at[i], round, range, stride);
+        give(lead, t.at[i], round, range, stride);
         first += range.count;
     }
 }
 
 /* Probing takes a small part of a worker's time, since it may share a processor with others. */
 void yk_dealing_probe(yk_lead *lead) {
-    const yk_assignment probe = {YK_TASK_TRAIN, .steps.last = 1, .share = {0, 1}, .is_probe = true};
+    yk_assignment probe = {YK_TASK_TRAIN, .steps.last = 1, .share = {0, 1}, .is_probe = true};
     const yk_batch batch = yk_timeline_batch(&lead->timeline, probe.steps.last);
     const uint64_t samples = yk_batch_samples(&batch, probe.share).count;
     if (mean_cost(lead) == 0) return;
@@ -98,6 +121,7 @@ void yk_dealing_probe(yk_lead *lead) {
             (has_links && m->link.gauges == 0))
             continue;
         m->probed_samples = samples;
+        probe.is_main = yk_members_is_main(lead, m);
         yk_lead_tell(lead, m, (yk_lead_action){YK_ACTION_ASSIGN, .assignment = probe});
     }
 }

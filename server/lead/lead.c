@@ -17,6 +17,7 @@ yk_status yk_lead_create(const yk_lead_config *config, int64_t now_ms, yk_lead *
     lead->job = config->job;
     lead->now_ms = now_ms;
     lead->arrangement.team_count = 1;
+    lead->last_step = UINT64_MAX;
     yk_lead_wait(lead, lead->job->cluster.join_timeout_ms);
     lead->position = lead->kept = config->resumed;
     const bool resumes = config->resumed.version > 0;
@@ -43,6 +44,11 @@ void yk_lead_tell(yk_lead *lead, member *to, yk_lead_action action) {
     to->told = lead->moment;
     to->pulse.sent_ms = lead->now_ms;
     yk_lead_act(lead, action);
+}
+
+void yk_lead_record(yk_lead *lead, const yk_record *record) {
+    lead->position.records++;
+    yk_lead_act(lead, (yk_lead_action){YK_ACTION_RECORD, .record = *record});
 }
 
 void yk_lead_note(yk_lead *lead, const char *format, ...) {
@@ -152,6 +158,11 @@ static void hear_from_peer(yk_lead *lead, const yk_lead_event *event) {
     case YK_EVENT_PROGRESS: yk_rounds_progress(lead, from, event); break;
     case YK_EVENT_GAUGED:
         yk_links_hear(lead, from, event->gauged.id, event->gauged.bytes_per_s);
+        break;
+    case YK_EVENT_HALT: yk_rounds_halt(lead, event->last_step); break;
+    case YK_EVENT_NOTE:
+        if (lead->has_started)
+            yk_lead_act(lead, (yk_lead_action){YK_ACTION_LOG, .log = {from->name, event->note}});
         break;
     case YK_EVENT_RETIRE: from->is_retiring = from->role <= SPARE_SERVER; break;
     case YK_EVENT_LEAVE: yk_members_drop(lead, from, event->why); break;

@@ -1,14 +1,14 @@
 /* The lead: who is in the job, who does what, and when a step counts. It is a state machine with
  * no socket, file, clock or thread. Events go in, and actions come out through a callback.
  *
- *     GATHERING ─ enough have joined ─> LOADING ─ shards filled ─> RUNNING ─ last round ─>
- * FINISHING ^  ^                                                      │   │ │  └── a server is
- * lost: back to the last snapshot ───────┘   │ └── snapshot taken ── PAUSED <── a server joins or
- * retires, or the job is interrupted
+ *     GATHERING ─ enough have joined ─> LOADING ─ filled ─> RUNNING ─ last round ─> FINISHING
+ *       ^  ^                                                 │   │
+ *       │  └── a server is lost: back to the last snapshot ──┘   │ a server joins or retires,
+ *       └── snapshot taken ── PAUSED <───────────────────────────┘ or the job is interrupted
  *
  * It ends on a failure or a deadline in any phase, or once it is saved and every worker has gone.
  *
- * A running job is a sequence of rounds: the seed, then steps, with a validation after each epoch.
+ * A running job is a sequence of rounds: the seed, then steps, with a validation or an interlude after each epoch.
  * A few are announced ahead, and they settle strictly in order. A step commits once every worker
  * in it has reported and every shard has built. Losing a worker that holds an unsettled share
  * starts a new attempt: all uncommitted work is dropped, everywhere, and is dealt again. */
@@ -28,9 +28,11 @@ typedef enum {
     YK_EVENT_JOIN,    /* `join` */
     YK_EVENT_DECLARE, /* `declare` */
     YK_EVENT_BEAT,
-    YK_EVENT_REPORT,   /* `report` */
+    YK_EVENT_REPORT,   /* `report` and `scores` */
     YK_EVENT_PROGRESS, /* `progress` */
     YK_EVENT_GAUGED,   /* `gauged` */
+    YK_EVENT_HALT,     /* `last_step` */
+    YK_EVENT_NOTE,     /* `note` */
     YK_EVENT_RETIRE,   /* A server asks to leave. */
     YK_EVENT_LEAVE,    /* `why`: the peer said goodbye, or its connection is gone. */
     /* The rest have no peer. */
@@ -74,7 +76,12 @@ typedef struct {
             size_t server_index;
             const yk_error *why;
         } unreached;
-        yk_report report;
+        struct {
+            yk_report report;
+            const yk_figures *scores; /* May be NULL. */
+        };
+        uint64_t last_step;
+        yk_note note;
         yk_shard_progress progress;
         yk_reason why;
     };
@@ -109,22 +116,24 @@ typedef struct {
     double loss, accuracy, lr, gradient_norm;
     const yk_worker_share *workers;
     size_t worker_count;
+    const yk_figures *scores; /* Of a validation that was asked for, in place of `loss` to `workers`. */
 } yk_record;
 
 typedef enum {
     /* Messages to `peer`. */
-    YK_ACTION_WELCOME, /* `name` */
+    YK_ACTION_WELCOME, /* `welcome` */
     YK_ACTION_ROSTER,  /* `server_index`, which is 0 for a worker. Follows YK_ACTION_SPREAD. */
     YK_ACTION_STANDBY,
     YK_ACTION_HOLD,   /* `hold` */
     YK_ACTION_GAUGE,  /* `gauge` */
-    YK_ACTION_ASSIGN, /* `assignment` */
+    YK_ACTION_ASSIGN, /* `assignment` and `scores` */
     YK_ACTION_CLIP,   /* `clip_scale` */
     YK_ACTION_BEAT,
     YK_ACTION_STOP, /* `why` */
     /* The rest. */
     YK_ACTION_SPREAD,  /* `start`, whose pointers last as long as the lead. */
     YK_ACTION_RECORD,  /* `record` */
+    YK_ACTION_LOG,     /* `log`: a worker's own line of metrics. */
     YK_ACTION_GATHER,  /* Fetch what the servers hold, and keep it in place of the last. */
     YK_ACTION_RESTORE, /* Send the servers what is kept. */
     YK_ACTION_RECALL,  /* Stop either of those, and do not answer. */
@@ -138,9 +147,20 @@ typedef struct {
     uint64_t peer;
     yk_moment moment;
     union {
-        const char *name, *text;
+        const char *text;
+        struct {
+            const char *name;
+            yk_standing standing;
+        } welcome;
+        struct {
+            const char *worker;
+            yk_note note;
+        } log;
         size_t server_index;
-        yk_assignment assignment;
+        struct {
+            yk_assignment assignment;
+            const yk_figures *scores; /* May be NULL. */
+        };
         double clip_scale;
         yk_reason why;
         yk_start start;

@@ -19,6 +19,7 @@ static struct {
     yk_moment moment;
     yk_assignment last_for[PEERS];
     uint64_t slices[PEERS][64]; /* By step. */
+    uint64_t rounds[YK_TASK_INTERLUDE + 1][64]; /* Their numbers, by kind and step. */
     uint64_t hold, gauge;
     size_t server_count;
     bool was_asked[YK_ACTION_END + 1];
@@ -32,8 +33,11 @@ static void act(void *context, const yk_lead_action *action) {
     seen.moment = action->moment;
     seen.was_asked[action->kind] = true;
     if (action->kind == YK_ACTION_ASSIGN) seen.last_for[action->peer] = action->assignment;
-    if (action->kind == YK_ACTION_ASSIGN && !action->assignment.is_probe)
-        seen.slices[action->peer][action->assignment.steps.last] = action->assignment.share.count;
+    if (action->kind == YK_ACTION_ASSIGN && !action->assignment.is_probe) {
+        const yk_assignment *given = &action->assignment;
+        seen.slices[action->peer][given->steps.last] = given->share.count;
+        seen.rounds[given->kind][given->steps.last] = given->round;
+    }
     if (action->kind == YK_ACTION_GAUGE) seen.gauge = action->gauge.id;
     if (action->kind == YK_ACTION_HOLD) seen.hold = action->hold;
     if (action->kind == YK_ACTION_SPREAD) seen.server_count = action->start.server_count;
@@ -62,7 +66,7 @@ static void join_worker(uint64_t peer, int64_t size) {
 }
 
 static void report(uint64_t peer, yk_task_kind kind, uint64_t step, double loss) {
-    hear(peer, (yk_lead_event){YK_EVENT_REPORT, .report = {kind, step, {loss, 0}, .weight = 4}});
+    hear(peer, (yk_lead_event){YK_EVENT_REPORT, .report = {seen.rounds[kind][step], {loss, 0}, .weight = 4}});
 }
 
 static void die(uint64_t peer) {
@@ -95,7 +99,7 @@ static void do_step(double ann_seconds_per_slice, double bob_seconds_per_slice) 
     for (uint64_t peer = ANN; peer <= BOB; peer++) {
         const double each = peer == ANN ? ann_seconds_per_slice : bob_seconds_per_slice;
         const double seconds = each * (double)seen.slices[peer][step];
-        hear(peer, (yk_lead_event){YK_EVENT_REPORT, .report = {YK_TASK_TRAIN, step, .weight = 4,
+        hear(peer, (yk_lead_event){YK_EVENT_REPORT, .report = {seen.rounds[YK_TASK_TRAIN][step], .weight = 4,
                                                                .seconds = seconds}});
     }
     build(0);

@@ -18,6 +18,14 @@ size_t yk_members_count(const yk_lead *lead, role wanted) {
     return count;
 }
 
+/* One that is still loading is passed over, unless it is the one that asks. */
+bool yk_members_is_main(const yk_lead *lead, const member *worker) {
+    for (const member *m = lead->members; m < worker; m++)
+        if (m->role == WORKER || (m->role == LOADING_WORKER && worker->role == LOADING_WORKER))
+            return false;
+    return true;
+}
+
 static void remove_member(yk_lead *lead, member *gone) {
     lead->survey.pending -= gone->is_gauging;
     lead->arrangement.is_stale = true;
@@ -55,6 +63,16 @@ static bool is_name_taken(yk_lead *lead, const char *name) {
     return false;
 }
 
+static yk_standing standing_of(const yk_lead *lead, const member *newcomer) {
+    const yk_position *p = &lead->position;
+    yk_standing standing = {p->step, 1, yk_members_is_main(lead, newcomer)};
+    if (p->step == 0) return standing;
+    const bool is_done_with = p->is_validated || !yk_timeline_validates(&lead->timeline);
+    const uint64_t step = YK_MIN(p->step + is_done_with, lead->timeline.steps);
+    standing.epoch = yk_timeline_batch(&lead->timeline, step).epoch;
+    return standing;
+}
+
 void yk_members_join(yk_lead *lead, const yk_lead_event *event) {
     yk_error err;
     const yk_status status = check_join(lead, event, &err);
@@ -78,7 +96,7 @@ void yk_members_join(yk_lead *lead, const yk_lead_event *event) {
     }
     member *m = &lead->members[lead->member_count++];
     *m = joined;
-    yk_lead_tell(lead, m, (yk_lead_action){YK_ACTION_WELCOME, .name = m->name});
+    yk_lead_tell(lead, m, (yk_lead_action){YK_ACTION_WELCOME, .welcome = {m->name, standing_of(lead, m)}});
     if (lead->has_started && event->join.is_server) yk_lead_note(lead, "server %s joined", m->name);
 }
 

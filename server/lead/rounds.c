@@ -1,19 +1,22 @@
 /* What the job does: announcing rounds, and settling them in order. */
-#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
-#include "job/schedule.h"
+#include "job/figures.h"
 #include "server/lead/state.h"
+
+static yk_task_kind kind_of_validation(const yk_lead *lead) {
+    return lead->timeline.has_interludes ? YK_TASK_INTERLUDE : YK_TASK_VALIDATE;
+}
 
 static job_round round_after(const yk_lead *lead, job_round round) {
     const bool validates = round.kind == YK_TASK_TRAIN &&
                            yk_timeline_validates_after(&lead->timeline, round.steps.last);
     round.number++;
     round.steps.earlier = 0;
-    round.version += round.kind != YK_TASK_VALIDATE;
-    if (validates) round.kind = YK_TASK_VALIDATE;
+    round.version += yk_task_changes_weights(round.kind);
+    if (validates) round.kind = kind_of_validation(lead);
     else if (round.steps.last == lead->timeline.steps) round.kind = YK_TASK_FINAL;
     else
         round = (job_round){round.number, YK_TASK_TRAIN,
@@ -22,23 +25,42 @@ static job_round round_after(const yk_lead *lead, job_round round) {
     return round;
 }
 
-/* Out of patience, the job ends as if its last step had come. */
-void yk_rounds_locate(yk_lead *lead) {
+static bool is_validated(const yk_position *p) { return p->is_validated || p->step == 0; }
+
+/* Out of patience, or at a worker's word, the job ends as if its last step had come. */
+static void end_early_if_due(yk_lead *lead) {
     const yk_position *p = &lead->position;
     const yk_metric watched = lead->job->early_stop.metric;
-    const bool validated = p->is_validated || p->step == 0;
-    const job_round settled = {lead->front.number,
-                               validated ? YK_TASK_VALIDATE : YK_TASK_TRAIN,
-                               {.last = p->step},
-                               p->version - !validated};
-    lead->front = p->version > 0 ? round_after(lead, settled) : (job_round){.kind = YK_TASK_SEED};
-    if (watched == YK_NO_METRIC || p->best[watched].since < lead->job->early_stop.patience ||
-        lead->front.kind != YK_TASK_TRAIN)
-        return;
-    yk_lead_note(lead, "stopping early: %s in a row have been no better",
-                 yk_count_phrase((uint64_t)p->best[watched].since, "validation").text);
-    lead->front = (job_round){lead->front.number, YK_TASK_FINAL, {.last = p->step}, p->version};
+    const bool is_halted = p->step >= lead->last_step;
+    const bool is_stale =
+        watched != YK_NO_METRIC && p->best[watched].since >= lead->job->early_stop.patience;
+    if (lead->front.kind != YK_TASK_TRAIN || !(is_halted || is_stale)) return;
+    const bool validates = is_halted && !is_validated(p) && yk_timeline_validates(&lead->timeline);
+    if (!is_halted)
+        yk_lead_note(lead, "stopping early: %s in a row have been no better",
+                     yk_count_phrase((uint64_t)p->best[watched].since, "validation").text);
+    else if (!validates)
+        yk_lead_note(lead, "stopping after step %" PRIu64 ", as a worker has asked", p->step);
+    lead->front = (job_round){lead->front.number,
+                              validates ? kind_of_validation(lead) : YK_TASK_FINAL,
+                              {.last = p->step},
+                              p->version};
     yk_rounds_abort(lead);
+}
+
+void yk_rounds_locate(yk_lead *lead) {
+    const yk_position *p = &lead->position;
+    const job_round settled = {lead->front.number,
+                               is_validated(p) ? YK_TASK_VALIDATE : YK_TASK_TRAIN,
+                               {.last = p->step},
+                               p->version - !is_validated(p)};
+    lead->front = p->version > 0 ? round_after(lead, settled) : (job_round){.kind = YK_TASK_SEED};
+    end_early_if_due(lead);
+}
+
+void yk_rounds_halt(yk_lead *lead, uint64_t last_step) {
+    lead->last_step = YK_MIN(lead->last_step, last_step);
+    if (lead->phase == RUNNING) end_early_if_due(lead);
 }
 
 /* The round in hand, and those that data is prefetched for. Local rounds are long, and shares
@@ -53,6 +75,25 @@ static void wait_for_front(yk_lead *lead) {
                  lead->job->cluster.step_timeout_ms * (int64_t)(1 + lead->front.steps.earlier));
 }
 
+static void announce_interlude_round(yk_lead *lead) {
+    if (lead->announced > 0) return;
+    yk_interlude_choose(lead);
+    yk_dealing_deal(lead, lead->front);
+    lead->announced++;
+}
+
+/* Workers act on an interlude at once, so it waits until the weights before it are committed. */
+static void announce_ahead(yk_lead *lead) {
+    job_round round = lead->front;
+    for (size_t i = 0; i < rounds_announced(lead); i++, round = round_after(lead, round)) {
+        if (round.kind == YK_TASK_FINAL || round.kind == YK_TASK_INTERLUDE) break;
+        if (i < lead->announced) continue;
+        yk_dealing_deal(lead, round);
+        lead->announced++;
+    }
+    yk_dealing_probe(lead);
+}
+
 static void announce(yk_lead *lead) {
     if (yk_members_count(lead, WORKER) == 0 || yk_links_hold_back(lead)) return;
     yk_arranging_review(lead);
@@ -61,20 +102,8 @@ static void announce(yk_lead *lead) {
         wait_for_front(lead);
         lead->arrangement.settled_ms = lead->now_ms;
     }
-    job_round round = lead->front;
-    for (size_t i = 0; i < rounds_announced(lead) && round.kind != YK_TASK_FINAL; i++) {
-        if (i == lead->announced) {
-            yk_dealing_deal(lead, round);
-            lead->announced++;
-        }
-        round = round_after(lead, round);
-    }
-    yk_dealing_probe(lead);
-}
-
-static yk_range samples_in(const yk_lead *lead, job_round round, yk_range range) {
-    return round.kind == YK_TASK_TRAIN ? yk_timeline_samples(&lead->timeline, round.steps, range)
-                                       : range;
+    if (is_in_interlude(lead)) announce_interlude_round(lead);
+    else announce_ahead(lead);
 }
 
 void yk_rounds_report(yk_lead *lead, member *worker, const yk_lead_event *event) {
@@ -88,11 +117,13 @@ void yk_rounds_report(yk_lead *lead, member *worker, const yk_lead_event *event)
     job_round round = lead->front;
     for (size_t i = 0; i < lead->announced; i++, round = round_after(lead, round)) {
         portion *s = portion_of(worker, round);
-        if (round.kind != report->kind || round.steps.last != report->step || s->reported ||
-            s->range.count == 0)
+        if (round.number != report->round || s->reported || s->range.count == 0)
             continue;
         s->reported = true;
         s->report = *report;
+        if (round.kind == YK_TASK_INTERLUDE) worker->wish = report->wish;
+        if (round.kind == YK_TASK_VALIDATE && event->scores != NULL)
+            yk_figures_merge(&lead->interlude.running, event->scores);
         if (round.kind == YK_TASK_TRAIN)
             yk_dealing_time(lead, worker, samples_in(lead, round, s->range).count, report);
     }
@@ -122,7 +153,7 @@ static bool awaits_any_worker(yk_lead *lead) {
 /* A shard cannot be blamed for a step until the workers have all done theirs. */
 bool yk_rounds_await(yk_lead *lead, member *m) {
     if (m->role != SERVER) return awaits_worker(lead, m);
-    const bool builds = lead->front.kind != YK_TASK_VALIDATE && !yk_snapshots_hold_back(lead);
+    const bool builds = yk_task_changes_weights(lead->front.kind) && !yk_snapshots_hold_back(lead);
     return builds && m->progress.stage == YK_SHARD_COLLECTING && !awaits_any_worker(lead);
 }
 
@@ -135,6 +166,7 @@ void yk_rounds_abort(yk_lead *lead) {
     EACH_MEMBER(m, lead) {
         memset(m->portions, 0, sizeof m->portions);
         m->portion_count = m->probed_samples = 0;
+        m->wish = (yk_validation){0};
     }
     forget_progress(lead);
     lead->moment.attempt++;
@@ -164,46 +196,21 @@ static void clip(yk_lead *lead, double norm) {
     lead->clip_sent = true;
 }
 
-/* Adds up the workers' reports on the front round. */
-static yk_record tally(yk_lead *lead) {
-    const job_round round = lead->front;
-    const yk_batch batch = yk_timeline_batch(&lead->timeline, round.steps.last);
-    yk_record record = {.kind = round.kind,
-                        .step = round.steps.last,
-                        .steps = 1 + round.steps.earlier,
-                        .epoch = batch.epoch,
-                        .workers = lead->recorded};
-    double weight = 0;
-    EACH_MEMBER(m, lead) {
-        const portion *s = portion_of(m, round);
-        if (s->range.count == 0) continue;
-        const yk_range samples = samples_in(lead, round, s->range);
-        lead->recorded[record.worker_count++] = (yk_worker_share){m->name, samples.count};
-        record.samples += samples.count;
-        record.loss += s->report.totals.loss;
-        record.accuracy += s->report.totals.correct;
-        weight += s->report.weight;
-    }
-    if (weight > 0) {
-        record.loss /= weight;
-        record.accuracy /= weight;
-    }
-    record.lr = yk_schedule_optimizer(lead->job, round.steps.last, lead->timeline.steps).lr;
-    return record;
-}
-
-static void pop_front(yk_lead *lead, bool is_best) {
-    const uint64_t steps = lead->front.kind == YK_TASK_TRAIN ? 1 + lead->front.steps.earlier : 0;
+static void release_front(yk_lead *lead) {
     EACH_MEMBER(m, lead) {
         m->portion_count -= portion_of(m, lead->front)->range.count > 0;
         *portion_of(m, lead->front) = (portion){0};
     }
+    lead->announced--;
+}
+
+static void pop_front(yk_lead *lead, bool is_best) {
+    const uint64_t steps = lead->front.kind == YK_TASK_TRAIN ? 1 + lead->front.steps.earlier : 0;
+    release_front(lead);
     yk_arranging_time(lead, steps);
     lead->position.version = lead->moment.version;
     lead->position.step = lead->front.steps.last;
-    lead->position.is_validated = lead->front.kind == YK_TASK_VALIDATE;
-    lead->position.records += lead->front.kind != YK_TASK_SEED;
-    lead->announced--;
+    lead->position.is_validated = !yk_task_changes_weights(lead->front.kind);
     yk_rounds_locate(lead);
     yk_snapshots_consider(lead, steps, is_best);
     wait_for_front(lead);
@@ -250,40 +257,32 @@ static bool settle_step(yk_lead *lead) {
     if (shards.stage == YK_SHARD_SUMMED && isfinite(norm) && !lead->clip_sent) clip(lead, norm);
     if (awaits_any_worker(lead)) return false;
 
-    yk_record record = tally(lead);
+    yk_record record = yk_records_tally(lead);
     record.gradient_norm = norm;
     record.skipped = !isfinite(norm) || !isfinite(record.loss);
     if (!record.skipped && shards.stage != YK_SHARD_BUILT) return false;
-    yk_lead_act(lead, (yk_lead_action){YK_ACTION_RECORD, .record = record});
+    yk_lead_record(lead, &record);
     if (record.skipped) skip(lead);
     else commit(lead);
     return true;
 }
 
-/* Scores are compared as floats, which the order of the workers' sums does not reach. */
-static void settle_validation(yk_lead *lead) {
-    const yk_record record = tally(lead);
-    const double scores[] = {[YK_LOSS] = -record.loss, [YK_ACCURACY] = record.accuracy};
-    bool is_best = false;
-    for (yk_metric m = YK_LOSS; m < YK_METRIC_COUNT; m++) {
-        const float score = fabs(scores[m]) <= FLT_MAX ? (float)scores[m] : -FLT_MAX;
-        const bool is_better =
-            !lead->position.best[m].exists || score > lead->position.best[m].score;
-        lead->position.best[m].exists = true;
-        lead->position.best[m].since = is_better ? 0 : lead->position.best[m].since + 1;
-        if (is_better) lead->position.best[m].score = score;
-        is_best |= is_better && m == lead->job->checkpoint.best;
+static void settle_interlude_round(yk_lead *lead) {
+    if (yk_interlude_settle(lead)) {
+        pop_front(lead, yk_records_interlude(lead));
+        yk_interlude_forget(lead);
+        return;
     }
-    lead->scored_nan = !isfinite(record.loss);
-    yk_lead_act(lead, (yk_lead_action){YK_ACTION_RECORD, .record = record});
-    pop_front(lead, is_best);
+    release_front(lead);
+    lead->front.number++;
 }
 
 static bool settle_front(yk_lead *lead) {
     if (lead->announced == 0 || yk_snapshots_hold_back(lead)) return false;
     if (lead->front.kind == YK_TASK_TRAIN) return settle_step(lead);
     if (awaits_any_worker(lead)) return false;
-    if (lead->front.kind == YK_TASK_VALIDATE) settle_validation(lead);
+    if (is_in_interlude(lead)) settle_interlude_round(lead);
+    else if (lead->front.kind == YK_TASK_VALIDATE) pop_front(lead, yk_records_validation(lead));
     else if (shards_progress(lead).stage == YK_SHARD_BUILT) commit(lead);
     else return false;
     return true;

@@ -7,7 +7,8 @@
 
 static bool is_at_kept(const yk_lead *lead) {
     return lead->kept.version == lead->position.version &&
-           lead->kept.records == lead->position.records;
+           lead->kept.records == lead->position.records &&
+ lead->kept.is_validated == lead->position.is_validated;
 }
 
 static void stand_by(yk_lead *lead) {
@@ -24,6 +25,7 @@ void yk_shards_roll_back(yk_lead *lead) {
                      lead->position.step, lead->kept.step);
     if (lead->snapshot.stage != WRITING) lead->snapshot.stage = IDLE;
     lead->snapshot.is_due = lead->snapshot.is_best_due = false;
+    if (!is_at_kept(lead)) yk_interlude_forget(lead);
     lead->position = lead->kept;
     stand_by(lead);
 }

@@ -49,6 +49,7 @@ typedef struct {
     yk_pace pace;
     uint64_t probed_samples; /* Of the probe that it is on, or 0. */
     int64_t timed_ms;        /* When it last reported. */
+    yk_validation wish;      /* Its last answer to the interlude, in this attempt. */
 } member;
 
 typedef struct {
@@ -65,7 +66,7 @@ struct yk_lead {
     bool has_started, is_restoring, is_stopping;
     int64_t now_ms;
     yk_pulse patience; /* For whatever the job is waiting for just now. */
-    bool said_waiting;
+    bool said_waiting, said_unscored;
 
     member members[YK_MAX_SERVERS + YK_MAX_WORKERS]; /* In order of joining, without gaps. */
     size_t member_count;
@@ -81,6 +82,11 @@ struct yk_lead {
     yk_position position;
     job_round front;  /* The first round that has not settled. */
     size_t announced; /* Rounds dealt in this attempt, from `front` on. */
+    uint64_t last_step; /* The earliest after which a worker has asked the job to end. */
+    struct {
+        yk_figures known[YK_MAX_VALIDATIONS]; /* By ordinal, less one. */
+        yk_figures running;                   /* As far as it has been reported. */
+    } interlude;
     bool clip_sent;
     bool scored_nan; /* The last validation did. */
     yk_worker_share recorded[YK_MAX_WORKERS];
@@ -131,9 +137,20 @@ static inline portion *portion_of(member *worker, job_round round) {
     return &worker->portions[round.number % YK_MOST_ROUNDS_ANNOUNCED];
 }
 
+static inline yk_range samples_in(const yk_lead *lead, job_round round, yk_range range) {
+    return round.kind == YK_TASK_TRAIN ? yk_timeline_samples(&lead->timeline, round.steps, range)
+                                       : range;
+}
+
+static inline bool is_in_interlude(const yk_lead *lead) {
+    return lead->timeline.has_interludes &&
+           (lead->front.kind == YK_TASK_INTERLUDE || lead->front.kind == YK_TASK_VALIDATE);
+}
+
 /* lead.c: phases and deadlines. */
 void yk_lead_act(yk_lead *lead, yk_lead_action action);
 void yk_lead_tell(yk_lead *lead, member *to, yk_lead_action action);
+void yk_lead_record(yk_lead *lead, const yk_record *record);
 void yk_lead_note(yk_lead *lead, const char *format, ...) YK_PRINTF(2);
 void yk_lead_wait(yk_lead *lead, int64_t timeout_ms); /* Restarts `patience`. */
 void yk_lead_end(yk_lead *lead, yk_status status, const yk_error *why);
@@ -141,6 +158,7 @@ void yk_lead_end(yk_lead *lead, yk_status status, const yk_error *why);
 /* members.c: who is in the job. */
 member *yk_members_find(yk_lead *lead, uint64_t peer);
 size_t yk_members_count(const yk_lead *lead, role wanted);
+bool yk_members_is_main(const yk_lead *lead, const member *worker);
 void yk_members_join(yk_lead *lead, const yk_lead_event *event);
 yk_status yk_members_adopt(yk_lead *lead, const yk_declaration *model, yk_error *err);
 void yk_members_declare(yk_lead *lead, member *worker, const yk_lead_event *event);
@@ -183,11 +201,24 @@ void yk_dealing_time(yk_lead *lead, member *worker, uint64_t samples, const yk_r
 bool yk_dealing_suspect(yk_lead *lead,
                         member *dead); /* Whether some slices kill whoever takes them. */
 
+/* interlude.c: the validations that workers ask for. */
+const yk_figures *yk_interlude_answer(const yk_lead *lead, const member *worker); /* Or NULL. */
+bool yk_interlude_involves(const yk_lead *lead, const member *worker); /* In the one running. */
+void yk_interlude_choose(yk_lead *lead); /* What kind of round `front` is, before it is dealt. */
+bool yk_interlude_settle(yk_lead *lead); /* Whether that was its last round. */
+void yk_interlude_forget(yk_lead *lead);
+
+/* records.c: what a settled round leaves behind. Each of the last two is true if it is the best. */
+yk_record yk_records_tally(yk_lead *lead); /* Adds up the workers' reports on `front`. */
+bool yk_records_validation(yk_lead *lead);
+bool yk_records_interlude(yk_lead *lead);
+
 /* rounds.c: when it counts. */
 void yk_rounds_report(yk_lead *lead, member *worker, const yk_lead_event *event);
 void yk_rounds_progress(yk_lead *lead, member *server, const yk_lead_event *event);
 bool yk_rounds_await(yk_lead *lead, member *m); /* Whether `front` waits for it. */
 void yk_rounds_abort(yk_lead *lead);
+void yk_rounds_halt(yk_lead *lead, uint64_t last_step);
 void yk_rounds_locate(yk_lead *lead);   /* Sets `front` from `position`. */
 void yk_rounds_conclude(yk_lead *lead); /* Ends a job whose model has been saved. */
 void yk_rounds_advance(yk_lead *lead);  /* Settles what can settle, and announces more. */

@@ -12,6 +12,7 @@ cc_library(
     ]),
     linkopts = ["-Wl,--wrap=yk_address_facing"],
     deps = [
+        "//job:figures",
         "//server",
         "//server:leader",
         "//tests/support:fixtures",

@@ -1,5 +1,7 @@
 #include "tests/simulator/cast.h"
 
+#include <string.h>
+
 #include "server/leader.h"
 #include "server/server.h"
 #include "tests/simulator/referee.h"
@@ -33,6 +35,24 @@ static yk_status compute(sim_actor *self, yk_client *client, const yk_task *task
     return YK_OK;
 }
 
+/* Every worker asks for one validation, and those with odd names for a second. */
+static yk_status take_interlude(sim_actor *self, yk_client *client, const yk_task *task,
+                                yk_error *err) {
+    const char *name = self->process.name;
+    const uint64_t wanted = 1 + (uint64_t)name[strlen(name) - 1] % 2;
+    yk_figures scores;
+    YK_TRY(yk_client_scores(client, &scores, err));
+    if (self->interlude != task->step) self->validations = 0;
+    self->interlude = task->step;
+    if (scores.of.ordinal == self->validations + 1) {
+        sim_referee_check_scores(task->step, &scores);
+        self->validations++;
+    }
+    const yk_validation next = {self->validations + 1, TOY_VALID_SAMPLES - self->validations};
+    if (next.ordinal <= wanted) YK_TRY(yk_client_ask(client, &next, err));
+    return yk_client_finish(client, NULL, err);
+}
+
 static yk_status do_task(sim_actor *self, yk_client *client, yk_error *err) {
     yk_task task;
     toy_values weights = {.count = 0}, pushed = toy_initial();
@@ -41,6 +61,8 @@ static yk_status do_task(sim_actor *self, yk_client *client, yk_error *err) {
         YK_TRY(yk_client_await(client, t, toy_tensor(&weights, t), err));
     if (task.kind != YK_TASK_SEED) weights = sim_referee_admit(&task, &weights);
     if (task.kind == YK_TASK_FINAL) return YK_FINISHED;
+    if (task.kind == YK_TASK_INTERLUDE) return take_interlude(self, client, &task, err);
+    if (task.kind == YK_TASK_TRAIN && !task.is_trial) self->interlude = 0;
     const bool uses_rare = task.kind != YK_TASK_TRAIN || toy_compute(&weights, &task, &pushed);
     YK_TRY(compute(self, client, &task, err));
     for (size_t t = toy_pushed_count(&task); t-- > 0;) {
@@ -48,9 +70,10 @@ static yk_status do_task(sim_actor *self, yk_client *client, yk_error *err) {
         if (t != TOY_RARE || uses_rare)
             YK_TRY(yk_client_push(client, t, toy_tensor(&pushed, t), err));
     }
-    return yk_client_finish(
-        client, &(yk_totals){.loss = sim_loss_of(&weights, (yk_range){task.first, task.count})},
-        err);
+    const double loss = sim_loss_of(&weights, (yk_range){task.first, task.count});
+    if (task.kind == YK_TASK_VALIDATE && self->catalog.has_interludes)
+        YK_TRY(yk_client_score(client, "loss", loss, (double)task.count, err));
+    return yk_client_finish(client, &(yk_totals){.loss = loss}, err);
 }
 
 static yk_status work(sim_actor *self, yk_error *err) {
@@ -60,6 +83,7 @@ static yk_status work(sim_actor *self, yk_error *err) {
     yk_client *client = NULL;
     YK_TRY(yk_client_open(&config, &client, err));
     sim_sleep(sim_draw(20 * SIM_MS)); /* Its data. */
+    if (self->last_step > 0) yk_client_halt(client, self->last_step);
     yk_status status = yk_client_declare(client, &self->catalog, err);
     while (status == YK_OK || status == YK_ABORTED) status = do_task(self, client, err);
     yk_client_close(client, status, err);

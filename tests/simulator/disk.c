@@ -17,7 +17,8 @@ static struct {
 void sim_disk_fill(int64_t until) { disk.full_until = until; }
 
 void sim_disk_end(void) {
-    sim_expect(disk.has_model && disk.lines == sim_referee_line_count());
+    sim_expect(disk.has_model);
+    sim_referee_count_lines(disk.lines);
     yk_snapshot_destroy(disk.last.snapshot);
     memset(&disk, 0, sizeof disk);
 }
@@ -75,6 +76,11 @@ yk_status yk_output_rewind(yk_output *output, const yk_position *position, yk_er
     if (is_killed()) return YK_OK;
     sim_expect(position->records <= disk.lines && position->records >= disk.last.position.records);
     disk.lines = position->records;
+    return YK_OK;
+}
+
+yk_status yk_output_log(yk_output *output, const char *worker, yk_note note, double unix_seconds,
+ yk_error *err) {
     return YK_OK;
 }
 

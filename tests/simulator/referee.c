@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/dtype.h"
+#include "job/figures.h"
 #include "tests/simulator/world.h"
 
 enum { MOST_STEPS = 16 };
@@ -24,13 +25,18 @@ static struct {
     float tolerance;
     stage after[MOST_STEPS + 1];
     uint64_t step_of[MOST_STEPS + 2]; /* By version. */
+    uint64_t last_step;
+    /* Which validations are asked for depends on who is there, so their lines are counted apart. */
+    struct {
+        uint64_t asked, rank;
+    } before[3 * MOST_STEPS]; /* By line: how many such precede it, and the last one's place. */
 } truth;
 
 static const toy_values blind = {.count = 0};
 
 static stage play_round(stage s, yk_steps steps) {
     const uint64_t first = steps.last - steps.earlier;
-    s.lines += 1 + (first > 1 && yk_timeline_validates_after(&truth.timeline, first - 1));
+    s.lines += 1 + (first > 1 && !truth.timeline.has_interludes && yk_timeline_validates_after(&truth.timeline, first - 1));
     s.was_skipped = first <= TOY_SPOILT_STEP && TOY_SPOILT_STEP <= steps.last;
     for (uint64_t step = first; step <= steps.last && !s.was_skipped; step++)
         s.state =
@@ -39,7 +45,7 @@ static stage play_round(stage s, yk_steps steps) {
     return s;
 }
 
-void sim_referee_begin(const yk_job *job, const yk_catalog *catalog) {
+void sim_referee_begin(const yk_job *job, const yk_catalog *catalog, uint64_t last_step) {
     yk_error err;
     yk_chunks_free(&truth.chunks);
     sim_expect(yk_chunks_make(catalog, (size_t)job->cluster.chunk_bytes, &truth.chunks, &err) ==
@@ -51,10 +57,10 @@ void sim_referee_begin(const yk_job *job, const yk_catalog *catalog) {
     truth.is_blind = job->sync.mode != YK_EXACT || job->sync.codec != YK_CODEC_NONE;
     truth.tolerance = job->sync.codec != YK_CODEC_NONE ? 0.25f : 0;
     truth.after[0] = (stage){{.weights = toy_initial()}, .version = 1};
-    for (uint64_t done = 0; done < truth.timeline.steps;) {
+    for (uint64_t done = 0; done < (last_step > 0 ? last_step : truth.timeline.steps);) {
         const yk_steps steps = yk_timeline_round_from(&truth.timeline, done + 1);
         truth.after[steps.last] = play_round(truth.after[done], steps);
-        done = steps.last;
+        done = truth.last_step = steps.last;
     }
 }
 
@@ -86,11 +92,10 @@ void sim_referee_hear(const Yk__Message *message, const yk_blob *tensor) {
     check_part(truth.step_of[version], message->weights->chunk, 0, tensor->bytes);
 }
 
-/* A probe is of step 1, and is given anything. */
 toy_values sim_referee_admit(const yk_task *task, toy_values *weights) {
     const bool trains = task->kind == YK_TASK_TRAIN;
     toy_values *wanted = &truth.after[task->step - trains].state.weights;
-    if (trains && (task->step == 1 || truth.is_local)) return truth.is_blind ? blind : *weights;
+    if (trains && (task->is_trial || truth.is_local)) return truth.is_blind ? blind : *weights;
     if (trains && truth.timeline.staleness > 0) {
         sim_require(weights->count + (int64_t)truth.timeline.staleness >= wanted->count,
                     "the weights of step %" PRIu64 " are too stale", task->step);
@@ -110,9 +115,35 @@ double sim_loss_of(const toy_values *weights, yk_range samples) {
     return loss;
 }
 
-uint64_t sim_referee_line_count(void) { return truth.after[truth.timeline.steps].lines + 1; }
+void sim_referee_count_lines(uint64_t lines) {
+    sim_expect(lines - truth.before[lines].asked ==
+               truth.after[truth.last_step].lines + !truth.timeline.has_interludes);
+}
+
+void sim_referee_check_scores(uint64_t step, const yk_figures *scores) {
+    const yk_figure *loss = yk_figures_find(scores, "loss");
+    const yk_range samples = {0, TOY_VALID_SAMPLES + 1 - scores->of.ordinal};
+    sim_require(loss != NULL && loss->weight == (double)samples.count &&
+                    loss->sum == sim_loss_of(truth.is_blind ? &blind : &truth.after[step].state.weights, samples),
+                "the scores after step %" PRIu64 " are not of its samples and weights", step);
+}
+
+static void read_asked(uint64_t line, const yk_record *record) {
+    const uint64_t rank = record->step * YK_MAX_VALIDATIONS + record->scores->of.ordinal;
+    sim_referee_check_scores(record->step, record->scores);
+    sim_require(rank > truth.before[line].rank && line - truth.before[line].asked == truth.after[record->step].lines,
+                "a validation after step %" PRIu64 " is out of turn", record->step);
+    truth.before[line + 1].asked++;
+    truth.before[line + 1].rank = rank;
+}
 
 void sim_referee_read(uint64_t line, const yk_record *record) {
+    truth.before[line + 1] = truth.before[line];
+    if (record->scores != NULL) {
+        read_asked(line, record);
+        return;
+    }
+    line -= truth.before[line].asked;
     const bool validates = record->kind == YK_TASK_VALIDATE;
     const yk_steps steps = {record->step, record->steps - 1};
     const yk_range samples =
@@ -139,11 +170,11 @@ static void check_snapshot(const yk_snapshot *snapshot, uint64_t step) {
 
 void sim_referee_inspect(const yk_checkpoint *checkpoint) {
     const yk_position *p = &checkpoint->position;
-    sim_expect(p->version == truth.after[p->step].version &&
-               p->records == truth.after[p->step].lines + p->is_validated);
+    sim_expect(p->version == truth.after[p->step].version);
+    sim_expect(truth.timeline.has_interludes || p->records == truth.after[p->step].lines + p->is_validated);
     check_snapshot(checkpoint->snapshot, p->step);
 }
 
 void sim_referee_inspect_model(const yk_snapshot *snapshot) {
-    check_snapshot(snapshot, truth.timeline.steps);
+    check_snapshot(snapshot, truth.last_step);
 }

@@ -11,13 +11,15 @@
 #include "server/lead/lead.h"
 #include "tests/support/toy.h"
 
-void sim_referee_begin(const yk_job *job, const yk_catalog *catalog);
+/* The workers will halt the job after `last_step`, unless that is 0. */
+void sim_referee_begin(const yk_job *job, const yk_catalog *catalog, uint64_t last_step);
 
 void sim_referee_hear(const Yk__Message *message, const yk_blob *tensor);
 void sim_referee_read(uint64_t line, const yk_record *record); /* Lines count from 0. */
 void sim_referee_inspect(const yk_checkpoint *checkpoint);
 void sim_referee_inspect_model(const yk_snapshot *snapshot);
-uint64_t sim_referee_line_count(void); /* Of the whole job. */
+void sim_referee_count_lines(uint64_t lines); /* Of the whole job. */
+void sim_referee_check_scores(uint64_t step, const yk_figures *scores);
 
 /* Checks the weights that a task was given, and returns those that it is to compute on. */
 toy_values sim_referee_admit(const yk_task *task, toy_values *weights);

@@ -49,6 +49,7 @@ static uint64_t struck[FAULT_COUNT]; /* Over all seeds. */
 static struct {
     yk_job job;
     yk_catalog catalog;
+    uint64_t last_step;
     int64_t hosts, links[MOST_HOSTS];
     int64_t haste; /* Workers that are this much faster wait for the network. */
     size_t count;
@@ -94,6 +95,7 @@ static sim_actor *start(sim_role role) {
     *a = (sim_actor){.role = role,
                      .job = plot.job,
                      .catalog = plot.catalog,
+ .last_step = plot.last_step,
                      .sample_cost = draw_sample_cost(),
                      .ended = ended};
     YK_APPEND(a->process.name, "%s%zu", roles[role], plot.count);
@@ -211,7 +213,10 @@ static void choose_job(int64_t batch) {
     job->checkpoint.best = sim_chance(4) ? YK_LOSS : YK_NO_METRIC;
     plot.catalog = toy_catalog();
     plot.catalog.train_samples = (uint64_t)(3 * batch + batch / 4);
-    sim_referee_begin(job, &plot.catalog);
+    plot.catalog.has_interludes = sim_chance(3);
+    if (plot.catalog.has_interludes) plot.catalog.valid_samples = 0;
+    plot.last_step = sim_chance(8) ? 1 + (uint64_t)sim_draw(11) : 0;
+    sim_referee_begin(job, &plot.catalog, plot.last_step);
 }
 
 static void play(uint64_t seed) {

@@ -13,6 +13,7 @@ module(
     deps = [
         ":relay",
         "//job:order",
+        "//job:figures",
     ],
     alwayslink = True,
 )
@@ -42,6 +43,7 @@ module(
         ":session",
         "//proto:gauge",
         "//proto:lanes",
+        "//proto:orders",
         "//proto:uplink",
     ],
 )

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "job/order.h"
+#include "job/figures.h"
 #include "worker/client/relay.h"
 
 /* After a task, the next weights are often a millisecond away. A core that went idle for that long
@@ -17,6 +18,7 @@ enum { EAGER_MS = 5 };
 struct yk_client {
     yk_relay relay;
     int64_t eager_until_ms;
+    int64_t longest_wait_ms, gives_up_ms; /* The second is for the call in hand. */
     struct {
         double begun_s, waited_s;
         double pushing_s; /* When it first pushed, put off by its waits since. 0 until then. */
@@ -28,6 +30,7 @@ struct yk_client {
 
 static yk_status client_init(yk_client *client, const yk_client_config *config, yk_error *err) {
     yk_uplink_config uplink = {.patience_ms = config->patience_ms, .interrupt = config->interrupt};
+    client->longest_wait_ms = config->longest_wait_ms;
     YK_TRY(yk_secret_find(config->key_file, &uplink.secret, err));
     YK_TRY(yk_address_resolve(config->address != NULL ? config->address : "",
                               config->insecure || uplink.secret.is_set, &uplink.lead, err));
@@ -51,16 +54,41 @@ void yk_client_close(yk_client *client, yk_status status, const yk_error *why) {
 const char *yk_client_job(const yk_client *client) { return client->relay.uplink.job_text; }
 const char *yk_client_name(const yk_client *client) { return client->relay.uplink.name; }
 
+yk_standing yk_client_standing(const yk_client *client) { return client->relay.uplink.standing; }
+
+yk_status yk_client_setting(const yk_client *client, const char *key, char *value, size_t capacity,
+                            yk_error *err) {
+    yk_path text;
+    YK_TRY(yk_job_setting(&client->relay.uplink.job, key, &text, err));
+    if (capacity > 0) yk_copy_text(value, capacity, text.text);
+    return YK_OK;
+}
+
+static void enter(yk_client *client) {
+    yk_monitor_enter(&client->relay.monitor);
+    client->gives_up_ms = client->longest_wait_ms > 0 ? yk_now_ms() + client->longest_wait_ms : INT64_MAX;
+}
+
+static yk_status leave(yk_client *client, yk_status status) {
+    yk_monitor_leave(&client->relay.monitor);
+    return status;
+}
+
+/* Leaves something for the relay to send. */
+static yk_status leave_word(yk_client *client, yk_status status) {
+    yk_monitor_leave(&client->relay.monitor);
+    yk_bell_ring(&client->relay.bell);
+    return status;
+}
+
 yk_status yk_client_declare(yk_client *client, const yk_catalog *catalog, yk_error *err) {
     yk_catalog *copy = NULL;
     if (client->relay.catalog != NULL) return fail_misuse(err, "the catalog was declared twice");
     YK_TRY(yk_catalog_check(catalog, err));
     YK_TRY(yk_catalog_copy(catalog, &copy, err));
-    yk_monitor_enter(&client->relay.monitor);
+    enter(client);
     client->relay.catalog = copy;
-    yk_monitor_leave(&client->relay.monitor);
-    yk_bell_ring(&client->relay.bell);
-    return YK_OK;
+    return leave_word(client, YK_OK);
 }
 
 static yk_status check_job(const yk_client *client, yk_error *err) {
@@ -70,9 +98,7 @@ static yk_status check_job(const yk_client *client, yk_error *err) {
 
 yk_status yk_client_check(yk_client *client, yk_error *err) {
     yk_monitor_enter(&client->relay.monitor);
-    const yk_status status = check_job(client, err);
-    yk_monitor_leave(&client->relay.monitor);
-    return status;
+    return leave(client, check_job(client, err));
 }
 
 static yk_status check_task(yk_client *client, yk_error *err) {
@@ -83,32 +109,35 @@ static yk_status check_task(yk_client *client, yk_error *err) {
 }
 
 /* The deadlines are the relay's and the lead's: when one passes, the relay stops and says why. */
-static void wait_for_news(yk_client *client) {
+static yk_status wait_for_news(yk_client *client, yk_error *err) {
     const int64_t now_ms = yk_now_ms();
     const double start_s = yk_now_seconds();
+    if (now_ms >= client->gives_up_ms) return yk_fail(err, YK_WAITING, "call again", "nothing has come yet");
     if (now_ms < client->eager_until_ms)
         yk_monitor_poll(&client->relay.monitor, client->eager_until_ms);
     else
         yk_monitor_wait(&client->relay.monitor,
-                        now_ms + client->relay.uplink.job.cluster.timeout_ms);
+                        YK_MIN(client->gives_up_ms, now_ms + client->relay.uplink.job.cluster.timeout_ms));
     const double waited_s = yk_now_seconds() - start_s;
     client->timing.waited_s += waited_s;
     if (client->timing.pushing_s > 0) client->timing.pushing_s += waited_s;
+    return YK_OK;
 }
 
 static yk_status next_locked(yk_client *client, yk_task *task, yk_error *err) {
     if (client->relay.catalog == NULL) return fail_misuse(err, "no catalog has been declared");
     if (client->relay.session.in_hand) return fail_misuse(err, "the last task is not finished");
-    for (;; wait_for_news(client)) {
+    YK_TRY(check_job(client, err));
+    const yk_task *begun = NULL;
+    while ((begun = yk_session_begin(&client->relay.session)) == NULL) {
+        YK_TRY(wait_for_news(client, err));
         YK_TRY(check_job(client, err));
-        const yk_task *begun = yk_session_begin(&client->relay.session);
-        if (begun == NULL) continue;
-        *task = *begun;
-        client->in_task = true;
-        client->timing.begun_s = yk_now_seconds();
-        client->timing.waited_s = client->timing.pushing_s = 0;
-        return YK_OK;
     }
+    *task = *begun;
+    client->in_task = true;
+    client->timing.begun_s = yk_now_seconds();
+    client->timing.waited_s = client->timing.pushing_s = 0;
+    return YK_OK;
 }
 
 static yk_status check_tensor(yk_client *client, size_t tensor, yk_error *err) {
@@ -125,7 +154,7 @@ static yk_status await_locked(yk_client *client, size_t tensor, char *into, yk_e
     const yk_chunks *chunks = &client->relay.roster->chunks;
     YK_EACH_SEGMENT(segment, chunks, chunks->segments_of[tensor]) {
         while (yk_session_weights(session, segment->chunk) == NULL) {
-            wait_for_news(client);
+            YK_TRY(wait_for_news(client, err));
             YK_TRY(check_task(client, err));
         }
         memcpy(into + segment->tensor_offset,
@@ -136,12 +165,13 @@ static yk_status await_locked(yk_client *client, size_t tensor, char *into, yk_e
 }
 
 static yk_status await_commit(yk_client *client, yk_error *err) {
-    for (;; wait_for_news(client)) {
+    for (;;) {
         YK_TRY(check_task(client, err));
         const double weight = client->relay.session.weight;
         if (!isfinite(weight) || weight < 0)
             return fail_misuse(err, "a task cannot weigh %g", weight);
         if (yk_session_may_send(&client->relay.session)) return YK_OK;
+        YK_TRY(wait_for_news(client, err));
     }
 }
 
@@ -170,10 +200,8 @@ static yk_status finish_locked(yk_client *client, const yk_totals *totals, yk_er
 }
 
 yk_status yk_client_next(yk_client *client, yk_task *task, yk_error *err) {
-    yk_monitor_enter(&client->relay.monitor);
-    const yk_status status = next_locked(client, task, err);
-    yk_monitor_leave(&client->relay.monitor);
-    return status;
+    enter(client);
+    return leave(client, next_locked(client, task, err));
 }
 
 bool yk_client_peek(yk_client *client, yk_task *task) {
@@ -190,10 +218,8 @@ uint64_t yk_client_sample(const yk_client *client, const yk_task *task, uint64_t
 }
 
 yk_status yk_client_await(yk_client *client, size_t tensor, void *into, yk_error *err) {
-    yk_monitor_enter(&client->relay.monitor);
-    const yk_status status = await_locked(client, tensor, into, err);
-    yk_monitor_leave(&client->relay.monitor);
-    return status;
+    enter(client);
+    return leave(client, await_locked(client, tensor, into, err));
 }
 
 void yk_client_weigh(yk_client *client, double weight) {
@@ -204,17 +230,80 @@ void yk_client_weigh(yk_client *client, double weight) {
 
 yk_status yk_client_push(yk_client *client, size_t tensor, const void *values, yk_error *err) {
     bool filled = false;
-    yk_monitor_enter(&client->relay.monitor);
+    enter(client);
     const yk_status status = push_locked(client, tensor, values, &filled, err);
-    yk_monitor_leave(&client->relay.monitor);
-    if (filled) yk_bell_ring(&client->relay.bell);
-    return status;
+    return filled ? leave_word(client, status) : leave(client, status);
 }
 
 yk_status yk_client_finish(yk_client *client, const yk_totals *totals, yk_error *err) {
-    yk_monitor_enter(&client->relay.monitor);
-    const yk_status status = finish_locked(client, totals != NULL ? totals : &(yk_totals){0}, err);
-    yk_monitor_leave(&client->relay.monitor);
-    yk_bell_ring(&client->relay.bell);
-    return status;
+    enter(client);
+    return leave_word(client, finish_locked(client, totals != NULL ? totals : &(yk_totals){0}, err));
+}
+
+void yk_client_halt(yk_client *client, uint64_t step) {
+    enter(client);
+    yk_session_halt(&client->relay.session, step);
+    client->relay.has_sent_halt = false;
+    leave_word(client, YK_OK);
+}
+
+static yk_status log_locked(yk_client *client, uint64_t step, const char *json, yk_error *err) {
+    yk_relay *relay = &client->relay;
+    const size_t length = strlen(json);
+    char *copy = NULL;
+    if (length > YK_MAX_NOTE_BYTES)
+        return yk_fail(err, YK_BAD_INPUT, "log less at a time", "a line of the log is over %s",
+                       yk_size_phrase(YK_MAX_NOTE_BYTES).text);
+    YK_TRY(check_job(client, err));
+    while (relay->note_count == YK_COUNT(relay->notes)) {
+        if (relay->catalog == NULL) return fail_misuse(err, "too much is logged before the job starts");
+        YK_TRY(wait_for_news(client, err));
+        YK_TRY(check_job(client, err));
+    }
+    YK_TRY(YK_NEW(copy, length + 1, err));
+    relay->notes[relay->note_count++] = (yk_note){step, memcpy(copy, json, length + 1)};
+    return YK_OK;
+}
+
+yk_status yk_client_log(yk_client *client, uint64_t step, const char *json, yk_error *err) {
+    enter(client);
+    return leave_word(client, log_locked(client, step, json, err));
+}
+
+static yk_status check_kind(yk_client *client, yk_task_kind kind, yk_error *err) {
+    YK_TRY(check_task(client, err));
+    if (client->relay.session.errands[0].task.kind == kind && client->relay.catalog->has_interludes)
+        return YK_OK;
+    return fail_misuse(err, "this call is not for the kind of task that is in hand");
+}
+
+static yk_status ask_locked(yk_client *client, yk_validation wish, yk_error *err) {
+    YK_TRY(check_kind(client, YK_TASK_INTERLUDE, err));
+    if (wish.ordinal < 1 || wish.ordinal > YK_MAX_VALIDATIONS || wish.samples < 1 ||
+        wish.samples > YK_MAX_SAMPLES)
+        return fail_misuse(err, "an interlude has up to %d validations, of 1 to 2^40 samples",
+                           YK_MAX_VALIDATIONS);
+    client->relay.session.errands[0].report.wish = wish;
+    return YK_OK;
+}
+
+yk_status yk_client_ask(yk_client *client, const yk_validation *validation, yk_error *err) {
+    enter(client);
+    return leave(client, ask_locked(client, *validation, err));
+}
+
+yk_status yk_client_scores(yk_client *client, yk_figures *out, yk_error *err) {
+    enter(client);
+    const yk_status status = check_kind(client, YK_TASK_INTERLUDE, err);
+    if (status == YK_OK) *out = client->relay.session.errands[0].scores;
+    return leave(client, status);
+}
+
+yk_status yk_client_score(yk_client *client, const char *name, double sum, double weight,
+                          yk_error *err) {
+    enter(client);
+    yk_status status = check_kind(client, YK_TASK_VALIDATE, err);
+    if (status == YK_OK)
+        status = yk_figures_add(&client->relay.session.errands[0].scores, name, sum, weight, err);
+    return leave(client, status);
 }

@@ -11,8 +11,7 @@
  * another process died or a step was skipped. Drop it and call `next`. Any call may return
  * YK_FINISHED if the job has ended well without this worker. After another failure, close.
  *
- * A task may come again, or be a trial that only times this worker and whose weights mean nothing.
- * So keep nothing from one task to the next. */
+ * A task may come again, or be a trial. So keep nothing from one task to the next. */
 #pragma once
 
 #include "base/status.h"
@@ -29,6 +28,9 @@ typedef struct {
     int64_t patience_ms; /* How long to wait for the lead to start. Default: ten minutes. */
     yk_interrupt interrupt;
     const char *key_file; /* From `yoke keygen`. Default: the one in YOKE_KEY_FILE, or none. */
+    /* After open, no call waits for longer than this, and says YK_WAITING instead. It lets an
+     * interpreter see its signals. Default: calls wait until they are done. */
+    int64_t longest_wait_ms;
 } yk_client_config;
 
 /* Blocks until the lead answers. */
@@ -41,6 +43,12 @@ void yk_client_close(yk_client *client, yk_status status, const yk_error *why);
 /* The job file with every setting resolved, and our name in the job. They last until close. */
 const char *yk_client_job(const yk_client *client);
 const char *yk_client_name(const yk_client *client);
+
+/* One setting, such as "optimizer.lr", as that file has it. It is cut to fit `capacity`. */
+yk_status yk_client_setting(const yk_client *client, const char *key, char *value, size_t capacity,
+                            yk_error *err);
+
+yk_standing yk_client_standing(const yk_client *client);
 
 /* YK_OK while the job goes on with this worker, and else what the other calls would say. It is for
  * long work between those calls, and any thread may call it. */
@@ -71,3 +79,20 @@ void yk_client_weigh(yk_client *client, double weight);
 yk_status yk_client_push(yk_client *client, size_t tensor, const void *values, yk_error *err);
 
 yk_status yk_client_finish(yk_client *client, const yk_totals *totals, yk_error *err);
+
+/* Ends the job well after `step`, or after the last one that has settled if that is later. The last
+ * validation or interlude still comes, and then YK_TASK_FINAL. */
+void yk_client_halt(yk_client *client, uint64_t step);
+
+/* Adds the members of a JSON object, of up to 16 KiB, to a "log" line of metrics.jsonl. */
+yk_status yk_client_log(yk_client *client, uint64_t step, const char *json, yk_error *err);
+
+/* In an interlude, `finish` lets the job go on, unless `ask` came first. The validation is then
+ * shared out, as YK_TASK_VALIDATE, among those who asked for that ordinal, and the interlude comes
+ * again. Ask each time that it does, until `scores` has the ordinal. */
+yk_status yk_client_ask(yk_client *client, const yk_validation *validation, yk_error *err);
+yk_status yk_client_scores(yk_client *client, yk_figures *out, yk_error *err);
+
+/* In such a validation: adds to the mean of that name. */
+yk_status yk_client_score(yk_client *client, const char *name, double sum, double weight,
+                          yk_error *err);

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "proto/gauge.h"
+#include "proto/orders.h"
 
 /* When a lane fails, the server has mostly died, and the lead is about to say so. If the lead goes
  * on for this long without doing that, the fault lies between us and the server, and we join
@@ -47,14 +48,10 @@ static yk_status obey(yk_relay *relay, const Yk__Message *message, yk_error *err
     yk_session_advance(&relay->session, yk_wire_moment(message));
     if (message->body_case == YK__MESSAGE__BODY_GAUGE) gauge(relay, message->gauge);
     if (message->body_case != YK__MESSAGE__BODY_ASSIGNMENT) return YK_OK;
-    const Yk__Assignment *sent = message->assignment;
-    const yk_assignment assignment = {(yk_task_kind)sent->kind,
-                                      {sent->step, sent->earlier_steps},
-                                      sent->version,
-                                      {sent->first, sent->count},
-                                      sent->stride,
-                                      sent->is_probe};
-    return yk_session_assign(&relay->session, yk_wire_moment(message), &assignment, err);
+    const yk_assignment assignment = yk_assignment_read(message->assignment);
+    yk_figures scores;
+    YK_TRY(yk_figures_read(message->assignment->scores, &scores, err));
+    return yk_session_assign(&relay->session, yk_wire_moment(message), &assignment, &scores, err);
 }
 
 static yk_status hear_servers(yk_relay *relay, bool *received, yk_error *err) {
@@ -125,21 +122,36 @@ static yk_status declare(yk_relay *relay, yk_error *err) {
     yk_uplink_send(&relay->uplink, (yk_moment){0}, &message->base);
     yk_free(message);
     relay->declared = true;
+    relay->has_sent_halt = false;
     return YK_OK;
 }
 
 static void send_report(yk_relay *relay) {
-    yk_report report;
-    if (!yk_session_take_report(&relay->session, &report)) return;
-    Yk__Report message = YK__REPORT__INIT;
-    message.kind = report.kind;
-    message.step = report.step;
-    message.loss = report.totals.loss;
-    message.correct = report.totals.correct;
-    message.weight = report.weight;
-    message.seconds = report.seconds;
-    message.is_probe = report.is_probe;
+    const yk_errand *done = yk_session_take_report(&relay->session);
+    if (done == NULL) return;
+    const bool has_scores = done->assignment.kind == YK_TASK_VALIDATE;
+    yk_figures_room room;
+    const Yk__Report message =
+        yk_report_message(&done->report, has_scores ? &done->scores : NULL, &room);
     yk_uplink_send(&relay->uplink, relay->session.moment, &message.base);
+}
+
+static void send_halt(yk_relay *relay) {
+    Yk__Halt halt = YK__HALT__INIT;
+    halt.step = relay->session.last_step;
+    yk_uplink_send(&relay->uplink, (yk_moment){0}, &halt.base);
+    relay->has_sent_halt = true;
+}
+
+static void send_notes(yk_relay *relay) {
+    for (size_t i = 0; i < relay->note_count; i++) {
+        Yk__Note note = YK__NOTE__INIT;
+        note.step = relay->notes[i].step;
+        note.json = (char *)relay->notes[i].json;
+        yk_uplink_send(&relay->uplink, (yk_moment){0}, &note.base);
+        yk_free(note.json);
+    }
+    relay->note_count = 0;
 }
 
 /* Of an earlier lead, it would mean nothing to this one. */
@@ -157,6 +169,9 @@ static yk_status take_turn(yk_relay *relay, bool *received, yk_error *err) {
     *received |= yk_session_hand_in(&relay->session);
     if (relay->lanes != NULL) send_data(relay);
     if (relay->catalog != NULL && !relay->declared) YK_TRY(declare(relay, err));
+    /* Both go before the report, which may be what lets their step settle. */
+    if (relay->session.is_halted && !relay->has_sent_halt) send_halt(relay);
+    if (relay->lanes != NULL) send_notes(relay);
     send_report(relay);
     YK_TRY(yk_uplink_tend(&relay->uplink, moment_of(relay), yk_now_ms(), err));
     return check_trouble(relay, err);
@@ -246,6 +261,7 @@ void yk_relay_close(yk_relay *relay, yk_status status, const yk_error *why) {
     yk_session_free(&relay->session);
     yk_roster_destroy(relay->roster);
     yk_free(relay->catalog);
+    for (size_t i = 0; i < relay->note_count; i++) yk_free((char *)relay->notes[i].json);
     yk_bell_close(&relay->bell);
     yk_monitor_destroy(&relay->monitor);
 }

@@ -5,6 +5,8 @@
 #include "proto/uplink.h"
 #include "worker/client/session.h"
 
+enum { YK_MOST_NOTES_WAITING = 1024 };
+
 typedef struct {
     /* Shared, under the monitor. Ring the bell after leaving something to be sent. */
     yk_monitor monitor;
@@ -12,6 +14,9 @@ typedef struct {
     yk_catalog *catalog; /* Set once, for the thread to declare. */
     yk_roster *roster;   /* NULL until the job starts. Its chunks never change. */
     yk_session session;
+    bool has_sent_halt;
+    yk_note notes[YK_MOST_NOTES_WAITING]; /* Whose text is ours to free. */
+    size_t note_count;
     yk_status status; /* Once it is not YK_OK, the thread has stopped for good. */
     yk_error error;
     atomic_bool is_closing; /* Ends a wait that the thread makes outside the monitor. */

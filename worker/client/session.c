@@ -57,7 +57,7 @@ static bool go_on(const yk_session *session, yk_errand *errand) {
 /* Within an attempt the rounds come in order, and a probe only when there is nothing else. */
 static bool is_repeat(yk_session *session, const yk_assignment *assignment) {
     if (assignment->is_probe) return session->errand_count > 0;
-    const uint64_t rank = 1 + assignment->steps.last * (YK_TASK_FINAL + 1) + assignment->kind;
+    const uint64_t rank = 1 + assignment->round;
     if (rank <= session->last_rank || assignment->version < session->moment.version) return true;
     session->last_rank = rank;
     return false;
@@ -72,12 +72,13 @@ static uint64_t version_to_read(yk_session *session, const yk_assignment *assign
 }
 
 yk_status yk_session_assign(yk_session *session, yk_moment moment, const yk_assignment *assignment,
-                            yk_error *err) {
+ const yk_figures *scores, yk_error *err) {
     yk_session_advance(session, moment);
     if (moment.attempt != session->moment.attempt || is_repeat(session, assignment)) return YK_OK;
     yk_errand errand = {
         *assignment, version_to_read(session, assignment),
-        .report = {assignment->kind, assignment->steps.last, .is_probe = assignment->is_probe}};
+        .report = {assignment->round, .is_probe = assignment->is_probe}};
+    if (assignment->kind == YK_TASK_INTERLUDE) errand.scores = *scores;
     if (session->errand_count == YK_COUNT(session->errands) ||
         !yk_timeline_task(&session->timeline, assignment, &errand.task))
         return yk_fail_protocol(err, "the lead gave an assignment that is not within the job");
@@ -106,15 +107,27 @@ bool yk_session_take_pull(yk_session *session, Yk__Pull *pull) {
     return false;
 }
 
-bool yk_session_take_report(yk_session *session, yk_report *report) {
-    if (!session->has_report) return false;
+const yk_errand *yk_session_take_report(yk_session *session) {
+    if (!session->has_report) return NULL;
     session->has_report = false;
-    *report = session->report;
-    return true;
+    return &session->done;
+}
+
+/* The lead will withdraw it, as soon as the steps before it have settled. */
+static bool is_past_the_end(const yk_session *session) {
+    const yk_assignment *first = &session->errands[0].assignment;
+    return session->is_halted && first->kind == YK_TASK_TRAIN && !first->is_probe &&
+           first->steps.last - first->steps.earlier > session->last_step;
+}
+
+void yk_session_halt(yk_session *session, uint64_t last_step) {
+    session->last_step = session->is_halted ? YK_MIN(session->last_step, last_step) : last_step;
+    session->is_halted = true;
+    session->in_hand &= !is_past_the_end(session);
 }
 
 const yk_task *yk_session_begin(yk_session *session) {
-    if (session->errand_count == 0 || session->unsent > 0) return NULL;
+    if (session->errand_count == 0 || session->unsent > 0 || is_past_the_end(session)) return NULL;
     session->in_hand = true;
     session->pushing = false;
     session->weight = (double)session->errands[0].task.count;
@@ -158,8 +171,7 @@ bool yk_session_may_send(const yk_session *session) {
 }
 
 static bool has_pushes(const yk_session *session) {
-    const yk_task_kind kind = session->errands[0].task.kind;
-    return kind == YK_TASK_SEED || kind == YK_TASK_TRAIN;
+    return yk_task_changes_weights(session->errands[0].task.kind);
 }
 
 static yk_status begin_pushing(yk_session *session, yk_error *err) {
@@ -198,7 +210,7 @@ static void step_locally(yk_session *session) {
 }
 
 static void end_errand(yk_session *session) {
-    session->report = session->errands[0].report;
+    session->done = session->errands[0];
     session->has_report = true;
     memmove(session->errands, session->errands + 1, --session->errand_count * sizeof(yk_errand));
 }

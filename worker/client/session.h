@@ -17,6 +17,7 @@ typedef struct {
     uint64_t done;    /* Of its share. */
     yk_task task;     /* The next of it. */
     yk_report report; /* Of the tasks so far. */
+    yk_figures scores; /* Those that an interlude came with, or a validation's so far. */
 } yk_errand;
 
 typedef struct {
@@ -37,8 +38,10 @@ typedef struct {
     double weight;
     size_t unsent; /* Chunks of a finished local round that have yet to reach the outbox. */
 
-    yk_report report;
+    yk_errand done; /* The last, if it has yet to be reported. */
     bool has_report;
+    bool is_halted; /* We have asked the job to end after `last_step`. */
+    uint64_t last_step;
 } yk_session;
 
 /* Starts afresh, on a zeroed session or for each new roster, which must outlive it. Free it whether
@@ -51,18 +54,20 @@ void yk_session_free(yk_session *session);
 /* From the network. Each catches up with the sender's moment first, and ignores what is stale. */
 void yk_session_advance(yk_session *session, yk_moment moment);
 yk_status yk_session_assign(yk_session *session, yk_moment moment, const yk_assignment *assignment,
-                            yk_error *err);
+ const yk_figures *scores, yk_error *err);
 void yk_session_store(yk_session *session, yk_moment moment, uint64_t version, size_t chunk,
                       const void *bytes, bool is_change);
 
-/* To the network, with yk_outbox_take. Each is true once. */
+/* To the network, with yk_outbox_take. Each gives a thing once. */
 bool yk_session_take_pull(yk_session *session, Yk__Pull *pull);
-bool yk_session_take_report(yk_session *session, yk_report *report);
+const yk_errand *yk_session_take_report(yk_session *session); /* Or NULL. */
 
 /* Moves one chunk of a local round to the outbox. False if there was none. */
 bool yk_session_hand_in(yk_session *session);
 
-/* For the trainer. The rest need a task in hand, and the last two need yk_session_may_send. */
+/* For the trainer. After the first three, they need a task in hand, and the last two need
+ * yk_session_may_send. */
+void yk_session_halt(yk_session *session, uint64_t last_step);
 const yk_task *yk_session_begin(yk_session *session);           /* NULL while there is none. */
 bool yk_session_peek(const yk_session *session, yk_task *task); /* The next that is not in hand. */
 const char *yk_session_weights(yk_session *session, size_t chunk); /* NULL until it comes. */

@@ -1,0 +1,81 @@
+/* What a settled round leaves behind: its line of metrics, and the best scores so far. */
+#include <float.h>
+#include <math.h>
+
+#include "job/schedule.h"
+#include "job/figures.h"
+#include "server/lead/state.h"
+
+yk_record yk_records_tally(yk_lead *lead) {
+    const job_round round = lead->front;
+    const yk_batch batch = yk_timeline_batch(&lead->timeline, round.steps.last);
+    yk_record record = {.kind = round.kind,
+                        .step = round.steps.last,
+                        .steps = 1 + round.steps.earlier,
+                        .epoch = batch.epoch,
+                        .workers = lead->recorded};
+    double weight = 0;
+    EACH_MEMBER(m, lead) {
+        const portion *s = portion_of(m, round);
+        if (s->range.count == 0) continue;
+        const yk_range samples = samples_in(lead, round, s->range);
+        lead->recorded[record.worker_count++] = (yk_worker_share){m->name, samples.count};
+        record.samples += samples.count;
+        record.loss += s->report.totals.loss;
+        record.accuracy += s->report.totals.correct;
+        weight += s->report.weight;
+    }
+    if (weight > 0) {
+        record.loss /= weight;
+        record.accuracy /= weight;
+    }
+    record.lr = yk_schedule_optimizer(lead->job, round.steps.last, lead->timeline.steps).lr;
+    return record;
+}
+
+/* Scores are compared as floats, which the order of the workers' sums does not reach. */
+static bool judge(yk_lead *lead, yk_metric metric, double value) {
+    const double gain = metric == YK_LOSS ? -value : value;
+    const float score = fabs(gain) <= FLT_MAX ? (float)gain : -FLT_MAX;
+    yk_best *best = &lead->position.best[metric];
+    const bool is_better = !best->exists || score > best->score;
+    *best = is_better ? (yk_best){true, score, 0} : (yk_best){true, best->score, best->since + 1};
+    if (metric == YK_LOSS) lead->scored_nan = !isfinite(value);
+    return is_better && metric == lead->job->checkpoint.best;
+}
+
+bool yk_records_validation(yk_lead *lead) {
+    const yk_record record = yk_records_tally(lead);
+    const bool has_best_loss = judge(lead, YK_LOSS, record.loss);
+    yk_lead_record(lead, &record);
+    return judge(lead, YK_ACCURACY, record.accuracy) || has_best_loss;
+}
+
+/* Only an interlude's first validation is judged. */
+static bool judge_figure(yk_lead *lead, yk_metric metric, const char *name) {
+    const yk_figure *figure = yk_figures_find(&lead->interlude.known[0], name);
+    if (figure != NULL) return judge(lead, metric, yk_figure_mean(figure));
+    const bool is_wanted =
+        metric == lead->job->checkpoint.best || metric == lead->job->early_stop.metric;
+    if (is_wanted && !lead->said_unscored && !lead->position.best[metric].exists) {
+        yk_lead_note(lead,
+                     "warning: `checkpoint.best` or `early_stop` goes by \"%s\", and this epoch's "
+                     "first validation has no score of that name",
+                     name);
+        lead->said_unscored = true;
+    }
+    return false;
+}
+
+bool yk_records_interlude(yk_lead *lead) {
+    const uint64_t step = lead->front.steps.last;
+    yk_record record = {YK_TASK_VALIDATE, .step = step, .steps = 1,
+                        .epoch = yk_timeline_batch(&lead->timeline, step).epoch};
+    for (size_t i = 0; i < YK_MAX_VALIDATIONS; i++) {
+        record.scores = &lead->interlude.known[i];
+        record.samples = record.scores->of.samples;
+        if (record.samples > 0) yk_lead_record(lead, &record);
+    }
+    const bool has_best_loss = judge_figure(lead, YK_LOSS, "loss");
+    return judge_figure(lead, YK_ACCURACY, "accuracy") || has_best_loss;
+}
