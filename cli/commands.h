@@ -29,7 +29,8 @@ yk_status yk_start_mode_of(const yk_arguments *arguments, yk_start_mode *out, yk
 bool yk_is_insecure(const yk_arguments *arguments);   /* By the flag, or by YOKE_INSECURE=1. */
 bool yk_is_supervised(const yk_arguments *arguments); /* Started by `train`. */
 
-/* What the lead writes to --address-fd after its address and a line end. */
+/* What the lead writes to --address-fd after its address and a line end. The last is followed by
+ * the number of workers that saw the job through. */
 enum { YK_NEWS_STARTED = '+', YK_NEWS_RECORDING = '*', YK_NEWS_TRAINED = '$' };
 
 enum { YK_EXIT_UNANSWERED = 3 }; /* From a supervised member whose wait for a peer ran out. */

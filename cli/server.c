@@ -36,9 +36,9 @@ static void recorded(void *context, const yk_record *record) {
     yk_progress_record(&a->progress, record, yk_now_ms());
 }
 
-static void trained(void *context, uint64_t step) {
+static void trained(void *context, size_t workers) {
     const audience *a = context;
-    if (a->parent_fd != 0) dprintf(a->parent_fd, "%c", YK_NEWS_TRAINED);
+    if (a->parent_fd != 0) dprintf(a->parent_fd, "%c%zu", YK_NEWS_TRAINED, workers);
 }
 
 static void saved(void *context, const char *path) {

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -24,7 +25,8 @@ typedef struct {
     size_t servers, workers, classes;
     yk_devices devices;
     yk_script script; /* If the workers are a command. */
-    size_t late_failure; /* One of those that failed once the training was over, or LEAD. */
+    size_t failures;
+    size_t late_failure; /* The last of those to fail once the training was over, or LEAD. */
     yk_child children[YK_MAX_SERVERS + YK_MAX_WORKERS]; /* The lead, other servers, then workers. */
     int news_fd;                                        /* -1 once the lead has closed it. */
     char news[128];                                     /* All that this lead has written there. */
@@ -88,7 +90,8 @@ static yk_status start_lead(cluster *c, size_t servers, size_t workers, yk_error
     add_flag(&line, YK_FLAG_KEY, arguments->text[YK_FLAG_KEY]);
     add_flag(&line, YK_FLAG_SUPERVISED, "");
     add_flag(&line, YK_FLAG_ADDRESS_FD, numbered(&line, "", (size_t)ends[1]));
-    const yk_status status = yk_child_start(&c->children[LEAD], &(yk_launch){line.at, .kept_fd = ends[1]}, err);
+    const yk_status status =
+        yk_child_start(&c->children[LEAD], &(yk_launch){line.at, .kept_fd = ends[1]}, err);
     close(ends[1]);
     return status;
 }
@@ -102,7 +105,8 @@ static yk_status start_member(cluster *c, size_t index, yk_error *err) {
     const bool is_worker = index >= c->servers;
     const yk_phrase name = name_of(c, index);
     if (is_script(c, index))
-        return yk_script_start(&c->script, index - c->servers, name.text, c->address, &c->children[index], err);
+        return yk_script_start(&c->script, index - c->servers, name.text, c->address,
+                               &c->children[index], err);
     yk_phrase devices;
     command_line line = {{"yoke", is_worker ? "worker" : "server"}, .count = 2};
     add_flag(&line, YK_FLAG_JOIN, c->address);
@@ -153,11 +157,15 @@ static yk_status start_all(cluster *c, yk_error *err) {
 
 static yk_status mourn_script(cluster *c, size_t index, yk_error *err) {
     const int exit_status = yk_child_exit_status(&c->children[index]);
+    c->failures += exit_status != 0;
     if (exit_status != 0 && has_heard(c, YK_NEWS_TRAINED)) c->late_failure = index;
     if (has_heard(c, YK_NEWS_STARTED)) return YK_OK;
     return yk_fail(err, YK_JOB_FAILED,
-                   exit_status != 0 ? "mend what it has reported" : "have it call yoke.join(model), and loop over job.batches(dataset)",
-                   "%s's command exited with %d before the job had started", name_of(c, index).text, exit_status);
+                   exit_status != 0
+                       ? "mend what it has reported"
+                       : "have it call yoke.join(model), and loop over job.batches(dataset)",
+                   "%s's command exited with %d before the job had started", name_of(c, index).text,
+                   exit_status);
 }
 
 /* Reaps the members that have ended. Fails for one whose end the lead might never notice. */
@@ -232,6 +240,9 @@ static yk_status see_scripts_out(cluster *c, yk_error *err) {
         poll(NULL, 0, POLL_MS);
     }
     if (c->late_failure == LEAD) return YK_OK;
+    /* One that the job went on without may have been slow to exit. */
+    const size_t finishers = strtoul(strchr(c->news, YK_NEWS_TRAINED) + 1, NULL, 10);
+    if (finishers + c->failures <= c->workers) return YK_OK;
     return yk_fail(err, YK_JOB_FAILED, "mend what it has reported; --resume will not train again",
                    "the model is saved, but %s's command then exited with %d",
                    name_of(c, c->late_failure).text,
@@ -276,7 +287,8 @@ static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *
     YK_TRY(yk_check_interrupt(yk_on_signal, err));
     yk_status status = start_all(&c, err);
     if (status == YK_OK) status = supervise(&c, exit_status, err);
-    if (status == YK_OK && *exit_status == 0 && arguments->command != NULL) status = see_scripts_out(&c, err);
+    if (status == YK_OK && *exit_status == 0 && arguments->command != NULL)
+        status = see_scripts_out(&c, err);
     stop_all(&c);
     if (c.news_fd >= 0) close(c.news_fd);
     return status;
@@ -291,10 +303,10 @@ const yk_command_def yk_train_command = {
              "--workers changes the speed and not the result. KEY=VALUE overrides the job\n"
              "file. One worker drives all the GPUs; with --workers, they share them out.\n"
              "Ctrl-C saves a checkpoint, and --resume goes on from it. With a COMMAND,\n"
- "the workers are your own program, one for each GPU.",
+             "the workers are your own program, one for each GPU.",
     .examples = "  yoke train examples/fashion-mnist.yaml --workers 2\n"
                 "  yoke train job.yaml optimizer.lr=0.01 epochs=10 output=runs/longer\n"
- "  yoke train job.yaml -- python train.py\n",
+                "  yoke train job.yaml -- python train.py\n",
     .flags = YK_FLAG(WORKERS) | YK_FLAG(SERVERS) | YK_FLAG(RESUME) | YK_FLAG(OVERWRITE) |
              YK_FLAG(KEY) | YK_FLAG(COMMAND) | YK_ENGINE_FLAGS,
     .run = run,

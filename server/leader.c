@@ -59,10 +59,11 @@ static yk_status perform(leader *self, const yk_lead_action *action, yk_error *e
         OBSERVE(self, recorded, &action->record);
         return YK_OK;
     case YK_ACTION_LOG:
-        return yk_output_log(self->output, action->log.worker, action->log.note, yk_unix_seconds(), err);
+        return yk_output_log(self->output, action->log.worker, action->log.note, yk_unix_seconds(),
+                             err);
     case YK_ACTION_WRITE:
         self->writing = action->writing;
-        if (self->writing.is_final) OBSERVE(self, trained, self->writing.position.step);
+        if (self->writing.is_final) OBSERVE(self, trained, self->writing.worker_count);
         YK_TRY(yk_output_take_over(self->output, err));
         return yk_keeper_perform(self->keeper, action, self->roster, err);
     case YK_ACTION_GATHER:

@@ -4,10 +4,14 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.project import Project  # noqa: E402
+from tests.support.project import ROOT, Project  # noqa: E402
 
 # The default device is then the CPU on any machine. tests/gpu/ brings its own cards.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# The scripts that tests start take the package from the checkout.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    [str(ROOT / "python"), os.environ.get("PYTHONPATH", "")]
+).rstrip(os.pathsep)
 
 
 @pytest.fixture

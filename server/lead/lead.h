@@ -8,10 +8,11 @@
  *
  * It ends on a failure or a deadline in any phase, or once it is saved and every worker has gone.
  *
- * A running job is a sequence of rounds: the seed, then steps, with a validation or an interlude after each epoch.
- * A few are announced ahead, and they settle strictly in order. A step commits once every worker
- * in it has reported and every shard has built. Losing a worker that holds an unsettled share
- * starts a new attempt: all uncommitted work is dropped, everywhere, and is dealt again. */
+ * A running job is a sequence of rounds: the seed, then steps, with a validation or an interlude
+ * after each epoch. A few are announced ahead, and they settle strictly in order. A step commits
+ * once every worker in it has reported and every shard has built. Losing a worker that holds an
+ * unsettled share starts a new attempt: all uncommitted work is dropped, everywhere, and is dealt
+ * again. */
 #pragma once
 
 #include "job/timeline.h"
@@ -100,6 +101,7 @@ typedef struct {
 typedef struct {
     yk_position position;
     bool is_best, is_final;
+    size_t worker_count; /* In the job when the writing begins. */
 } yk_writing;
 
 typedef struct {
@@ -116,7 +118,8 @@ typedef struct {
     double loss, accuracy, lr, gradient_norm;
     const yk_worker_share *workers;
     size_t worker_count;
-    const yk_figures *scores; /* Of a validation that was asked for, in place of `loss` to `workers`. */
+    const yk_figures
+        *scores; /* Of a validation that was asked for, in place of `loss` to `workers`. */
 } yk_record;
 
 typedef enum {

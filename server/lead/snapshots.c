@@ -31,8 +31,8 @@ static void hold(yk_lead *lead, uint64_t id) {
 
 void yk_snapshots_advance(yk_lead *lead) {
     if (lead->snapshot.stage == IDLE && lead->snapshot.is_due) {
-        lead->snapshot.writing =
-            (yk_writing){lead->position, lead->snapshot.is_best_due, lead->phase == FINISHING};
+        lead->snapshot.writing = (yk_writing){lead->position, lead->snapshot.is_best_due,
+                                              .is_final = lead->phase == FINISHING};
         lead->snapshot.is_due = lead->snapshot.is_best_due = false;
         lead->snapshot.begun_ms = lead->now_ms;
         lead->snapshot.stage = HOLDING;
@@ -49,6 +49,7 @@ void yk_snapshots_gathered(yk_lead *lead) {
     if (lead->snapshot.stage != COMING) return;
     lead->kept = lead->snapshot.writing.position;
     lead->has_final = lead->snapshot.writing.is_final;
+    lead->snapshot.writing.worker_count = yk_members_count(lead, WORKER);
     lead->snapshot.stage = WRITING;
     hold(lead, 0);
     yk_lead_act(lead, (yk_lead_action){YK_ACTION_WRITE, .writing = lead->snapshot.writing});

@@ -1,0 +1,23 @@
+"""Where the compiled parts are: inside the package, or else in the checkout that it was built in."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from yoke.errors import Error
+
+
+class Part(NamedTuple):
+    installed: str
+    built: str
+
+
+PROGRAM = Part("bin/yoke", "cli/yoke")
+LIBRARY = Part("lib/libyoke.so", "worker/client/libyoke.so")
+
+
+def find(part: Part) -> Path:
+    package = Path(__file__).resolve().parent
+    for path in (package / "_native" / part.installed, package / "../../bazel-bin" / part.built):
+        if path.exists():
+            return path.resolve()
+    raise Error(f"{package} has no {part.installed}", "run `pip install .` in Yoke's checkout")

@@ -1,0 +1,31 @@
+"""What job.log() is given, as JSON."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from yoke.errors import Error
+
+TAKEN = ("event", "step", "time", "worker")
+
+
+def encode(values: Mapping[str, Any]) -> str:
+    for name in TAKEN:
+        if name in values:
+            raise Error(f"every line of the log already has {name!r}", "leave it out, or rename it")
+    return json.dumps(_plain(values), ensure_ascii=False).encode(errors="replace").decode()
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(part) for part in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, int):
+        return value if abs(value) < 1 << 63 else float(value)
+    return None if value is None else str(value).replace("\0", "\ufffd")

@@ -1,0 +1,116 @@
+"""Forked processes that answer requests, with tensors coming back through shared memory."""
+
+import ctypes
+import io
+import itertools
+import mmap
+import multiprocessing
+import os
+import pickle
+import signal
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle, send_handle
+from queue import SimpleQueue
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from yoke.errors import Error, Status
+
+PR_SET_PDEATHSIG = 1
+ALIGNMENT = 64
+_LIBC = ctypes.CDLL(None)  # Conda's Python has no os.memfd_create.
+
+
+class Processes:
+    """They are forks, so `work` need not be picklable. None outlives the thread that made them."""
+
+    def __init__(self, count: int, work: Callable[..., Any]) -> None:
+        self._idle: SimpleQueue[Connection] = SimpleQueue()
+        self._processes = []
+        context = multiprocessing.get_context("fork")
+        for _ in range(count):
+            ours, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(theirs, work, os.getpid()), daemon=True)
+            process.start()
+            theirs.close()
+            self._processes.append(process)
+            self._idle.put(ours)
+        self._threads = ThreadPoolExecutor(count, "yoke-loader")
+
+    def submit(self, *request: object) -> Future[Any]:
+        return self._threads.submit(self._ask, request)
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.kill()
+        self._threads.shutdown(cancel_futures=True)
+        for process in self._processes:
+            process.join(10)
+
+    def _ask(self, request: tuple[object, ...]) -> Any:
+        pipe = self._idle.get()
+        try:
+            pipe.send(request)
+            return _receive(pipe)
+        except (EOFError, ConnectionError):
+            remedy = "lower num_workers if the host ran out of memory; 0 shows any other cause"
+            raise Error("a loader process has died", remedy, Status.SYSTEM) from None
+        finally:
+            self._idle.put(pipe)
+
+
+def _serve(pipe: Connection, work: Callable[..., Any], parent: int) -> None:
+    _LIBC.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    torch.set_num_threads(1)
+    while os.getppid() == parent:
+        request = pipe.recv()
+        try:
+            _send(pipe, work(*request), parent)
+        except Exception:
+            pipe.send((traceback.format_exc(), None))
+
+
+def _rebuild(memory: memoryview, dtype: torch.dtype, shape: torch.Size) -> Tensor:
+    return torch.frombuffer(memory, dtype=dtype).view(shape)
+
+
+class _Pickler(pickle.Pickler):
+    """A tensor's own pickle would hold all of the storage that it is a view of."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is not Tensor or value.layout != torch.strided or value.numel() == 0:
+            return NotImplemented
+        dense = value.detach().resolve_conj().contiguous()
+        memory = (ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())
+        vars(memory)["owner"] = dense
+        return _rebuild, (pickle.PickleBuffer(memory), dense.dtype, dense.shape)
+
+
+def _send(pipe: Connection, value: object, parent: int) -> None:
+    header = io.BytesIO()
+    buffers: list[pickle.PickleBuffer] = []
+    _Pickler(header, 5, buffer_callback=buffers.append).dump(value)
+    sizes = [buffer.raw().nbytes for buffer in buffers]
+    *starts, end = itertools.accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
+    with open(_LIBC.memfd_create(b"yoke-batch", 0), "wb") as shared:
+        for start, buffer in zip(starts, buffers, strict=True):
+            shared.seek(start)
+            shared.write(buffer.raw())
+        shared.truncate(end + 1)  # An empty file cannot be mapped.
+        pipe.send((header.getvalue(), list(zip(starts, sizes, strict=True))))
+        send_handle(pipe, shared.fileno(), parent)
+
+
+def _receive(pipe: Connection) -> Any:
+    header, spans = pipe.recv()
+    if spans is None:
+        raise RuntimeError(f"in a loader process:\n{header.rstrip()}")
+    with open(recv_handle(pipe), "r+b", buffering=0) as shared:
+        memory = memoryview(mmap.mmap(shared.fileno(), 0))
+    return pickle.loads(header, buffers=[memory[start : start + size] for start, size in spans])

@@ -1,0 +1,62 @@
+"""The parts that training and scoring share, once the model has been declared."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from yoke.client import Client
+from yoke.course import Course
+from yoke.errors import Error, Status, say
+from yoke.memory import Budget
+from yoke.passes import Pass, Sizer
+from yoke.precision import Precision
+from yoke.settings import Settings
+from yoke.state import State
+from yoke.transfer import transfer_for
+from yoke.weights import Weights
+
+
+class Worker:
+    def __init__(
+        self, client: Client, settings: Settings, state: State, budget: Budget, precision: Precision
+    ) -> None:
+        self.client, self.settings, self.state = client, settings, state
+        self.budget, self.precision = budget, precision
+        self.transfer = transfer_for(client, state, settings.device)
+        self.weights = Weights(state, self.transfer)
+        self.course = Course(client, state, self.transfer, self.weights)
+        # A compiled model would be compiled again for each set of weights that had arrived.
+        self.is_compiled = any(
+            hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None)
+            for module in state.model.modules()
+        )
+
+    @contextmanager
+    def watching_modules(self) -> Iterator[None]:
+        """The hook is a global one, so that a copy or a pickle of the model has no trace of it."""
+        if self.is_compiled:
+            yield
+            return
+        with register_module_forward_pre_hook(self._before_module):
+            yield
+
+    def shrink(self, sizer: Sizer, failed: Pass, may_split_slices: bool, error: Exception) -> None:
+        """After a want of memory. Raises if no smaller pass is to be had."""
+        if most := sizer.shrink(failed, may_split_slices):
+            say(f"a pass of {failed.samples} samples ran out of memory; going on with up to {most}")
+            return
+        remedy = "use shorter samples, gradient checkpointing, or more --memory"
+        if failed.samples > 1:
+            remedy = "lower `slice`: with BatchNorm or `reproducible`, a pass cannot be less"
+        noun = "one sample" if failed.samples == 1 else f"one slice of {failed.samples} samples"
+        raise Error(
+            f"even {noun} runs out of memory on {self.settings.device}", remedy, Status.NO_MEMORY
+        ) from error
+
+    def _before_module(self, module: nn.Module, arguments: object) -> None:
+        if self.weights.is_ours(module):
+            self.weights.prepare(module)
+            self.precision.notice_autocast()
+            self.budget.check()
