@@ -69,7 +69,8 @@ def join(
 
 
 class Job:
-    """This process as a worker. `yoke.join` makes one, and the end of the job or of the script closes it."""
+    """This process as a worker. `yoke.join` makes one, and the end of the job or of the script
+    closes it."""
 
     def __init__(
         self,
@@ -109,16 +110,18 @@ class Job:
 
     @property
     def is_main(self) -> bool:
-        """True on the worker that has been in the job longest. When it leaves, the next takes over."""
+        """True on the worker that has been in the job longest. When it leaves, the next takes
+        over."""
         return self._standing.is_main
 
     def autocast(self) -> AbstractContextManager[object]:
-        """Applies the job's `precision` to a forward pass. `fit` and `evaluate` do so themselves."""
+        """Applies the job's `precision` to a forward pass. `fit` and `evaluate` do so
+        themselves."""
         return self._precision.autocast()
 
     def epochs(self) -> Iterator[int]:
-        """The epochs that are left, by number. In each, `batches` or `fit` runs to that epoch's end, and
-        the job then waits until every worker has come back here."""
+        """The epochs that are left, by number. In each, `batches` or `fit` runs to that epoch's
+        end, and the job then waits until every worker has come back here."""
         self._is_in_epochs, epoch = True, self.epoch
         try:
             while self._client.is_open:
@@ -142,11 +145,13 @@ class Job:
         max_samples: int | None = None,
     ) -> Iterator[Any]:
         """This worker's share of each step, on its device, in passes of up to `max_samples`. Call
-        `backward` once for each. A pass may come again, and when the loop ends the model is up to date."""
+        `backward` once for each. A pass may come again, and when the loop ends the model is up to
+        date."""
         return self._loop(Source(dataset, collate_fn, num_workers, pin_memory, max_samples))
 
     def backward(self, loss: Tensor, weight: float | Tensor | None = None) -> None:
-        """`loss` is a mean over the pass's samples, or else over `weight` things, such as tokens."""
+        """`loss` is a mean over the pass's samples, or else over `weight` things, such as
+        tokens."""
         self._training.backward(loss, weight)
 
     def fit(
@@ -179,9 +184,10 @@ class Job:
     ) -> dict[str, float]:
         """The mean of each score over `dataset`, in eval mode and without gradients.
 
-        `score_fn(batch)` returns a dict of means over the batch, of (mean, weight) pairs, or of tensors
-        whose elements all count. Without the dict, the score is named "loss". After an epoch's loop in
-        `epochs`, the samples are shared among the workers that call it; elsewhere each scores them all.
+        `score_fn(batch)` returns a dict of means over the batch, of (mean, weight) pairs, or of
+        tensors whose elements all count. Without the dict, the score is named "loss". After an
+        epoch's loop in `epochs`, the samples are shared among the workers that call it; elsewhere
+        each scores them all.
         """
         source = Source(dataset, collate_fn, num_workers, pin_memory, max_samples)
         with closing(Loader(source, self._client, self._settings)) as loader:
@@ -242,7 +248,8 @@ class Job:
             raise Error("another loop over job.batches() has not ended", "run one loop at a time")
         if self._samples is not None and self._worker.course.is_over:
             warn(
-                "a loop began after the job's last step; to run code between epochs, loop over job.epochs()"
+                "a loop began after the job's last step; to run code between epochs, loop over"
+                " job.epochs()"
             )
             return
         self._declare(len(source.dataset))

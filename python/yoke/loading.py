@@ -1,4 +1,4 @@
-"""Making each pass's batch from a map-style Dataset, ahead of time if there are loader processes."""
+"""Each pass's batch from a map-style Dataset, made ahead of time by any loader processes."""
 
 import copy
 from collections.abc import Callable, MutableMapping, Sequence
@@ -109,7 +109,8 @@ class Loader:
         samples = (
             self._client.samples(Task(*one[:3]), positions) if is_shuffled else list(positions)
         )
-        runs, done = [], 0
+        runs: list[Run] = []
+        done = 0
         for size in one.sizes:
             for count in divide(size, -(-size // RUN_SAMPLES)):
                 runs.append(((*one[:2], one.first + done), samples[done : done + count]))
@@ -117,7 +118,8 @@ class Loader:
         return runs
 
     def _load(self, runs: list[Run], collates: bool) -> Any:
-        dataset, loaded = self.source.dataset, []
+        dataset = self.source.dataset
+        loaded: list[Any] = []
         for keys, samples in runs:
             reseed(CPU, "load", self._seed, *keys)
             at_once = getattr(dataset, "__getitems__", None)

@@ -1,4 +1,4 @@
-"""Where the compiled parts are: inside the package, or else in the checkout that it was built in."""
+"""Where the compiled parts are: inside the package, or else in the checkout that holds it."""
 
 from pathlib import Path
 from typing import NamedTuple

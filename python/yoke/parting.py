@@ -18,7 +18,10 @@ def reason_for(error: BaseException) -> Error:
         return Error("interrupted", status=Status.INTERRUPTED)
     cause = ": ".join(filter(None, [type(error).__name__, str(error).strip().rpartition("\n")[2]]))
     if is_out_of_memory(error):
-        remedy = "train with job.fit(), which finds a size that fits, or give job.batches() a max_samples"
+        remedy = (
+            "train with job.fit(), which finds a size that fits, or give job.batches() a"
+            " max_samples"
+        )
         return Error(cause, remedy, Status.NO_MEMORY)
     return Error(
         cause, "see its traceback, mend the script, and go on with --resume", Status.JOB_FAILED

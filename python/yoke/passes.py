@@ -43,6 +43,7 @@ class Sizer:
     def cut(self, task: Task, max_samples: int | None, may_split_slices: bool) -> list[Pass]:
         most = min(task.count, max_samples or task.count, self._learnt or task.count)
         slices = divide(task.count, task.slices if task.kind == Kind.TRAIN else 1)
+        groups: list[tuple[int, ...]]
         if slices[0] > most and may_split_slices:
             groups = [(part,) for size in slices for part in _divide_within(size, most)]
         else:

@@ -47,7 +47,8 @@ class Precision:
 
     @property
     def may_back_off(self) -> bool:
-        """Past that, a gradient that is not finite is the step's own, and the lead skips the step."""
+        """Past that, a gradient that is not finite is the step's own, and the lead skips the
+        step."""
         return self.scale is not None and self.scale > LEAST_SCALE
 
     def back_off(self) -> None:

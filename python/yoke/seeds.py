@@ -1,4 +1,4 @@
-"""Random numbers that depend on the job's seed, the step and the samples, and never on the worker."""
+"""Random numbers that depend on the seed, the step and the samples, and never on the worker."""
 
 import hashlib
 import random

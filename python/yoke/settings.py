@@ -23,7 +23,8 @@ class Settings(NamedTuple):
     def of(cls, client: Client, device: torch.device) -> "Settings":
         if client.setting("model.name") != "external":
             raise Error(
-                f"the job trains Yoke's own `{client.setting('model.name')}`, and no script's model",
+                f"the job trains Yoke's own `{client.setting('model.name')}`, and no script's"
+                " model",
                 "write `model: {name: external}` and `data: {format: external}` in the job file",
             )
         seed, batch, slice_ = (int(client.setting(key)) for key in ("seed", "batch", "slice"))
@@ -46,7 +47,8 @@ def choose_device(model: nn.Module, wanted: torch.device | str | None) -> torch.
         return torch.device("cpu")
     if (device.index or 0) >= torch.cuda.device_count():
         raise Error(
-            f"PyTorch {torch.__version__} sees {torch.cuda.device_count()} GPUs, and so has no {device}",
+            f"PyTorch {torch.__version__} sees {torch.cuda.device_count()} GPUs, and so has no"
+            f" {device}",
             "install a build of it for this host's CUDA driver, or choose --device cpu",
         )
     return torch.device(

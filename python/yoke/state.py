@@ -40,7 +40,8 @@ class Entry:
     def check_shape(self, values: Tensor) -> None:
         if values.shape != self.shape:
             raise Error(
-                f"{self.name} had the shape {tuple(self.shape)} when training began, and now has {tuple(values.shape)}",
+                f"{self.name} had the shape {tuple(self.shape)} when training began, and now has"
+                f" {tuple(values.shape)}",
                 "give the model its final form before the first loop",
             )
 
@@ -131,8 +132,10 @@ def _check_tensor(name: str, tensor: Tensor) -> None:
         or tensor.dim() > library.MAX_RANK
     ):
         raise Error(
-            f"{name} is {tensor.dtype}, {tensor.layout} and of rank {tensor.dim()}, which cannot be sent",
-            f"keep it as a dense, real tensor of rank {library.MAX_RANK} at most; or, if it is constant, as a buffer with persistent=False",
+            f"{name} is {tensor.dtype}, {tensor.layout} and of rank {tensor.dim()}, which cannot"
+            " be sent",
+            f"keep it as a dense, real tensor of rank {library.MAX_RANK} at most; or, if it is"
+            " constant, as a buffer with persistent=False",
         )
 
 

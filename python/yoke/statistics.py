@@ -39,7 +39,8 @@ class Statistics:
     @contextmanager
     def attached(self) -> Iterator[None]:
         def forward(norm: nn.Module, *arguments: Any, **options: Any) -> Any:
-            """As a method by this name, it leaves a copy or a pickle of the model an ordinary one."""
+            """As a method by this name, it leaves a copy or a pickle of the model an ordinary
+            one."""
             own = own_forwards.get(norm) or MethodType(type(norm).forward, norm)
             if (
                 norm not in own_forwards
@@ -78,7 +79,8 @@ class Statistics:
 
     @torch.no_grad()
     def collect(self) -> None:
-        """After the forward pass. A recomputation in the backward pass is then not counted again."""
+        """After the forward pass. A recomputation in the backward pass is then not counted
+        again."""
         samples, weights = sum(self._sizes), None
         for entry in self._entries:
             if entry.role == Role.COUNTER:

@@ -73,7 +73,8 @@ class Training:
     def backward(self, loss: Tensor, weight: float | Tensor | None) -> None:
         if self._phase is not Phase.IN_PASS:
             raise Error(
-                "job.backward() is called outside a loop over job.batches(), or twice in one iteration",
+                "job.backward() is called outside a loop over job.batches(), or twice in one"
+                " iteration",
                 "call it once in each iteration, on the sum of your losses",
             )
         weight = _check_loss(loss, self._passes[0].samples if weight is None else weight)
@@ -130,7 +131,8 @@ class Training:
         most = loader.source.max_samples
         if most is not None and self._passes[0].samples > most:
             raise Error(
-                f"max_samples is {most}, and with BatchNorm or `reproducible` a pass cannot be less than its slice of {self._passes[0].samples}",
+                f"max_samples is {most}, and with BatchNorm or `reproducible` a pass cannot be"
+                f" less than its slice of {self._passes[0].samples}",
                 f"set `slice: {most}` in the job file",
             )
         if self._ran_out_of_memory:

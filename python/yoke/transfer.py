@@ -67,8 +67,8 @@ class _Download(NamedTuple):
 class CudaTransfer(Transfer):
     """By way of pinned memory and a side stream, so that copies run beside the layers.
 
-    A tensor has one pinned buffer for both ways. The side stream keeps its own uses of that in order, and the
-    host writes to it only once in a task, after `begin_task` has drained the stream.
+    A tensor has one pinned buffer for both ways. The side stream keeps its own uses of that in
+    order, and the host writes to it only once in a task, after `begin_task` has drained the stream.
     """
 
     def __init__(self, client: Client, state: State, device: torch.device) -> None:

@@ -70,8 +70,8 @@ class Weights:
             self._transfer.pull(entry)
 
     def expect(self) -> None:
-        """Each when it is needed. If the task is withdrawn meanwhile, the pass runs on with those that
-        it has, since it is in the script's hands, and `settle` says so."""
+        """Each when it is needed. If the task is withdrawn meanwhile, the pass runs on with those
+        that it has, since it is in the script's hands, and `settle` says so."""
         self.were_withdrawn = False
         self._load_frozen()
         for entry in self._changing:
@@ -101,7 +101,8 @@ class Weights:
         for entry, (tensor, version) in self._constants.items():
             if entry.tensor is not tensor or tensor._version != version:
                 warn(
-                    f"the buffer {entry.name} changes, but each worker keeps its own and the saved model has its first value;"
+                    f"the buffer {entry.name} changes, but each worker keeps its own and the"
+                    " saved model has its first value;"
                     f" yoke.join(model, moving=[{entry.name!r}]) would average it at each step"
                 )
 

@@ -84,7 +84,8 @@ class RowsAreNotSamples(Case):
 
 
 class Language(Case):
-    """Tied and frozen weights, constant buffers, attention, and padded dicts weighed by their tokens."""
+    """Tied and frozen weights, constant buffers, attention, and padded dicts weighed by their
+    tokens."""
 
     def __init__(self):
         super().__init__()
@@ -126,8 +127,8 @@ class Language(Case):
 
 
 class Branches(Case):
-    """Parameters that are unused, seldom used, used twice, sparse, empty, or used before any module is
-    called; a buffer that moves; and batches that are lists."""
+    """Parameters that are unused, seldom used, used twice, sparse, empty, or used before any module
+    is called; a buffer that moves; and batches that are lists."""
 
     moving = ("mean",)
     collate = staticmethod(list)

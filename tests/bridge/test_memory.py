@@ -18,7 +18,8 @@ def exhaust():
 
 
 def failing(kind, most, in_backward=False, since=0):
-    """The allocator refuses a pass of over `most` samples, forward or after its last layers' gradients have left."""
+    """The allocator refuses a pass of over `most` samples, forward or after its last layers'
+    gradients have left."""
     model = build(kind)
     job, sizes = yoke.join(model), []
     first = next(

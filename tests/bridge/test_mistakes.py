@@ -175,5 +175,5 @@ def test_another_model_is_turned_away_and_the_job_goes_on(scripts):
 
 def test_without_an_address_the_way_to_run_it_is_named(monkeypatch):
     monkeypatch.delenv("YOKE_JOIN", raising=False)
-    with pytest.raises(yoke.Error, match="yoke train job.yaml -- python"):
+    with pytest.raises(yoke.Error, match=r"yoke train job\.yaml -- python"):
         yoke.join(build(Plain))

@@ -87,7 +87,8 @@ class Scripts(Cluster):
 
 
 def backward_by_slice(model, samples, loss_fn, collate, slices):
-    """Returns the mean loss. Each slice moves the buffers from the same start, and they end as the mean."""
+    """Returns the mean loss. Each slice moves the buffers from the same start, and they end as the
+    mean."""
     before = {name: buffer.clone() for name, buffer in model.named_buffers()}
     moved = {name: [] for name in before}
     total = weights = 0
@@ -122,8 +123,8 @@ def train_alone(
     optimizer=OPTIMIZER,
     schedule=None,
 ):
-    """Trains `model` in place, by JOB unless told otherwise, and returns each step's loss. Only a model with
-    BatchNorm is given its batch in slices."""
+    """Trains `model` in place, by JOB unless told otherwise, and returns each step's loss. Only a
+    model with BatchNorm is given its batch in slices."""
     steps, settings = list(oracle.batches(len(dataset), batch, epochs)), dict(optimizer)
     clip_norm = settings.pop("clip_norm", math.inf)
     stepper = oracle.build_optimizer(model, **settings)
