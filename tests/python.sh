@@ -38,3 +38,24 @@ need_modules() {
         export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
     done
 }
+
+# What examples/pytorch/ imports. These must match the interpreter's PyTorch, so they go into the one
+# that was made here, whose PyTorch stays as it is. YOKE_PYTHON is left alone, and a test that needs
+# what it lacks is skipped.
+need_model_libraries() {
+    [[ -z ${YOKE_PYTHON:-} && ! -e $cache/python/has-model-libraries ]] || return 0
+    local version
+    version=$("$python" -c 'import torch; print(torch.__version__.partition("+")[0])')
+    say "installing torchvision and transformers into $cache/python"
+    if [[ -d $cache/python/conda-meta ]]; then
+        command -v micromamba >/dev/null ||
+            die "$cache/python was made by micromamba, which is gone; delete it to have it made again"
+        micromamba install -y -q -p "$cache/python" --override-channels -c conda-forge \
+            --freeze-installed "pytorch==$version" 'torchvision=*=cpu*' >&2
+    else
+        "$python" -m pip install -q "torch==$version" torchvision >&2
+    fi
+    # What need_modules has put on the path would pass for installed.
+    PYTHONPATH='' "$python" -m pip install -q 'transformers>=5,<6' >&2
+    touch "$cache/python/has-model-libraries"
+}

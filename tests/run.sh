@@ -8,6 +8,7 @@ cd "$root"
 need_build_packages dataset-fashion-mnist iproute2 libcmocka-dev
 # shellcheck source=tests/python.sh
 source tests/python.sh
+need_model_libraries
 need_modules numpy pytest safetensors
 
 run_bazel test --nobuild_tests_only --test_summary=terse //...
