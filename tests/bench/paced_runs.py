@@ -126,7 +126,7 @@ def observe(testbed: Testbed, hosts: int, log: str, window: Window) -> Result:
     return Result(timed, sent / steps, busy * (os.cpu_count() or 1), peaks)
 
 
-def run_yoke(setup: Setup, window: Window) -> Result:
+def run_yoke(setup: Setup, window: Window, from_pytorch: bool = False) -> Result:
     """The processes are `lead`, and `serverN` and `workerN` on host N."""
     with open_testbed(setup.rates) as testbed:
         if setup.has_key:
@@ -139,7 +139,10 @@ def run_yoke(setup: Setup, window: Window) -> Result:
                 testbed.start_member(f"server{index}", index, "server")
             if host.speed:
                 pacing = [f"--model={setup.model}", f"--speed={host.speed}"]
-                testbed.start_member(f"worker{index}", index, "bench", *pacing)
+                if from_pytorch:
+                    testbed.start_script(f"worker{index}", index, PEER, *pacing)
+                else:
+                    testbed.start_member(f"worker{index}", index, "bench", *pacing)
         return observe(testbed, len(setup.hosts), "out/metrics.jsonl", window)
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs one benchmark: run.sh [quickstart|cluster|costs|accuracy|recovery|soak] [ARGUMENT...]
+# Runs one benchmark: run.sh [quickstart|cluster|overhead|costs|accuracy|recovery|soak] [ARGUMENT...]
 # The default is quickstart. The arguments are the benchmark's own, and --help lists them.
 set -euo pipefail
 # shellcheck source=deploy/common.sh
@@ -14,13 +14,13 @@ case $benchmark in
 quickstart) package=dataset-fashion-mnist words=(tests.bench.quickstart) ;;
 cluster) package=iproute2 words=(tests.bench.scenarios) ;;
 accuracy) package=dataset-fashion-mnist words=(tests.bench.accuracy) ;;
-costs | recovery | soak) package=iproute2 words=("tests.bench.$benchmark") ;;
-*) die "there is no benchmark \"$benchmark\"; choose quickstart, cluster, costs, accuracy, recovery or soak" ;;
+overhead | costs | recovery | soak) package=iproute2 words=("tests.bench.$benchmark") ;;
+*) die "there is no benchmark \"$benchmark\"; choose quickstart, cluster, overhead, costs, accuracy, recovery or soak" ;;
 esac
 
 need_build_packages "$package"
 # shellcheck source=tests/python.sh
 source "$root/tests/python.sh"
-run_bazel build //cli:yoke //tests/bench:rates
+run_bazel build //cli:yoke //tests/bench:rates //worker/client:libyoke.so
 cd "$root"
 exec "$python" -m "${words[@]}" "$@"

@@ -20,6 +20,9 @@ ROOT = Path(__file__).resolve().parents[2]
 YOKE = ROOT / "bazel-bin/cli/yoke"
 JOB = ROOT / "examples/paced.yaml"
 PEER = Path(__file__).with_name("paced_peer.py")
+PYTHON_PATH = os.pathsep.join(
+    [str(ROOT), str(ROOT / "python"), *filter(None, [os.environ.get("PYTHONPATH")])]
+)
 PORT = 7700
 DEADLINE_S = 600
 
@@ -50,7 +53,7 @@ class Testbed:
             self.processes[name] = subprocess.Popen(
                 [*self.lan.command(host), *map(str, words)],
                 cwd=self.folder,
-                env=os.environ | variables,
+                env=os.environ | {"PYTHONPATH": PYTHON_PATH} | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -64,6 +67,13 @@ class Testbed:
     def start_member(self, name: str, host: int, *words: str) -> None:
         join = [f"--join={self.lan.address(0)}:{PORT}", f"--name={name}", self.security]
         self.start(name, host, YOKE, *words, *join)
+
+    def start_script(self, name: str, host: int, *words: object) -> None:
+        address, key = f"{self.lan.address(0)}:{PORT}", self.security.partition("=")[2]
+        security = {"YOKE_KEY_FILE": key} if key else {"YOKE_INSECURE": "1"}
+        self.start(
+            name, host, sys.executable, *words, YOKE_JOIN=address, YOKE_NAME=name, **security
+        )
 
     def steps(self, log: str = "out/metrics.jsonl") -> list[Step]:
         path = self.folder / log

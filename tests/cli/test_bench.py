@@ -5,7 +5,7 @@ import signal
 import pytest
 import torch
 
-from tests.bench.paced_peer import layer_shapes
+from tests.bench.paced_model import layer_shapes
 from tests.support.project import ROOT, wait_for
 
 JOB = ROOT / "examples/paced.yaml"

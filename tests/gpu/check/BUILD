@@ -5,6 +5,7 @@ cc_binary(
         "*.h",
     ]),
     data = [
+        "bridge.py",
         "peer.py",
         "//cli:yoke",
     ],

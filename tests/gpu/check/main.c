@@ -12,7 +12,8 @@ static const char usage[] =
     "Usage: yoke-gpu-check [--device cuda:0,1,...] [--python PATH] [--tiny]\n\n"
     "Checks every operator on each GPU against a reference, trains a small job in each\n"
     "precision on all of them together, and times a larger one on the first beside\n"
-    "PyTorch. It prints one table within five minutes, and exits with 1 on a failure.\n\n"
+    "PyTorch. Then a PyTorch model trains there through the `yoke` package. It prints\n"
+    "one table within five minutes, and exits with 1 on a failure.\n\n"
     "  --device   the GPUs (default: all)\n"
     "  --python   an interpreter that has PyTorch (default: python3)\n"
     "  --tiny     very small jobs, to try the check itself\n";
@@ -52,6 +53,9 @@ static yk_status check_all(check *c, yk_error *err) {
     c->yoke = find_own("yoke", "../../../cli/yoke");
     c->peer =
         find_own("../share/yoke/peer.py", "yoke-gpu-check.runfiles/yoke/tests/gpu/check/peer.py");
+    c->bridge = find_own("../share/yoke/bridge.py",
+                         "yoke-gpu-check.runfiles/yoke/tests/gpu/check/bridge.py");
+    c->package = find_own("../share/yoke/python", "yoke-gpu-check.runfiles/yoke/python");
     YK_APPEND(c->folder.text, "%s/yoke-gpu-check-XXXXXX",
               temporary != NULL && *temporary ? temporary : "/tmp");
     if (mkdtemp(c->folder.text) == NULL)
@@ -60,6 +64,7 @@ static yk_status check_all(check *c, yk_error *err) {
     check_conformance(c);
     if (check_training(c, err) != YK_OK) table_fail(&c->table, YK_PRECISION_FP32, TRAINING, err);
     if (check_speed(c, err) != YK_OK) table_fail(&c->table, YK_PRECISION_FP32, YOKE_SPEED, err);
+    if (check_bridge(c, err) != YK_OK) table_fail(&c->table, YK_PRECISION_FP32, BRIDGE, err);
     yk_folder_remove(c->folder.text);
     yk_console_flush();
     table_print(&c->table, stdout);
