@@ -1,0 +1,73 @@
+"""Running an example as its docstring says, or as a function among `Scripts`."""
+
+import importlib
+import itertools
+import os
+import signal
+import sys
+import time
+
+import pytest
+import torch
+
+from tests.support.project import ROOT
+
+EXAMPLES = ROOT / "examples/pytorch"
+TOLERANCE = 2e-5
+
+
+def train(project, job, script, settings, words, workers=2):
+    """With the example's own job file. Returns the finished process."""
+    flags = ["--device=cpu", f"--workers={workers}", "--threads=1", "output=out", *settings]
+    command = [sys.executable, EXAMPLES / script, *words, "--save=saved"]
+    result = project.run("train", EXAMPLES / job, *flags, "--", *command)
+    assert result.returncode == 0, result.stderr
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def run_main(example, words, max_samples=None, pass_s=0, dies_at_pass=None):
+    module, passes = importlib.import_module(example), itertools.count(1)
+    own_loss = module.loss_of
+
+    def loss_of(*arguments, **options):
+        if next(passes) == dies_at_pass:
+            os.kill(os.getpid(), signal.SIGKILL)
+        time.sleep(pass_s)
+        return own_loss(*arguments, **options)
+
+    module.loss_of = loss_of
+    module.main([*words, *([f"--max-samples={max_samples}"] if max_samples else [])])
+
+
+def losses(project):
+    return [step["loss"] for step in project.metrics()]
+
+
+def assert_same(project, model, its_losses):
+    saved = project.weights()
+    gaps = [(saved[name] - own).abs().max() for name, own in model.named_parameters()]
+    print(f"the largest difference in a weight is {max(gaps):.2g}")
+    assert losses(project) == pytest.approx(its_losses, abs=TOLERANCE)
+    torch.testing.assert_close(saved, dict(model.state_dict()), atol=TOLERANCE, rtol=0)
+
+
+def assert_a_kill_changes_no_bit(scripts, **options):
+    scripts.train(run_main, settings=["reproducible=true"], **options)
+    undisturbed = scripts.project.contents()["model.safetensors"]
+    scripts.lead("reproducible=true", "cluster.min_workers=2", "--overwrite")
+    scripts.work("survivor", run_main, **options)
+    scripts.work("victim", run_main, dies_at_pass=8, **options)
+    assert [scripts.exit_status(name) for name in ("survivor", "victim")] == [0, -signal.SIGKILL]
+    scripts.finish(10)
+    assert scripts.project.contents()["model.safetensors"] == undisturbed
+
+
+def refusal(capsys, main, *words):
+    """What the script says before it has joined any job."""
+    with pytest.raises(SystemExit, match="2"):
+        main([str(word) for word in words])
+    said = capsys.readouterr().err
+    assert said.startswith("error: ")
+    assert "\n  remedy: " in said
+    return said
