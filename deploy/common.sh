@@ -10,6 +10,7 @@ say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
 die() { say "$@"; exit 1; }
 
 # Installs those of the Debian packages that are missing, with sudo only if we are not root.
+# YOKE_NO_SUDO forbids that, for callers that would hide its prompt.
 need_packages() {
     if ! command -v apt-get >/dev/null; then
         say "this is not Debian, so make sure that you have the likes of: $*"
@@ -22,7 +23,10 @@ need_packages() {
     done
     ((${#missing[@]} > 0)) || return 0
     if ((EUID != 0)); then
-        command -v sudo >/dev/null || die "ask root to run: apt-get install ${missing[*]}"
+        if [[ -n ${YOKE_NO_SUDO:-} ]] || ! command -v sudo >/dev/null; then
+            die "packages are missing, and only root can install them; run this as root, then try" \
+                "again: apt-get install ${missing[*]}"
+        fi
         as_root=(sudo)
     fi
     say "installing${as_root[*]:+ with sudo}: ${missing[*]}"
@@ -34,12 +38,24 @@ need_packages() {
         die "could not install: ${missing[*]}"
 }
 
+# Where there is no apt-get, nothing has made sure of these.
+need_programs() {
+    local program
+    for program; do
+        command -v "$program" >/dev/null ||
+            die "the build needs $program, which is not on PATH; install it, then try again"
+    done
+}
+
 # The arguments are further packages, so that there is only one install.
 need_build_packages() {
     local packages=(g++ libdnnl-dev libjansson-dev libprotobuf-c-dev libyaml-dev libzmq3-dev
         libxxhash-dev protobuf-c-compiler zlib1g-dev)
     [[ -n ${YOKE_BAZEL:-} ]] || packages+=(bazel-bootstrap)
     need_packages "${packages[@]}" "$@"
+    command -v "$bazel" >/dev/null ||
+        die "there is no Bazel at $bazel; install Bazel 4, and set YOKE_BAZEL to its path"
+    need_programs protoc-c
 }
 
 # Debian's Bazel unless YOKE_BAZEL names another: a newer one on PATH would want to download.
@@ -50,6 +66,11 @@ run_bazel() {
     [[ $1 != query ]] || quiet=()
     (cd "$root" && "$bazel" "$1" "${quiet[@]}" --show_progress_rate_limit=5 \
         --noshow_loading_progress "${@:2}")
+}
+
+build_products() {
+    run_bazel build //cli:yoke //tests/gpu/check:yoke-gpu-check //worker/client:libyoke.so \
+        //worker/client:public_header
 }
 
 # Its server would otherwise stay for minutes, and hold half a gigabyte.

@@ -24,8 +24,7 @@ if ! mkdir -p -- "$prefix" || [[ ! -w $prefix ]]; then
 fi
 
 need_build_packages coreutils
-run_bazel build //cli:yoke //tests/gpu/check:yoke-gpu-check //worker/client:libyoke.so \
-    //worker/client:public_header
+build_products
 # Asked for by name, since bazel-bin may still hold a build for a toolkit that has gone.
 builds=$(run_bazel query 'filter(libyoke_cuda, //kernels/cuda:all)')
 stop_bazel
@@ -40,5 +39,8 @@ install -D -m 644 -t "$prefix/share/yoke" "$root/tests/gpu/check/peer.py"
 install -D -m 755 -t "$prefix/lib" "$built/worker/client/libyoke.so"
 install -D -m 644 -t "$prefix/include" "$built/worker/client/yoke.h"
 install -D -m 644 -t "$prefix/share/yoke/examples" "$root"/examples/*.{yaml,c}
+for example in "$root"/examples/pytorch/*; do
+    [[ ! -f $example ]] || install -D -m 644 -t "$prefix/share/yoke/examples/pytorch" "$example"
+done
 install -D -m 644 -t "$prefix/share/yoke/docs" "$root"/docs/*.md
 say "installed $prefix/bin/yoke"

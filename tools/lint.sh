@@ -9,7 +9,7 @@ need_build_packages clang-format-14 clang-tidy-14 git libcmocka-dev shellcheck
 # shellcheck source=tests/python.sh
 source tests/python.sh
 need_model_libraries
-need_modules numpy safetensors ruff==0.16.9 mypy==1.20.0
+need_modules hatchling numpy safetensors ruff==0.16.9 mypy==1.20.0
 
 files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 

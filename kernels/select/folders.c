@@ -44,15 +44,32 @@ static bool each_listed(const walk *w, const char *variable, step *then) {
     return any;
 }
 
+static void visit_site_packages(const walk *w, const char *packages) {
+    each_match(w, packages, "/nvidia/{cudnn,cublas,nccl,cu1?}/lib", visit_folder);
+}
+
 /* A toolkit, a conda environment, a virtual environment or the like of /usr. */
 static void visit_prefix(const walk *w, const char *prefix) {
     each_match(w, prefix, "/{lib64,lib}", visit_folder);
-    each_match(w, prefix, "/lib/python3*/*-packages/nvidia/{cudnn,cublas,nccl,cu1?}/lib",
-               visit_folder);
+    each_match(w, prefix, "/lib/python3*/*-packages", visit_site_packages);
 }
 
 static void visit_prefix_above(const walk *w, const char *bin) {
     each_match(w, bin, "/..", visit_prefix);
+}
+
+/* A wheel puts the programs in PACKAGES/yoke/_native/bin, where PACKAGES is any folder, and most
+ * often PREFIX/lib/python3.N/site-packages. */
+static void visit_own_prefix(const walk *w) {
+    static const char in_wheel[] = "/yoke/_native/bin";
+    yk_path folder = yk_program_folder();
+    const size_t length = strlen(folder.text);
+    char *tail = folder.text + length - YK_MIN(length, strlen(in_wheel));
+    visit_prefix_above(w, folder.text);
+    if (strcmp(tail, in_wheel) != 0) return;
+    *tail = '\0';
+    visit_site_packages(w, folder.text);
+    each_match(w, folder.text, "/../../..", visit_prefix);
 }
 
 static void visit_configured(const walk *w, const char *path) {
@@ -92,7 +109,7 @@ void yk_visit_nvidia_folders(yk_folder_visitor *visit, void *context) {
     if (each_listed(&w, "YOKE_CUDA_PATH", visit_folder_or_prefix)) return;
     each_listed(&w, "LD_LIBRARY_PATH", visit_folder);
     for (size_t i = 0; i < YK_COUNT(prefixes); i++) each_listed(&w, prefixes[i], visit_prefix);
-    visit_prefix_above(&w, yk_program_folder().text);
+    visit_own_prefix(&w);
     each_match(&w, "/etc", "/{ld.so.conf,ld.so.conf.d/*.conf}", visit_configured);
     each_match(&w, "/usr", "{/local/cuda*,/local,}", visit_prefix);
     each_listed(&w, "PATH", visit_prefix_above);

@@ -1,21 +1,37 @@
-"""The `yoke` command, which is the C program."""
+"""The `yoke` and `yoke-gpu-check` commands, which are the C programs."""
 
 import os
 import signal
 import sys
+from importlib.util import find_spec
+from typing import NoReturn
 
 from yoke import native
 from yoke.errors import Error
 
 
-def main() -> None:
+def _become(part: native.Part, *defaults: str) -> NoReturn:
+    name = os.path.basename(part.installed)
     try:
-        program = native.find(native.PROGRAM)
+        program = native.find(part)
     except Error as error:
-        sys.exit(f"yoke: error: {error}")
+        sys.exit(f"{name}: error: {error}")
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execv(program, ["yoke", *sys.argv[1:]])
+    try:
+        os.execv(program, [name, *defaults, *sys.argv[1:]])
+    except OSError as error:
+        remedy = "install Yoke again with pip, on a file system that lets programs run"
+        sys.exit(f"{name}: error: {Error(f'cannot run {program}: {error.strerror}', remedy)}")
+
+
+def main() -> NoReturn:
+    _become(native.PROGRAM)
+
+
+def check_gpus() -> NoReturn:
+    """It times this environment's PyTorch, if there is one and --python names no other."""
+    _become(native.GPU_CHECK, *(["--python", sys.executable] if find_spec("torch") else []))
 
 
 if __name__ == "__main__":

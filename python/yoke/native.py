@@ -12,6 +12,7 @@ class Part(NamedTuple):
 
 
 PROGRAM = Part("bin/yoke", "cli/yoke")
+GPU_CHECK = Part("bin/yoke-gpu-check", "tests/gpu/check/yoke-gpu-check")
 LIBRARY = Part("lib/libyoke.so", "worker/client/libyoke.so")
 
 
