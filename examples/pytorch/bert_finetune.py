@@ -17,6 +17,7 @@ import csv
 import io
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -39,7 +40,7 @@ def json_rows(path: Path) -> Iterator[Row]:
         if not line:
             continue
         try:
-            row = json.loads(line)
+            row = json.loads(line, parse_constant=lambda _: None)  # NaN is a missing value.
         except json.JSONDecodeError:
             row = None
         if not isinstance(row, dict):
@@ -105,7 +106,8 @@ def read_samples(
 
 
 def list_labels(train: list[Sample], valid: list[Sample]) -> list[str]:
-    labels = sorted({label for _, label in train})
+    counts = Counter(label for _, label in train)
+    labels = sorted(counts)
     if len(labels) < 2:
         refuse(f"every text has the label {labels[0]!r}", "give texts of two classes or more")
     if unseen := sorted({label for _, label in valid}.difference(labels)):
@@ -113,6 +115,8 @@ def list_labels(train: list[Sample], valid: list[Sample]) -> list[str]:
             f"only the validation file has the labels {unseen[:5]}",
             f"spell them as the training file does: {labels[:10]}",
         )
+    if rare := [label for label in labels if counts[label] == 1]:
+        print(f"warning: only one text has each of the labels {rare[:5]}; are they misspelt?")
     return sorted(labels, key=int) if all(map(str.isdecimal, labels)) else labels
 
 

@@ -101,7 +101,7 @@ def read_coco(folder: Path, path: Path) -> tuple[list[Picture], list[str]]:
     """The pictures, and the names of the categories."""
     try:
         pictures, names = parse_coco(folder, json.loads(read_text(path)))
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         refuse(f"{path} is not a valid COCO file: {cause}", "see the form that --help shows")
     if missing := [picture.path for picture in pictures if not picture.path.is_file()]:

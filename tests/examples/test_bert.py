@@ -138,6 +138,7 @@ def test_files_are_read_as_people_save_them(tmp_path, name, content):
         ("a.csv", b"text,label\nfine,1\ncaf\xe9,0\n", "line 3: this is not UTF-8"),
         ("a.csv", b"text,label\nfine,1\ngood,1\n", "every text has the label '1'"),
         ("a.jsonl", b'{"text": "a", "label": 1}\n{"text"', "line 2: this is not a JSON object"),
+        ("a.jsonl", b'{"text": "a", "label": NaN}', "'label' is None"),
         ("a.jsonl", b'{"text": "a", "label": [1, 2]}', "one text and one label"),
         ("a.csv", b"text,label\nfine,1\nno,0\n", "cannot load the model"),
     ],

@@ -68,12 +68,11 @@ def test_the_weighted_losses_of_ssd_add_up_to_that_of_the_whole_batch(tmp_path):
     torch.testing.assert_close(sum(loss * weight for loss, weight in parts) / count, whole)
 
 
-def test_boxes_stay_on_their_objects_in_every_mode_and_when_flipped(tmp_path):
+@pytest.mark.parametrize("flips", [False, True])
+def test_boxes_stay_on_their_objects_in_every_mode_and_when_flipped(tmp_path, flips):
     make_coco(tmp_path)
     torch.manual_seed(0)
-    for index, (image, target) in [*enumerate(read(tmp_path, flips=True))] + [
-        *enumerate(read(tmp_path))
-    ]:
+    for index, (image, target) in enumerate(read(tmp_path, flips)):
         assert target["labels"].tolist() == [1, 2, 1][:index]
         painted = torch.zeros(3, 80, 80 + 4 * index)
         for left, top, right, bottom in target["boxes"].int():
