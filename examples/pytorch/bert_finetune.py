@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from common import make_folder, make_parser, positive, read_lines, read_text, refuse, report
+from common import make_folder, make_parser, positive, read_lines, read_text, refuse
 from torch import Tensor
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
@@ -178,10 +178,10 @@ def main(words: Sequence[str] | None = None) -> None:
     make_folder(args.save)
 
     job = yoke.join(model)
-    for epoch in job.epochs():
+    for _ in job.epochs():
         job.fit(train, partial(loss_of, model), **loading)
         if valid:
-            report(job, epoch, job.evaluate(valid, partial(scores_of, model), **loading))
+            job.evaluate(valid, partial(scores_of, model), **loading)
     if job.is_main:
         model.save_pretrained(args.save)
         tokenizer.save_pretrained(args.save)

@@ -1,13 +1,10 @@
-"""What the examples share: their command lines, reading and writing files, and reporting."""
+"""What the examples share: their command lines, their errors, and reading and writing files."""
 
 import argparse
 import json
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
-
-import yoke
 
 
 def refuse(cause: str, remedy: str) -> NoReturn:
@@ -61,9 +58,3 @@ def read_lines(path: Path) -> list[str]:
 
 def write_json(path: Path, value: object) -> None:
     path.write_text(json.dumps(value, ensure_ascii=False, indent=1) + "\n", encoding="utf-8")
-
-
-def report(job: yoke.Job, epoch: int, scores: Mapping[str, float]) -> None:
-    if job.is_main:
-        figures = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
-        print(f"epoch {epoch}: validation {figures}", flush=True)

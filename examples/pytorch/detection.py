@@ -27,7 +27,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from common import make_folder, make_parser, read_text, refuse, report, write_json
+from common import make_folder, make_parser, read_text, refuse, write_json
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 from torchvision import models, ops
@@ -220,12 +220,12 @@ def main(words: Sequence[str] | None = None) -> None:
     make_folder(args.save)
 
     job = yoke.join(model)
-    for epoch in job.epochs():
+    for _ in job.epochs():
         job.fit(train, partial(loss_of, model), **loading)
         if job.is_main:  # Now, so that the checkpoints of an unfinished run are of use.
             write_json(args.save / "classes.json", ["background", *classes])
         if valid:
-            report(job, epoch, job.evaluate(valid, partial(scores_of, model), **loading))
+            job.evaluate(valid, partial(scores_of, model), **loading)
 
 
 if __name__ == "__main__":

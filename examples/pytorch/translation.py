@@ -22,7 +22,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from common import make_folder, make_parser, positive, read_lines, refuse, report, write_json
+from common import make_folder, make_parser, positive, read_lines, refuse, write_json
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
@@ -189,13 +189,12 @@ def main(words: Sequence[str] | None = None) -> None:
     make_folder(args.save)
 
     job = yoke.join(model)
-    for epoch in job.epochs():
+    for _ in job.epochs():
         job.fit(train, partial(loss_of, model), **loading)
         if job.is_main:  # Now, so that the checkpoints of an unfinished run are of use.
             write_json(args.save / "vocabulary.json", vocabulary.tokens)
         if valid:
-            scores = job.evaluate(valid, partial(loss_of, model, smoothing=0), **loading)
-            report(job, epoch, scores)
+            job.evaluate(valid, partial(loss_of, model, smoothing=0), **loading)
     if job.is_main:
         model.eval()
         for source, target in (valid or train)[:3]:

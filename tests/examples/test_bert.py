@@ -3,7 +3,6 @@
 import csv
 import importlib
 import random
-import re
 from functools import partial
 
 import pytest
@@ -65,9 +64,9 @@ def test_it_learns_and_saves_what_a_pipeline_loads(project):
     make_texts(project.folder / "train.csv")
     make_texts(project.folder / "valid.csv", 37)
     settings, words = ["epochs=15", "optimizer.lr=0.02"], [*WORDS, "--valid=valid.csv"]
-    result = running.train(project, "bert.yaml", "bert_finetune.py", settings, words)
+    running.train(project, "bert.yaml", "bert_finetune.py", settings, words)
     assert running.losses(project)[-1] < running.losses(project)[0] / 2
-    assert re.findall(r"epoch 15: validation loss \S+, accuracy (\S+)", result.stdout) == ["1.0000"]
+    assert project.metrics("valid")[-1]["accuracy"] == 1
 
     classify = transformers.pipeline("text-classification", str(project.folder / "saved"))
     assert [found["label"] for found in classify([f"{c} tea" for c in CLUES.values()])] == LABELS

@@ -44,10 +44,10 @@ def test_it_trains_on_two_workers(project, name):
     make_coco(project.folder)
     settings = ["epochs=3", "batch=4", "slice=2", "schedule.warmup=0"]
     words = [".", "coco.json", f"--model={name}", "--from-scratch", "--valid", ".", "coco.json"]
-    result = running.train(project, "detection.yaml", "detection.py", settings, words)
+    running.train(project, "detection.yaml", "detection.py", settings, words)
     assert [math.isfinite(loss) for loss in running.losses(project)] == [True] * 3
     assert len(project.metrics()[0]["workers"]) == 2
-    assert "epoch 3: validation precision" in result.stdout
+    assert 0 <= project.metrics("valid")[-1]["recall"] <= 1
     classes = json.loads((project.folder / "saved/classes.json").read_text())
     assert classes == ["background", "wide", "tall"]
     saved = project.weights()
