@@ -78,3 +78,20 @@ void yk_children_reap(yk_child *children, size_t count, int64_t deadline_ms) {
     for (size_t i = 0; i < count; i++) yk_child_signal(&children[i], SIGKILL);
     wait_until(children, count, yk_now_ms() + DYING_MS);
 }
+
+void yk_children_adopt_orphans(void) { prctl(PR_SET_CHILD_SUBREAPER, 1); }
+
+static pid_t any_child(void) {
+    char first[16] = "";
+    const int fd = open("/proc/thread-self/children", O_RDONLY | O_CLOEXEC);
+    const bool has_one = fd >= 0 && read(fd, first, sizeof first - 1) > 0;
+    if (fd >= 0) close(fd);
+    return has_one ? (pid_t)strtol(first, NULL, 10) : 0;
+}
+
+void yk_children_kill_orphans(void) {
+    enum { MOST_MS = 10000 };
+    const int64_t deadline_ms = yk_now_ms() + MOST_MS;
+    for (yk_child orphan = {0}; yk_now_ms() < deadline_ms && (orphan.pid = any_child()) > 0;)
+        yk_children_reap(&orphan, 1, 0);
+}

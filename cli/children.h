@@ -30,3 +30,8 @@ int yk_child_fatal_signal(const yk_child *child); /* 0 if it exited by itself. *
 
 /* Gives them until the deadline to end, then kills and reaps those that are left. */
 void yk_children_reap(yk_child *children, size_t count, int64_t deadline_ms);
+
+/* A command may be a shell, whose own children would outlive it. They become ours after the first
+ * call, and the second kills them. */
+void yk_children_adopt_orphans(void);
+void yk_children_kill_orphans(void);

@@ -34,6 +34,7 @@ static const struct {
                          yk_parse_integer, 1, 1024, "a whole number from 1 to 1024"},
     [YK_FLAG_RESUME] = {"--resume", .help = "go on from the last checkpoint in the output folder"},
     [YK_FLAG_OVERWRITE] = {"--overwrite", .help = "replace an earlier run in the output folder"},
+    [YK_FLAG_TRACE] = {"--trace", .help = "write a timeline of every process to OUTPUT/trace.json, for Perfetto"},
     [YK_FLAG_JSON] = {"--json", .help = "print one line of JSON"},
     [YK_FLAG_HELP] = {"--help", .help = "print this"},
     [YK_FLAG_SUPERVISED] = {.name = "--supervised"},
@@ -139,8 +140,10 @@ yk_status yk_arguments_parse(char *const *words, const char *command, unsigned a
             out->job_path = *words;
         } else {
             return yk_fail(err, YK_BAD_INPUT,
-                           allowed & YK_FLAG(COMMAND) ? "give one job file, settings as KEY=VALUE with no spaces, and any command after --" :
-"give one job file, and settings as KEY=VALUE with no spaces",
+                           allowed & YK_FLAG(COMMAND)
+                               ? "give one job file, settings as KEY=VALUE with no spaces, and any "
+                                 "command after --"
+                               : "give one job file, and settings as KEY=VALUE with no spaces",
                            "did not expect \"%.200s\"", *words);
         }
     }

@@ -21,6 +21,7 @@ typedef enum {
     YK_FLAG_THREADS,
     YK_FLAG_RESUME,
     YK_FLAG_OVERWRITE,
+    YK_FLAG_TRACE,
     YK_FLAG_JSON,
     YK_FLAG_HELP,
     YK_FLAG_SUPERVISED, /* These two are between `train` and its children. */

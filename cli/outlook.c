@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-static const double payload = 0.955; /* Of a line rate, after Ethernet's, IP's and TCP's headers. */
 static const double worthwhile = 1.05;
 
 static void add_host(yk_lineup *lineup, const yk_host *host, bool serves) {
@@ -10,7 +9,7 @@ static void add_host(yk_lineup *lineup, const yk_host *host, bool serves) {
         lineup->seats[lineup->seat_count++] =
             (yk_seat){.site = lineup->site_count, .sample_s = 1 / host->samples_per_s};
     lineup->sites[lineup->site_count++] =
-        (yk_site){.bytes_per_s = host->bits_per_s / 8 * payload, .serves = serves};
+        (yk_site){.bytes_per_s = host->bits_per_s / 8 * YK_PAYLOAD_PART, .serves = serves};
 }
 
 /* Adds the hosts that work, or those that do not, in turn until there are `count`. */

@@ -36,6 +36,11 @@ static void recorded(void *context, const yk_record *record) {
     yk_progress_record(&a->progress, record, yk_now_ms());
 }
 
+static void advised(void *context, const yk_advice *advice) {
+    yk_progress_end(&((audience *)context)->progress);
+    yk_console_print(YK_STDOUT, "%s\n", advice->text);
+}
+
 static void trained(void *context, size_t workers) {
     const audience *a = context;
     if (a->parent_fd != 0) dprintf(a->parent_fd, "%c%zu", YK_NEWS_TRAINED, workers);
@@ -63,11 +68,12 @@ static yk_status lead(const yk_arguments *arguments, yk_error *err) {
         .is_supervised = yk_is_supervised(arguments),
         .interrupt = yk_on_signal,
         .abandon = yk_on_second_ctrl_c,
-        .observer = {&a, listening, started, recorded, trained, saved},
+        .observer = {&a, listening, started, recorded, advised, trained, saved},
     };
     YK_TRY(yk_job_of(arguments, &job, err));
     YK_TRY(yk_start_mode_of(arguments, &config.mode, err));
     YK_TRY(yk_secret_find(arguments->text[YK_FLAG_KEY], &config.secret, err));
+    job.trace |= arguments->text[YK_FLAG_TRACE] != NULL;
     a.progress.job = &job;
     YK_TRY(yk_address_resolve(listen != NULL ? listen : "127.0.0.1:0",
                               config.secret.is_set || yk_is_insecure(arguments), &config.listen,
@@ -119,7 +125,7 @@ const yk_command_def yk_server_command = {
              "checkpoint, and any other server hands its shard over.",
     .examples = "  yoke server job.yaml cluster.servers=2 --listen 0.0.0.0:7700 --key job.key\n"
                 "  yoke server --join node1:7700 --key job.key\n",
-    .flags = YK_FLAG(LISTEN) | YK_FLAG(RESUME) | YK_FLAG(OVERWRITE) | YK_FLAG(ADDRESS_FD) |
-             YK_JOIN_FLAGS,
+    .flags = YK_FLAG(LISTEN) | YK_FLAG(RESUME) | YK_FLAG(OVERWRITE) | YK_FLAG(TRACE) |
+             YK_FLAG(ADDRESS_FD) | YK_JOIN_FLAGS,
     .run = run,
 };

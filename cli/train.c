@@ -89,6 +89,7 @@ static yk_status start_lead(cluster *c, size_t servers, size_t workers, yk_error
     if (c->address[0] != '\0') add_flag(&line, YK_FLAG_LISTEN, c->address);
     add_flag(&line, YK_FLAG_KEY, arguments->text[YK_FLAG_KEY]);
     add_flag(&line, YK_FLAG_SUPERVISED, "");
+    add_flag(&line, YK_FLAG_TRACE, arguments->text[YK_FLAG_TRACE]);
     add_flag(&line, YK_FLAG_ADDRESS_FD, numbered(&line, "", (size_t)ends[1]));
     const yk_status status =
         yk_child_start(&c->children[LEAD], &(yk_launch){line.at, .kept_fd = ends[1]}, err);
@@ -243,7 +244,7 @@ static yk_status see_scripts_out(cluster *c, yk_error *err) {
     /* One that the job went on without may have been slow to exit. */
     const size_t finishers = strtoul(strchr(c->news, YK_NEWS_TRAINED) + 1, NULL, 10);
     if (finishers + c->failures <= c->workers) return YK_OK;
-    return yk_fail(err, YK_JOB_FAILED, "mend what it has reported; --resume will not train again",
+    return yk_fail(err, YK_JOB_FAILED, "mend what it has reported",
                    "the model is saved, but %s's command then exited with %d",
                    name_of(c, c->late_failure).text,
                    yk_child_exit_status(&c->children[c->late_failure]));
@@ -283,6 +284,7 @@ static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *
     c.servers = (size_t)(servers > 0 ? servers : c.job.cluster.servers);
     c.workers = (size_t)(workers > 0 ? workers : c.job.cluster.min_workers);
     yk_signals_catch();
+    if (arguments->command != NULL) yk_children_adopt_orphans();
     YK_TRY(check_input(&c, err));
     YK_TRY(yk_check_interrupt(yk_on_signal, err));
     yk_status status = start_all(&c, err);
@@ -290,6 +292,7 @@ static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *
     if (status == YK_OK && *exit_status == 0 && arguments->command != NULL)
         status = see_scripts_out(&c, err);
     stop_all(&c);
+    if (status != YK_OK || *exit_status != 0) yk_children_kill_orphans();
     if (c.news_fd >= 0) close(c.news_fd);
     return status;
 }
@@ -308,6 +311,6 @@ const yk_command_def yk_train_command = {
                 "  yoke train job.yaml optimizer.lr=0.01 epochs=10 output=runs/longer\n"
                 "  yoke train job.yaml -- python train.py\n",
     .flags = YK_FLAG(WORKERS) | YK_FLAG(SERVERS) | YK_FLAG(RESUME) | YK_FLAG(OVERWRITE) |
-             YK_FLAG(KEY) | YK_FLAG(COMMAND) | YK_ENGINE_FLAGS,
+             YK_FLAG(KEY) | YK_FLAG(TRACE) | YK_FLAG(COMMAND) | YK_ENGINE_FLAGS,
     .run = run,
 };

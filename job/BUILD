@@ -69,7 +69,10 @@ module(
 
 module(
     "work",
-    hdrs = ["task.h"],
+    hdrs = [
+        "spans.h",
+        "task.h",
+    ],
     deps = [
         ":job",
         "//base:arithmetic",

@@ -122,6 +122,7 @@ typedef struct {
         int64_t patience; /* Validations in a row that are no better. 0: never stop. */
     } early_stop;
     char output[YK_MAX_PATH];
+    bool trace;
     int origins[YK_JOB_MAX_KEYS]; /* Where each key was set; private to job/. */
 } yk_job;
 

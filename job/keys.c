@@ -93,6 +93,7 @@ const yk_key yk_keys[] = {
     {KEY(early_stop.patience, INTEGER), FROM(1, 1e6)},
 
     {KEY(output, PATH)},
+    {KEY(trace, FLAG), "false"},
 };
 const size_t yk_key_count = YK_COUNT(yk_keys);
 _Static_assert(YK_COUNT(yk_keys) <= YK_JOB_MAX_KEYS, "yk_job.origins has a place for each key");

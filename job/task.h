@@ -21,14 +21,16 @@ typedef struct {
     /* YK_TASK_TRAIN: the samples form this many slices, which differ in size by one at most, the
      * larger ones first. BatchNorm takes its statistics over each. */
     uint64_t slices;
-    bool is_trial; /* It only times this worker. Its weights mean nothing, and nor do its results. */
-    bool is_main;  /* This is the worker that has been in the job longest. */
+    bool
+        is_trial; /* It only times this worker. Its weights mean nothing, and nor do its results. */
+    bool is_main; /* This is the worker that has been in the job longest. */
 } yk_task;
 
 /* Sums over a task's samples. */
 typedef struct {
     double loss;
     double correct; /* YK_TASK_VALIDATE: how many the model got right. */
+    double data_s;  /* How long the worker waited for them to be loaded. */
 } yk_totals;
 
 /* Where a job stood when a worker joined it. */

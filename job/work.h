@@ -57,6 +57,7 @@ typedef struct {
     const double *chunk_squares;
     size_t chunk_count;
     uint64_t hold; /* The last that it has obeyed. */
+    double busy_s; /* Its server's, in all. */
 } yk_shard_progress;
 
 typedef struct {

@@ -55,6 +55,15 @@ module(
 )
 
 module(
+    "inquiry",
+    visibility = ["//cli:__pkg__"],
+    deps = [
+        ":socket",
+        "//base:clock",
+    ],
+)
+
+module(
     "orders",
     deps = [
         ":wire",

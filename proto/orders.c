@@ -66,6 +66,7 @@ Yk__Report yk_report_message(const yk_report *report, const yk_figures *scores,
     message.round = report->round;
     message.loss = report->totals.loss;
     message.correct = report->totals.correct;
+    message.data_seconds = report->totals.data_s;
     message.weight = report->weight;
     message.seconds = report->seconds;
     message.is_probe = report->is_probe;
@@ -77,7 +78,7 @@ Yk__Report yk_report_message(const yk_report *report, const yk_figures *scores,
 
 yk_report yk_report_read(const Yk__Report *message) {
     return (yk_report){.round = message->round,
-                       .totals = {message->loss, message->correct},
+                       .totals = {message->loss, message->correct, message->data_seconds},
                        .weight = message->weight,
                        .seconds = message->seconds,
                        .is_probe = message->is_probe,

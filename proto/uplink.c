@@ -26,6 +26,19 @@ void yk_uplink_send(yk_uplink *uplink, yk_moment moment, const ProtobufCMessage 
     try_to_send(uplink, moment, body);
 }
 
+void yk_uplink_send_spans(yk_uplink *uplink, yk_spans *spans) {
+    if (spans->count == 0) return;
+    Yk__Spans message = YK__SPANS__INIT;
+    message.now = yk_now_seconds();
+    message.kinds = spans->kinds;
+    message.steps = spans->steps;
+    message.begins = spans->begins;
+    message.ends = spans->ends;
+    message.n_kinds = message.n_steps = message.n_begins = message.n_ends = spans->count;
+    yk_uplink_send(uplink, (yk_moment){0}, &message.base);
+    spans->count = 0;
+}
+
 /* Whatever comes before it is left over from the last time that we were in the job. */
 static yk_status look_for_welcome(yk_uplink *uplink, const Yk__Message **out, yk_error *err) {
     for (;;) {
@@ -100,16 +113,21 @@ yk_status yk_uplink_open(yk_uplink *uplink, yk_network *network, const yk_uplink
     YK_TRY(keep_text(message->welcome->name, &uplink->name, err));
     YK_TRY(keep_text(message->welcome->job, &uplink->job_text, err));
     YK_TRY(yk_job_read_written(uplink->job_text, (yk_overrides){0}, &uplink->job, err));
-    uplink->standing = (yk_standing){message->welcome->step, message->welcome->epoch, message->welcome->is_main};
+    uplink->standing =
+        (yk_standing){message->welcome->step, message->welcome->epoch, message->welcome->is_main};
     uplink->hello.name = uplink->name;
     enter(uplink, message->job);
     return YK_OK;
 }
 
 static bool concerns_only_the_lead(const char *key) {
-    static const char *const starts[] = {"cluster.servers", "cluster.min_workers",
-                                         "cluster.balance", "checkpoint.",
-                                         "early_stop.",     "output"};
+    static const char *const starts[] = {"cluster.servers",
+                                         "cluster.min_workers",
+                                         "cluster.balance",
+                                         "checkpoint.",
+                                         "early_stop.",
+                                         "output",
+                                         "trace"};
     for (size_t i = 0; i < YK_COUNT(starts); i++)
         if (strncmp(key, starts[i], strlen(starts[i])) == 0) return true;
     return false;

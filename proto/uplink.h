@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/pulse.h"
+#include "job/spans.h"
 #include "job/work.h"
 #include "proto/socket.h"
 
@@ -44,6 +45,8 @@ void yk_uplink_leave(yk_uplink *uplink, yk_status status, const yk_error *why);
 /* A message that cannot go is dropped: the connection is then lost, and our place in the job too.
  */
 void yk_uplink_send(yk_uplink *uplink, yk_moment moment, const ProtobufCMessage *body);
+
+void yk_uplink_send_spans(yk_uplink *uplink, yk_spans *spans); /* If any. Empties them. */
 
 /* `*message` is NULL when nothing was waiting. The lead's Stop comes back as its status. A Welcome
  * means that we were dropped, and that a Hello of ours that was still on its way has let us in

@@ -11,6 +11,7 @@ module(
     "control",
     deps = [
         ":door",
+        ":overview",
         "//proto:orders",
         "//proto:roster",
         "//server/lead",
@@ -41,6 +42,7 @@ module(
     "leader",
     visibility = _USERS,
     deps = [
+        ":chronicle",
         ":control",
         ":keeper",
         ":output",
@@ -61,9 +63,43 @@ module(
 module(
     "metrics",
     deps = [
+        ":json",
         "//job:figures",
+    ],
+)
+
+module(
+    "json",
+    deps = [
         "//server/lead",
         "//third_party:jansson",
+    ],
+)
+
+module(
+    "overview",
+    deps = [":json"],
+)
+
+module(
+    "chronicle",
+    deps = [":trace"],
+)
+
+module(
+    "trace",
+    deps = [
+        ":journal",
+        ":json",
+        "//base:clock",
+    ],
+)
+
+module(
+    "journal",
+    deps = [
+        "//base:file",
+        "//base:log",
     ],
 )
 

@@ -94,7 +94,8 @@ static yk_status check_changes(const yk_job *before, const yk_job *job, yk_error
     /* The first say which samples a step has, and what the moments mean. */
     static const char *const fixed[] = {"batch",          "seed",      "data.shuffle",
                                         "optimizer.name", "sync.mode", NULL};
-    static const char *const dull[] = {"cluster.", "checkpoint.", "output", "model.classes", NULL};
+    static const char *const dull[] = {"cluster.", "checkpoint.",   "output",
+                                       "trace",    "model.classes", NULL};
     yk_job_difference d;
     for (size_t cursor = 0; yk_job_next_difference(before, job, &cursor, &d);) {
         if (!starts_with_any(d.key, fixed)) continue;

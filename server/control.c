@@ -1,11 +1,13 @@
 #include "server/control.h"
 
+#include <stdlib.h>
 #include <sys/random.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "proto/orders.h"
 #include "server/door.h"
+#include "server/overview.h"
 
 struct yk_control {
     yk_door door;
@@ -16,6 +18,8 @@ struct yk_control {
     /* Peers that a send found gone. The lead hears of them once it has finished acting. */
     yk_peer lost[YK_MAX_SERVERS + YK_MAX_WORKERS];
     size_t lost_count;
+    char *overview;
+    int64_t overview_ms;
 };
 
 static yk_status control_init(yk_control *control, yk_network *network, yk_address *address,
@@ -39,6 +43,7 @@ yk_status yk_control_open(yk_network *network, yk_address *address, const yk_job
 void yk_control_close(yk_control *control) {
     if (control == NULL) return;
     yk_socket_destroy(control->door.socket);
+    free(control->overview);
     yk_free(control->roster.catalog);
     yk_free(control);
 }
@@ -80,8 +85,45 @@ static yk_status hear_catalog(yk_control *control, yk_lead *lead, yk_lead_event 
 }
 
 static yk_shard_progress progress_of(const Yk__Progress *sent) {
-    return (yk_shard_progress){YK_MIN(sent->stage, YK_SHARD_BUILT), sent->sum_squares,
-                               sent->chunk_squares, sent->n_chunk_squares, sent->hold};
+    return (yk_shard_progress){YK_MIN(sent->stage, YK_SHARD_BUILT),
+                               sent->sum_squares,
+                               sent->chunk_squares,
+                               sent->n_chunk_squares,
+                               sent->hold,
+                               sent->busy_seconds};
+}
+
+static yk_status hear_spans(yk_lead *lead, yk_lead_event *event, const Yk__Spans *sent,
+                            yk_error *err) {
+    yk_spans spans = {.count = sent->n_kinds};
+    if (spans.count > YK_MOST_SPANS || sent->n_steps != spans.count ||
+        sent->n_begins != spans.count || sent->n_ends != spans.count)
+        return yk_fail_protocol(err, "a message's spans are malformed");
+    for (size_t i = 0; i < spans.count; i++) {
+        spans.kinds[i] = sent->kinds[i];
+        spans.steps[i] = sent->steps[i];
+        spans.begins[i] = sent->begins[i];
+        spans.ends[i] = sent->ends[i];
+    }
+    event->kind = YK_EVENT_SPANS;
+    event->traced = (yk_traced){&spans, sent->now};
+    yk_lead_handle(lead, event);
+    return YK_OK;
+}
+
+/* However many ask, the diagnosis takes only so much of the lead's time. */
+static yk_status answer_inquiry(yk_control *control, yk_lead *lead, yk_peer peer) {
+    enum { FRESH_MS = 200 };
+    if (control->overview == NULL || yk_now_ms() - control->overview_ms >= FRESH_MS) {
+        free(control->overview);
+        control->overview = yk_overview_json(lead);
+        control->overview_ms = yk_now_ms();
+    }
+    Yk__Overview answer = YK__OVERVIEW__INIT;
+    answer.json = control->overview;
+    if (answer.json != NULL)
+        yk_socket_send(control->door.socket, peer, (yk_stamp){0}, &answer.base, NULL);
+    return YK_OK;
 }
 
 static yk_status hear(yk_control *control, yk_lead *lead, const yk_mail *mail, yk_error *err) {
@@ -96,6 +138,8 @@ static yk_status hear(yk_control *control, yk_lead *lead, const yk_mail *mail, y
     case YK__MESSAGE__BODY_HELLO: YK_TRY(read_hello(message->hello, &event, err)); break;
     case YK__MESSAGE__BODY_CATALOG:
         return hear_catalog(control, lead, &event, message->catalog, err);
+    case YK__MESSAGE__BODY_SPANS: return hear_spans(lead, &event, message->spans, err);
+    case YK__MESSAGE__BODY_INQUIRE: return answer_inquiry(control, lead, mail->from);
     case YK__MESSAGE__BODY_REPORT:
         event.kind = YK_EVENT_REPORT;
         event.report = yk_report_read(message->report);
@@ -191,7 +235,8 @@ static void send_welcome(yk_control *control, const yk_lead_action *action) {
 
 static void send_assignment(yk_control *control, const yk_lead_action *action) {
     yk_figures_room room;
-    const Yk__Assignment message = yk_assignment_message(&action->assignment, action->scores, &room);
+    const Yk__Assignment message =
+        yk_assignment_message(&action->assignment, action->scores, &room);
     send_body(control, action, &message.base);
 }
 

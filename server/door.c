@@ -37,7 +37,9 @@ bool yk_door_receive(yk_door *door, yk_mail *mail) {
         if (status == YK_OK) {
             if (mail->message == NULL) return false;
             const Yk__Message__BodyCase kind = mail->message->body_case;
-            if (mail->message->job == door->job || kind == YK__MESSAGE__BODY_HELLO) return true;
+            if (mail->message->job == door->job || kind == YK__MESSAGE__BODY_HELLO ||
+                kind == YK__MESSAGE__BODY_INQUIRE)
+                return true;
             if (kind == YK__MESSAGE__BODY_STOP) continue; /* Two doors must not refuse for ever. */
             status = yk_fail(
                 &why, YK_ABORTED, "",

@@ -10,7 +10,8 @@ typedef struct {
     int64_t looked_ms;
 } yk_door;
 
-/* The next message that is well formed and of this job, or a Hello. The rest are turned away. */
+/* The next message that is well formed and of this job, or a Hello or an Inquire. The rest are
+ * turned away. */
 bool yk_door_receive(yk_door *door, yk_mail *mail);
 
 /* Tells the peer why. A refusal is also logged. */

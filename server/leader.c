@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "base/pulse.h"
 #include "server/archive.h"
+#include "server/chronicle.h"
 #include "server/control.h"
 #include "server/keeper.h"
 #include "server/server.h"
@@ -26,6 +27,7 @@ typedef struct {
     yk_network *network;
     yk_control *control;
     yk_output *output;
+    yk_chronicle *chronicle;
     yk_lead *lead;
     resident server;
     yk_roster *roster;
@@ -47,7 +49,14 @@ typedef struct {
         if (observer->what != NULL) observer->what(observer->context, __VA_ARGS__);                \
     } while (0)
 
+static yk_status take_over(leader *self, yk_error *err) {
+    YK_TRY(yk_output_take_over(self->output, err));
+    yk_chronicle_open(self->chronicle, self->config->mode == YK_RESUME);
+    return YK_OK;
+}
+
 static yk_status perform(leader *self, const yk_lead_action *action, yk_error *err) {
+    yk_chronicle_hear(self->chronicle, action);
     switch (action->kind) {
     case YK_ACTION_SPREAD:
         OBSERVE(self, started, &action->start);
@@ -55,6 +64,7 @@ static yk_status perform(leader *self, const yk_lead_action *action, yk_error *e
                                  &self->roster, err));
         return yk_output_rewind(self->output, &action->start.position, err);
     case YK_ACTION_RECORD:
+        YK_TRY(take_over(self, err));
         YK_TRY(yk_output_record(self->output, &action->record, yk_unix_seconds(), err));
         OBSERVE(self, recorded, &action->record);
         return YK_OK;
@@ -64,13 +74,16 @@ static yk_status perform(leader *self, const yk_lead_action *action, yk_error *e
     case YK_ACTION_WRITE:
         self->writing = action->writing;
         if (self->writing.is_final) OBSERVE(self, trained, self->writing.worker_count);
-        YK_TRY(yk_output_take_over(self->output, err));
+        YK_TRY(take_over(self, err));
         return yk_keeper_perform(self->keeper, action, self->roster, err);
     case YK_ACTION_GATHER:
     case YK_ACTION_RESTORE:
     case YK_ACTION_RECALL:
         return self->roster != NULL ? yk_keeper_perform(self->keeper, action, self->roster, err)
                                     : YK_OK;
+    case YK_ACTION_ROLL:
+    case YK_ACTION_TRACE: return YK_OK;
+    case YK_ACTION_ADVISE: OBSERVE(self, advised, action->advice); return YK_OK;
     case YK_ACTION_NOTE: yk_log("%s", action->text); return YK_OK;
     case YK_ACTION_END:
         self->ended = true;
@@ -167,6 +180,7 @@ static yk_status leader_init(leader *self, yk_error *err) {
     const yk_phrase public = public_address(&address);
     YK_TRY(yk_output_open(job->output, self->config->mode, self->job_text, public.text,
                           &self->output, err));
+    YK_TRY(yk_chronicle_create(job, &self->chronicle, err));
     YK_TRY(take_up_job(self, err));
     YK_TRY(start_resident(self, &address, err));
     OBSERVE(self, listening, public.text);
@@ -221,6 +235,7 @@ yk_status yk_leader_run(const yk_leader_config *config, yk_error *err) {
     yk_network_destroy(self.network);
     yk_roster_destroy(self.roster);
     yk_lead_destroy(self.lead);
+    yk_chronicle_destroy(self.chronicle);
     yk_output_close(self.output, self.outcome == YK_OK);
     yk_bell_close(&self.keeper_bell);
     yk_free(self.job_text);

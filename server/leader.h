@@ -12,6 +12,7 @@ typedef struct {
     void (*listening)(void *context, const char *address);
     void (*started)(void *context, const yk_start *start); /* Again whenever shards move. */
     void (*recorded)(void *context, const yk_record *record);
+    void (*advised)(void *context, const yk_advice *advice);
     void (*trained)(void *context, size_t workers); /* Just before they are told so. */
     void (*saved)(void *context, const char *path);
 } yk_observer;

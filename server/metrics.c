@@ -1,18 +1,9 @@
 #include "server/metrics.h"
 
-#include <jansson.h>
-#include <math.h>
 #include <string.h>
 
 #include "job/figures.h"
-
-static void put_real(json_t *line, const char *key, double value) {
-    json_object_set_new(line, key, isfinite(value) ? json_real(value) : json_null());
-}
-
-static void put_count(json_t *line, const char *key, uint64_t value) {
-    json_object_set_new(line, key, json_integer((json_int_t)value));
-}
+#include "server/json.h"
 
 static json_t *begin(const char *event, uint64_t step) {
     return json_pack("{s:s, s:I}", "event", event, "step", (json_int_t)step);
@@ -29,30 +20,32 @@ static size_t end(json_t *line, yk_metrics_line *out) {
 static void put_figures(json_t *line, const yk_record *record) {
     const yk_figures *scores = record->scores;
     for (size_t i = 0; scores != NULL && i < scores->count; i++)
-        put_real(line, scores->at[i].name, yk_figure_mean(&scores->at[i]));
+        yk_json_put_real(line, scores->at[i].name, yk_figure_mean(&scores->at[i]));
     if (scores != NULL) return;
-    put_real(line, "loss", record->loss);
+    yk_json_put_real(line, "loss", record->loss);
     if (record->kind != YK_TASK_TRAIN) {
-        put_real(line, "accuracy", record->accuracy);
+        yk_json_put_real(line, "accuracy", record->accuracy);
         return;
     }
-    if (record->steps > 1) put_count(line, "steps", record->steps);
-    put_real(line, "lr", record->lr);
-    put_real(line, "grad_norm", record->gradient_norm);
+    if (record->steps > 1) yk_json_put_count(line, "steps", record->steps);
+    yk_json_put_real(line, "lr", record->lr);
+    yk_json_put_real(line, "grad_norm", record->gradient_norm);
 }
 
 size_t yk_metrics_of_record(const yk_record *record, double unix_seconds, yk_metrics_line *out) {
     const char *event = record->skipped ? "skip" : record->kind == YK_TASK_TRAIN ? "step" : "valid";
     json_t *line = begin(event, record->step);
-    put_count(line, "epoch", record->epoch);
+    yk_json_put_count(line, "epoch", record->epoch);
     put_figures(line, record);
-    put_count(line, "samples", record->samples);
-    put_real(line, "time", unix_seconds);
+    yk_json_put_count(line, "samples", record->samples);
+    yk_json_put_real(line, "time", unix_seconds);
     if (record->scores != NULL) return end(line, out);
     json_t *workers = json_object();
-    for (size_t i = 0; i < record->worker_count; i++)
-        json_object_set_new(workers, record->workers[i].name,
-                            json_pack("{s:I}", "samples", (json_int_t)record->workers[i].samples));
+    for (size_t i = 0; i < record->worker_count; i++) {
+        json_t *share = json_pack("{s:I}", "samples", (json_int_t)record->workers[i].samples);
+        if (record->kind == YK_TASK_TRAIN) yk_json_put_time(share, &record->workers[i].time);
+        json_object_set_new(workers, record->workers[i].name, share);
+    }
     json_object_set_new(line, "workers", workers);
     return end(line, out);
 }
@@ -61,7 +54,7 @@ size_t yk_metrics_of_note(const char *worker, yk_note note, double unix_seconds,
                           yk_metrics_line *out) {
     json_t *theirs = strlen(note.json) <= YK_MAX_NOTE_BYTES ? json_loads(note.json, 0, NULL) : NULL;
     json_t *line = json_is_object(theirs) ? begin("log", note.step) : NULL;
-    put_real(line, "time", unix_seconds);
+    yk_json_put_real(line, "time", unix_seconds);
     json_object_set_new(line, "worker", json_string(worker));
     json_object_update_missing(line, theirs);
     json_decref(theirs);

@@ -4,7 +4,7 @@
 #include "server/lead/lead.h"
 
 typedef struct {
-    char text[256 + YK_MAX_WORKERS * (2 * YK_MAX_NAME_BYTES + 64)];
+    char text[256 + YK_MAX_WORKERS * (2 * YK_MAX_NAME_BYTES + 192)];
 } yk_metrics_line;
 
 /* Each returns the length of the line with its end, or 0 if there can be none. */

@@ -15,6 +15,8 @@ typedef struct {
     yk_uplink uplink;
     const yk_server_config *config;
     bool is_retiring;
+    double busy_s, woken_s;
+    yk_spans spans;
     /* These come with the roster. */
     yk_roster *roster;
     yk_shard *shard;
@@ -100,6 +102,8 @@ static void report_progress(server *self) {
     message.chunk_squares = (double *)progress.chunk_squares;
     message.n_chunk_squares = progress.chunk_count;
     message.hold = progress.hold;
+    message.busy_seconds = self->busy_s + yk_now_seconds() - self->woken_s;
+    yk_uplink_send_spans(&self->uplink, &self->spans);
     yk_uplink_send(&self->uplink, yk_shard_moment(self->shard), &message.base);
 }
 
@@ -124,16 +128,27 @@ static void retire_if_asked(server *self) {
     yk_uplink_send(&self->uplink, (yk_moment){0}, &retire.base);
 }
 
+static void rest(server *self) {
+    const double now_s = yk_now_seconds();
+    self->busy_s += now_s - self->woken_s;
+    if (self->uplink.job.trace && self->shard != NULL) {
+        if (self->spans.count + 1 == YK_MOST_SPANS)
+            yk_uplink_send_spans(&self->uplink, &self->spans);
+        yk_spans_add(&self->spans, YK_SPAN_SERVING, 0, self->woken_s, now_s);
+    }
+    yk_socket *sockets[] = {self->uplink.socket, self->data};
+    yk_sockets_wait(sockets, self->feeds != NULL ? 2 : 1, NULL,
+                    yk_uplink_interval_ms(&self->uplink));
+    self->woken_s = yk_now_seconds();
+}
+
 static yk_status serve(server *self, yk_error *err) {
     self->uplink.config.interrupt = self->config->abandon;
-    for (;;) {
+    for (self->woken_s = yk_now_seconds();; rest(self)) {
         YK_TRY(obey_lead(self, err));
         if (self->feeds != NULL) YK_TRY(serve_workers(self, err));
         retire_if_asked(self);
         YK_TRY(yk_uplink_tend(&self->uplink, (yk_moment){0}, yk_now_ms(), err));
-        yk_socket *sockets[] = {self->uplink.socket, self->data};
-        yk_sockets_wait(sockets, self->feeds != NULL ? 2 : 1, NULL,
-                        yk_uplink_interval_ms(&self->uplink));
     }
 }
 

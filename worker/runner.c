@@ -199,6 +199,7 @@ static yk_status begin(yk_runner *runner, const yk_stint *stint, yk_error *err) 
 yk_status yk_runner_run(yk_runner *runner, const yk_stint *stint, const yk_exchange *exchange,
                         yk_totals *totals, yk_error *err) {
     const yk_task *task = &stint->task;
+    const double waited_s = yk_loader_waited_s(runner->loader);
     YK_TRY(begin(runner, stint, err));
     for (uint64_t done = 0; done < task->count; done += runner->staged.samples) {
         YK_TRY(yk_check_interrupt(runner->config.interrupt, err));
@@ -211,7 +212,7 @@ yk_status yk_runner_run(yk_runner *runner, const yk_stint *stint, const yk_excha
     yk_scores scores;
     YK_TRY(work_ahead(runner, stint, exchange, err));
     YK_TRY(yk_executor_finish(runner->executor, exchange, &scores, err));
-    *totals = (yk_totals){scores.loss, scores.right};
+    *totals = (yk_totals){scores.loss, scores.right, yk_loader_waited_s(runner->loader) - waited_s};
     return YK_OK;
 }
 

@@ -231,6 +231,7 @@ yk_status yk_team_run(yk_team *team, const yk_stint *stint, const yk_exchange *e
     for (const member *m = team->members; m < team->members + team->count; m++) {
         totals->loss += m->totals.loss;
         totals->correct += m->totals.correct;
+        totals->data_s = YK_MAX(totals->data_s, m->totals.data_s);
     }
     const member *worst = gravest(team);
     if (worst->status != YK_OK) *err = worst->error;

@@ -15,6 +15,7 @@ module(
         "shards.c",
         "snapshots.c",
         "state.h",
+        "watching.c",
     ],
     test_deps = ["//tests/support:fixtures"],
     visibility = [
@@ -24,6 +25,7 @@ module(
     ],
     deps = [
         ":balance",
+        ":diagnosis",
         ":lineup",
         ":placement",
         "//base:catalog",
@@ -37,6 +39,12 @@ module(
     "balance",
     test_deps = ["//base:random"],
     deps = ["//base:arithmetic"],
+)
+
+module(
+    "diagnosis",
+    test_deps = ["//tests/support:fixtures"],
+    deps = [":lineup"],
 )
 
 module(

@@ -9,7 +9,7 @@
 enum { EVERY_MS = 1000, REST_PER_MOVE = 10 };
 #define UNLIMITED 1e15
 
-static size_t site_of(yk_lead *lead, const member *m) {
+size_t yk_arranging_site(yk_lead *lead, const member *m) {
     yk_lineup *lineup = &lead->arrangement.lineup;
     uint32_t *hosts = lead->arrangement.hosts;
     size_t site = 0;
@@ -44,15 +44,14 @@ static bool has_seat(const member *m, bool any_is_timed) {
     return m->role == WORKER && (m->pace.count > 0 || !any_is_timed);
 }
 
-/* The cluster as it is. Returns whether the workers' speeds are known. */
-static bool draw_up(yk_lead *lead) {
+bool yk_arranging_draw_up(yk_lead *lead, bool seats_all) {
     yk_lineup *lineup = &lead->arrangement.lineup;
     bool is_timed = false, has_team[YK_MOST_STALENESS + 1] = {false};
     yk_lineup_init(lineup, lead->job, lead->catalog, &lead->timeline);
     EACH_OF(WORKER, m, lead) is_timed |= m->pace.count > 0;
     EACH_MEMBER(m, lead) {
-        if (m->role != SERVER && !has_seat(m, is_timed)) continue;
-        const size_t site = site_of(lead, m);
+        if (m->role != SERVER && !has_seat(m, is_timed && !seats_all)) continue;
+        const size_t site = yk_arranging_site(lead, m);
         lineup->sites[site].serves |= m->role == SERVER;
         lineup->sites[site].share += m->share;
         if (m->role == SERVER) continue;
@@ -96,14 +95,14 @@ void yk_arranging_place(yk_lead *lead) {
     const yk_lineup *lineup = &lead->arrangement.lineup;
     double shares[YK_MAX_SERVERS];
     size_t servers_at[YK_COUNT(lineup->sites)] = {0};
-    const bool is_timed = draw_up(lead),
+    const bool is_timed = yk_arranging_draw_up(lead, false),
                is_even = !yk_links_matter(lead) || lineup->seat_count == 0;
     if (!is_even) place(&lead->arrangement.lineup, is_timed);
     if (!is_even && is_timed) adopt_teams(lead);
     const size_t count = yk_members_count(lead, SERVER);
-    EACH_OF(SERVER, m, lead) servers_at[site_of(lead, m)]++;
+    EACH_OF(SERVER, m, lead) servers_at[yk_arranging_site(lead, m)]++;
     EACH_OF(SERVER, m, lead) {
-        const size_t site = site_of(lead, m);
+        const size_t site = yk_arranging_site(lead, m);
         shares[m->index] = m->share =
             is_even ? 1 / (double)count : lineup->sites[site].share / (double)servers_at[site];
     }
@@ -119,7 +118,8 @@ static double cost_of_move(yk_lead *lead) {
     for (size_t i = 0; lead->position.version > 0 && i < lead->chunk_count; i++)
         bytes += (double)lead->chunk_bytes[i];
     EACH_MEMBER(m, lead)
-    if (m->is_resident) rate = lead->arrangement.lineup.sites[site_of(lead, m)].bytes_per_s;
+    if (m->is_resident)
+        rate = lead->arrangement.lineup.sites[yk_arranging_site(lead, m)].bytes_per_s;
     return 2 * (1 + yk_schedule_servers_moments(lead->job)) * bytes / rate;
 }
 
@@ -165,7 +165,7 @@ void yk_arranging_review(yk_lead *lead) {
         return;
     lead->arrangement.is_stale = lead->arrangement.has_newcomer = false;
     lead->arrangement.reviewed_ms = lead->now_ms;
-    const bool is_timed = draw_up(lead);
+    const bool is_timed = yk_arranging_draw_up(lead, false);
     if (lineup->seat_count == 0) return;
     yk_forecast now =
         lineup->team_count > 0 ? yk_lineup_forecast(lineup) : (yk_forecast){.step_s = INFINITY};

@@ -36,6 +36,7 @@ void yk_lead_destroy(yk_lead *lead) {
 
 void yk_lead_act(yk_lead *lead, yk_lead_action action) {
     action.moment = lead->moment;
+    action.step = lead->position.step;
     lead->config.actor(lead->config.context, &action);
 }
 
@@ -58,6 +59,11 @@ void yk_lead_note(yk_lead *lead, const char *format, ...) {
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     yk_lead_act(lead, (yk_lead_action){YK_ACTION_NOTE, .text = text});
+}
+
+void yk_lead_roll(yk_lead *lead, const member *m, const char *cause) {
+    yk_lead_act(
+        lead, (yk_lead_action){YK_ACTION_ROLL, .roll = {m->name, cause, m->role <= SPARE_SERVER}});
 }
 
 void yk_lead_wait(yk_lead *lead, int64_t timeout_ms) {
@@ -84,7 +90,7 @@ static yk_phrase attendance(const yk_lead *lead) {
 }
 
 /* Who it is that the job waits for, when that is someone. */
-static bool is_awaited(yk_lead *lead, member *m) {
+bool yk_lead_awaits(yk_lead *lead, member *m) {
     if (lead->phase == LOADING)
         return m->role == SERVER &&
                (!m->has_shard || (lead->is_restoring && m->progress.stage != YK_SHARD_BUILT));
@@ -114,7 +120,7 @@ static void handle_stall(yk_lead *lead) {
     yk_error why;
     yk_error_set(&why, "see its log, or raise `cluster.step_timeout`",
                  "step %" PRIu64 " has waited %s for it", lead->front.steps.last, waited.text);
-    EACH_MEMBER(m, lead) if (is_awaited(lead, m)) stuck[count++] = m->peer;
+    EACH_MEMBER(m, lead) if (yk_lead_awaits(lead, m)) stuck[count++] = m->peer;
     yk_lead_wait(lead, lead->patience.timeout_ms);
     for (size_t i = 0; i < count && lead->phase != ENDED; i++)
         yk_members_evict(lead, yk_members_find(lead, stuck[i]), &why);
@@ -163,6 +169,9 @@ static void hear_from_peer(yk_lead *lead, const yk_lead_event *event) {
     case YK_EVENT_NOTE:
         if (lead->has_started)
             yk_lead_act(lead, (yk_lead_action){YK_ACTION_LOG, .log = {from->name, event->note}});
+        break;
+    case YK_EVENT_SPANS:
+        yk_lead_act(lead, (yk_lead_action){YK_ACTION_TRACE, .trace = {from->name, event->traced}});
         break;
     case YK_EVENT_RETIRE: from->is_retiring = from->role <= SPARE_SERVER; break;
     case YK_EVENT_LEAVE: yk_members_drop(lead, from, event->why); break;

@@ -15,7 +15,8 @@
  * again. */
 #pragma once
 
-#include "job/timeline.h"
+#include "job/spans.h"
+#include "server/lead/diagnosis.h"
 
 enum { YK_MAX_NAME_BYTES = 48 };
 enum { YK_MOST_SKIPS = 10 }; /* This many steps in a row that are not finite end the job. */
@@ -34,6 +35,7 @@ typedef enum {
     YK_EVENT_GAUGED,   /* `gauged` */
     YK_EVENT_HALT,     /* `last_step` */
     YK_EVENT_NOTE,     /* `note` */
+    YK_EVENT_SPANS,    /* `traced` */
     YK_EVENT_RETIRE,   /* A server asks to leave. */
     YK_EVENT_LEAVE,    /* `why`: the peer said goodbye, or its connection is gone. */
     /* The rest have no peer. */
@@ -55,6 +57,11 @@ typedef struct {
     const size_t *chunk_bytes;
     size_t chunk_count;
 } yk_declaration;
+
+typedef struct {
+    const yk_spans *spans;
+    double sent_s; /* On their clock. */
+} yk_traced;
 
 typedef struct {
     yk_event_kind kind;
@@ -83,6 +90,7 @@ typedef struct {
         };
         uint64_t last_step;
         yk_note note;
+        yk_traced traced;
         yk_shard_progress progress;
         yk_reason why;
     };
@@ -104,10 +112,37 @@ typedef struct {
     size_t worker_count; /* In the job when the writing begins. */
 } yk_writing;
 
+/* Where a worker's time in a step went: the last two are waits for the network and the servers, and
+ * for workers that took longer. */
+typedef struct {
+    double compute_s, data_s, network_s, others_s;
+} yk_split_time;
+
 typedef struct {
     const char *name;
     uint64_t samples;
+    yk_split_time time; /* Of a step. */
 } yk_worker_share;
+
+/* A member, as `yoke status` shows it. Its figures are recent means for a step. */
+typedef struct {
+    const char *name, *state;
+    bool is_server, is_awaited;
+    double link_bytes_per_s; /* 0 if it is not known. */
+    double samples;          /* A worker's, like the next. */
+    yk_split_time time;
+    double share, busy_s; /* A server's. */
+} yk_member_view;
+
+typedef struct {
+    const char *state;
+    uint64_t step, steps, epoch,
+        epochs; /* The second and fourth are 0 until a worker has joined. */
+    double loss, step_s, samples_per_s;
+    double waited_s; /* Since the job last moved on. */
+    size_t member_count;
+    yk_advice advice; /* Its bottleneck is NULL until enough has been seen. */
+} yk_overview;
 
 /* A settled step or validation. */
 typedef struct {
@@ -137,6 +172,9 @@ typedef enum {
     YK_ACTION_SPREAD,  /* `start`, whose pointers last as long as the lead. */
     YK_ACTION_RECORD,  /* `record` */
     YK_ACTION_LOG,     /* `log`: a worker's own line of metrics. */
+    YK_ACTION_ROLL,    /* `roll`: a member has joined or left. */
+    YK_ACTION_ADVISE,  /* `advice` */
+    YK_ACTION_TRACE,   /* `trace` */
     YK_ACTION_GATHER,  /* Fetch what the servers hold, and keep it in place of the last. */
     YK_ACTION_RESTORE, /* Send the servers what is kept. */
     YK_ACTION_RECALL,  /* Stop either of those, and do not answer. */
@@ -149,6 +187,7 @@ typedef struct {
     yk_action_kind kind;
     uint64_t peer;
     yk_moment moment;
+    uint64_t step; /* The last that has settled. */
     union {
         const char *text;
         struct {
@@ -159,6 +198,16 @@ typedef struct {
             const char *worker;
             yk_note note;
         } log;
+        struct {
+            const char *name;
+            const char *cause; /* NULL if it has joined. */
+            bool is_server;
+        } roll;
+        const yk_advice *advice;
+        struct {
+            const char *name;
+            yk_traced traced;
+        } trace;
         size_t server_index;
         struct {
             yk_assignment assignment;
@@ -201,3 +250,7 @@ void yk_lead_destroy(yk_lead *lead); /* Accepts NULL. */
 
 /* Late, repeated and stray events are harmless. Whatever fails comes out as an action. */
 void yk_lead_handle(yk_lead *lead, const yk_lead_event *event);
+
+/* These change nothing that the job does. A view's pointers are good until the next event. */
+yk_overview yk_lead_overview(yk_lead *lead);
+yk_member_view yk_lead_view(yk_lead *lead, size_t member_index);

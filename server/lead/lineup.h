@@ -12,6 +12,8 @@
 
 #include "job/timeline.h"
 
+#define YK_PAYLOAD_PART 0.955 /* Of a line rate, after Ethernet's, IP's and TCP's headers. */
+
 typedef struct {
     double bytes_per_s; /* Of its link, each way. */
     bool serves;

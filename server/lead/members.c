@@ -41,6 +41,7 @@ static void refuse(yk_lead *lead, uint64_t peer, const char *name, yk_reason why
 
 void yk_members_dismiss(yk_lead *lead, member *gone, yk_reason why) {
     yk_lead_note(lead, "server %s left: %s", gone->name, why.error->cause);
+    yk_lead_roll(lead, gone, why.error->cause);
     yk_lead_tell(lead, gone, (yk_lead_action){YK_ACTION_STOP, .why = why});
     remove_member(lead, gone);
 }
@@ -96,7 +97,9 @@ void yk_members_join(yk_lead *lead, const yk_lead_event *event) {
     }
     member *m = &lead->members[lead->member_count++];
     *m = joined;
-    yk_lead_tell(lead, m, (yk_lead_action){YK_ACTION_WELCOME, .welcome = {m->name, standing_of(lead, m)}});
+    yk_lead_tell(lead, m,
+                 (yk_lead_action){YK_ACTION_WELCOME, .welcome = {m->name, standing_of(lead, m)}});
+    if (event->join.is_server) yk_lead_roll(lead, m, NULL);
     if (lead->has_started && event->join.is_server) yk_lead_note(lead, "server %s joined", m->name);
 }
 
@@ -158,6 +161,7 @@ void yk_members_declare(yk_lead *lead, member *worker, const yk_lead_event *even
         return;
     }
     worker->role = WORKER;
+    yk_lead_roll(lead, worker, NULL);
     if (lead->has_started) yk_lead_note(lead, "worker %s joined", worker->name);
     if (lead->phase == RUNNING || lead->phase == FINISHING)
         yk_lead_tell(lead, worker, (yk_lead_action){.kind = YK_ACTION_ROSTER});
@@ -193,6 +197,7 @@ void yk_members_drop(yk_lead *lead, member *gone, yk_reason why) {
     const member was = *gone;
     remove_member(lead, gone);
     if (lead->has_final) return;
+    yk_lead_roll(lead, &was, why.error->cause);
     if (is_poisoned) {
         end_for_slices(lead, &was, why);
     } else if (!can_spare(lead, &was, why)) {

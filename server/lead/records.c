@@ -2,8 +2,8 @@
 #include <float.h>
 #include <math.h>
 
-#include "job/schedule.h"
 #include "job/figures.h"
+#include "job/schedule.h"
 #include "server/lead/state.h"
 
 yk_record yk_records_tally(yk_lead *lead) {
@@ -19,7 +19,8 @@ yk_record yk_records_tally(yk_lead *lead) {
         const portion *s = portion_of(m, round);
         if (s->range.count == 0) continue;
         const yk_range samples = samples_in(lead, round, s->range);
-        lead->recorded[record.worker_count++] = (yk_worker_share){m->name, samples.count};
+        lead->recorded[record.worker_count++] =
+            (yk_worker_share){m->name, .samples = samples.count};
         record.samples += samples.count;
         record.loss += s->report.totals.loss;
         record.accuracy += s->report.totals.correct;

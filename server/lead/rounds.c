@@ -117,8 +117,7 @@ void yk_rounds_report(yk_lead *lead, member *worker, const yk_lead_event *event)
     job_round round = lead->front;
     for (size_t i = 0; i < lead->announced; i++, round = round_after(lead, round)) {
         portion *s = portion_of(worker, round);
-        if (round.number != report->round || s->reported || s->range.count == 0)
-            continue;
+        if (round.number != report->round || s->reported || s->range.count == 0) continue;
         s->reported = true;
         s->report = *report;
         if (round.kind == YK_TASK_INTERLUDE) worker->wish = report->wish;
@@ -136,6 +135,9 @@ void yk_rounds_progress(yk_lead *lead, member *server, const yk_lead_event *even
     server->has_shard = true;
     if (progress->stage <= server->progress.stage) return;
     server->progress = (yk_shard_progress){progress->stage, .sum_squares = progress->sum_squares};
+    server->ledger.total_busy_s = progress->busy_s;
+    /* With `clip_norm`, all are told to build at once. */
+    if (!lead->clip_sent) server->ledger.built_s = 1e-3 * (double)lead->now_ms;
     for (size_t i = 0; i < YK_MIN(progress->chunk_count, lead->chunk_count); i++)
         if (lead->owners[i] == server->index) lead->chunk_squares[i] = progress->chunk_squares[i];
 }
@@ -261,6 +263,7 @@ static bool settle_step(yk_lead *lead) {
     record.gradient_norm = norm;
     record.skipped = !isfinite(norm) || !isfinite(record.loss);
     if (!record.skipped && shards.stage != YK_SHARD_BUILT) return false;
+    yk_watching_time(lead, &record);
     yk_lead_record(lead, &record);
     if (record.skipped) skip(lead);
     else commit(lead);
@@ -295,6 +298,7 @@ void yk_rounds_advance(yk_lead *lead) {
         announce(lead);
         return;
     }
+    yk_watching_advise(lead);
     lead->phase = FINISHING;
     lead->snapshot.is_due = true;
     yk_lead_wait(lead, lead->job->cluster.step_timeout_ms);

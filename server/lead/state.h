@@ -18,6 +18,15 @@ typedef struct {
     double noted;
 } host_link;
 
+/* Means over a member's recent steps. */
+typedef struct {
+    int count;
+    double samples; /* A worker's, like the next. */
+    yk_split_time time;
+    double busy_s, late_s; /* A server's, like the rest. */
+    double built_s, total_busy_s, noted_busy_s;
+} ledger;
+
 /* A spare server is one that the shards have not been spread to yet. */
 typedef enum { SERVER, SPARE_SERVER, LOADING_WORKER, WORKER } role;
 
@@ -32,6 +41,7 @@ typedef struct {
     uint32_t host;
     host_link link;
     bool is_gauging;
+    ledger ledger;
 
     /* A server's. */
     bool is_resident, is_retiring;
@@ -80,8 +90,8 @@ struct yk_lead {
 
     yk_moment moment;
     yk_position position;
-    job_round front;  /* The first round that has not settled. */
-    size_t announced; /* Rounds dealt in this attempt, from `front` on. */
+    job_round front;    /* The first round that has not settled. */
+    size_t announced;   /* Rounds dealt in this attempt, from `front` on. */
     uint64_t last_step; /* The earliest after which a worker has asked the job to end. */
     struct {
         yk_figures known[YK_MAX_VALIDATIONS]; /* By ordinal, less one. */
@@ -125,6 +135,15 @@ struct yk_lead {
         int64_t tempted_ms; /* Since when a move has looked worth it, or 0. */
     } arrangement;
 
+    struct {
+        uint64_t rounds; /* Of training. */
+        int count;
+        double step_s, samples, loss; /* Recent means. */
+        double seconds;               /* That they have taken in all. */
+        bool has_advised;
+        yk_symptoms symptoms;
+    } watch;
+
     yk_position kept; /* That of the last one to come. Zeroed if none has. */
     bool has_final, saved;
 };
@@ -152,6 +171,8 @@ void yk_lead_act(yk_lead *lead, yk_lead_action action);
 void yk_lead_tell(yk_lead *lead, member *to, yk_lead_action action);
 void yk_lead_record(yk_lead *lead, const yk_record *record);
 void yk_lead_note(yk_lead *lead, const char *format, ...) YK_PRINTF(2);
+void yk_lead_roll(yk_lead *lead, const member *m, const char *cause);
+bool yk_lead_awaits(yk_lead *lead, member *m);
 void yk_lead_wait(yk_lead *lead, int64_t timeout_ms); /* Restarts `patience`. */
 void yk_lead_end(yk_lead *lead, yk_status status, const yk_error *why);
 
@@ -178,9 +199,16 @@ void yk_links_hear(yk_lead *lead, member *from, uint64_t id, double bytes_per_s)
 void yk_links_advance(yk_lead *lead);
 
 /* arranging.c: the lineup. */
+/* The cluster as it is, in `arrangement.lineup`. Returns whether the workers' speeds are known. */
+bool yk_arranging_draw_up(yk_lead *lead, bool seats_all);
+size_t yk_arranging_site(yk_lead *lead, const member *m);
 void yk_arranging_place(yk_lead *lead);                /* Sets `owners`. */
 void yk_arranging_review(yk_lead *lead);               /* If it is time to. */
 void yk_arranging_time(yk_lead *lead, uint64_t steps); /* That have just settled. */
+
+/* watching.c: where the time goes. */
+void yk_watching_time(yk_lead *lead, const yk_record *step); /* Fills in `recorded`'s times. */
+void yk_watching_advise(yk_lead *lead);                      /* If enough has been seen. */
 
 /* snapshots.c */
 void yk_snapshots_consider(yk_lead *lead, uint64_t steps,

@@ -12,6 +12,9 @@ from torch import Tensor, nn
 Layer = list[tuple[int, ...]]  # The shapes of its parameters.
 
 LOOKAHEAD_S = 0.02  # How far the host runs ahead of the device in a forward pass.
+GRADIENT = torch.ones(
+    512 * 512 * 9
+)  # Every one is the front of this, since a device would compute them.
 # The blocks in each stage, a block's kernels, and how much wider its last convolution is.
 RESNETS = {"resnet18": ((2, 2, 2, 2), (3, 3), 1), "resnet50": ((3, 4, 6, 3), (1, 3, 1), 4)}
 
@@ -64,7 +67,7 @@ class Wait(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         ctx.pace.backward()
-        return gradients[0], None, *(gradients[0].expand(shape) for shape in ctx.shapes)
+        return gradients[0], None, *(GRADIENT[: shape.numel()].view(shape) for shape in ctx.shapes)
 
 
 class PacedLayer(nn.Module):

@@ -56,9 +56,24 @@ def train(
                 save(model, step)
 
 
-def work_for_yoke(model: PacedModel) -> None:
+class PacedData:
+    def __init__(self, sample_s: float) -> None:
+        self.sample_s = sample_s
+
+    def __len__(self) -> int:
+        return EPOCH_SAMPLES
+
+    def __getitem__(self, sample: int) -> int:
+        return self.__getitems__([sample])[0]
+
+    def __getitems__(self, samples: list[int]) -> list[int]:
+        time.sleep(self.sample_s * len(samples))
+        return samples
+
+
+def work_for_yoke(model: PacedModel, data: PacedData, loaders: int) -> None:
     job = yoke.join(model)
-    for samples in job.batches(range(EPOCH_SAMPLES), collate_fn=len):
+    for samples in job.batches(data, collate_fn=len, num_workers=loaders):
         job.backward(model(samples))
 
 
@@ -70,11 +85,13 @@ def main() -> None:
     parser.add_argument("--steps", type=int)
     parser.add_argument("--checkpoint-every", type=int, metavar="STEPS")
     parser.add_argument("--fp16-hook", action="store_true", help="all-reduce in fp16")
+    parser.add_argument("--load-s", type=float, default=0, help="Yoke's: to load one sample")
+    parser.add_argument("--loaders", type=int, default=0, help="Yoke's: num_workers")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     model = PacedModel(arguments.model, arguments.speed)
     if "YOKE_JOIN" in os.environ:
-        work_for_yoke(model)
+        work_for_yoke(model, PacedData(arguments.load_s), arguments.loaders)
         return
     distributed.init_process_group("gloo", timeout=timedelta(minutes=2))
     train(

@@ -126,23 +126,27 @@ def observe(testbed: Testbed, hosts: int, log: str, window: Window) -> Result:
     return Result(timed, sent / steps, busy * (os.cpu_count() or 1), peaks)
 
 
+def start_yoke(testbed: Testbed, setup: Setup, script: Sequence[str] | None = None) -> None:
+    """The processes are `lead`, and `serverN` and `workerN` on host N. With `script`, the workers
+    are PyTorch's, with those further arguments."""
+    if setup.has_key:
+        testbed.use_key()
+    servers = sum(host.serves for host in setup.hosts)
+    size = [f"cluster.servers={servers}", f"cluster.min_workers={len(setup.speeds)}"]
+    testbed.start_lead(*size, f"batch={setup.batch}", f"steps={ENDLESS}", *setup.settings)
+    for index, host in enumerate(setup.hosts):
+        pacing = [f"--model={setup.model}", f"--speed={host.speed}"]
+        if host.serves and index > 0:
+            testbed.start_member(f"server{index}", index, "server")
+        if host.speed and script is not None:
+            testbed.start_script(f"worker{index}", index, PEER, *pacing, *script)
+        elif host.speed:
+            testbed.start_member(f"worker{index}", index, "bench", *pacing)
+
+
 def run_yoke(setup: Setup, window: Window, from_pytorch: bool = False) -> Result:
-    """The processes are `lead`, and `serverN` and `workerN` on host N."""
     with open_testbed(setup.rates) as testbed:
-        if setup.has_key:
-            testbed.use_key()
-        servers = sum(host.serves for host in setup.hosts)
-        size = [f"cluster.servers={servers}", f"cluster.min_workers={len(setup.speeds)}"]
-        testbed.start_lead(*size, f"batch={setup.batch}", f"steps={ENDLESS}", *setup.settings)
-        for index, host in enumerate(setup.hosts):
-            if host.serves and index > 0:
-                testbed.start_member(f"server{index}", index, "server")
-            if host.speed:
-                pacing = [f"--model={setup.model}", f"--speed={host.speed}"]
-                if from_pytorch:
-                    testbed.start_script(f"worker{index}", index, PEER, *pacing)
-                else:
-                    testbed.start_member(f"worker{index}", index, "bench", *pacing)
+        start_yoke(testbed, setup, [] if from_pytorch else None)
         return observe(testbed, len(setup.hosts), "out/metrics.jsonl", window)
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs one benchmark: run.sh [quickstart|cluster|overhead|costs|accuracy|recovery|soak] [ARGUMENT...]
+# Runs one benchmark: run.sh [quickstart|cluster|overhead|advice|costs|accuracy|recovery|soak] [ARGUMENT...]
 # The default is quickstart. The arguments are the benchmark's own, and --help lists them.
 set -euo pipefail
 # shellcheck source=deploy/common.sh
@@ -14,8 +14,8 @@ case $benchmark in
 quickstart) package=dataset-fashion-mnist words=(tests.bench.quickstart) ;;
 cluster) package=iproute2 words=(tests.bench.scenarios) ;;
 accuracy) package=dataset-fashion-mnist words=(tests.bench.accuracy) ;;
-overhead | costs | recovery | soak) package=iproute2 words=("tests.bench.$benchmark") ;;
-*) die "there is no benchmark \"$benchmark\"; choose quickstart, cluster, overhead, costs, accuracy, recovery or soak" ;;
+advice | overhead | costs | recovery | soak) package=iproute2 words=("tests.bench.$benchmark") ;;
+*) die "there is no benchmark \"$benchmark\"; choose quickstart, cluster, overhead, advice, costs, accuracy, recovery or soak" ;;
 esac
 
 need_build_packages "$package"

@@ -53,7 +53,7 @@ class Testbed:
             self.processes[name] = subprocess.Popen(
                 [*self.lan.command(host), *map(str, words)],
                 cwd=self.folder,
-                env=os.environ | {"PYTHONPATH": PYTHON_PATH} | variables,
+                env={**os.environ, "PYTHONPATH": PYTHON_PATH, **variables},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

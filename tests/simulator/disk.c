@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "server/archive.h"
+#include "server/chronicle.h"
 #include "server/output.h"
 #include "tests/simulator/referee.h"
 
@@ -79,8 +80,15 @@ yk_status yk_output_rewind(yk_output *output, const yk_position *position, yk_er
     return YK_OK;
 }
 
+yk_status yk_chronicle_create(const yk_job *job, yk_chronicle **out, yk_error *err) {
+    return YK_OK;
+}
+void yk_chronicle_destroy(yk_chronicle *chronicle) {}
+void yk_chronicle_open(yk_chronicle *chronicle, bool is_resumed) {}
+void yk_chronicle_hear(yk_chronicle *chronicle, const yk_lead_action *action) {}
+
 yk_status yk_output_log(yk_output *output, const char *worker, yk_note note, double unix_seconds,
- yk_error *err) {
+                        yk_error *err) {
     return YK_OK;
 }
 

@@ -7,8 +7,8 @@
 #include "base/catalog.h"
 #include "base/clock.h"
 #include "base/memory.h"
-#include "job/order.h"
 #include "job/figures.h"
+#include "job/order.h"
 #include "worker/client/relay.h"
 
 /* After a task, the next weights are often a millisecond away. A core that went idle for that long
@@ -22,7 +22,10 @@ struct yk_client {
     struct {
         double begun_s, waited_s;
         double pushing_s; /* When it first pushed, put off by its waits since. 0 until then. */
+        double before_s;  /* That the caller took between the last training task and `next`. */
     } timing;             /* Of the task in hand. */
+    double trained_s;     /* When a training task was finished, until `next` is called. Else 0. */
+    yk_task task;
     bool in_task; /* As the caller sees it. The session knows whether it has been withdrawn. */
 };
 
@@ -66,7 +69,8 @@ yk_status yk_client_setting(const yk_client *client, const char *key, char *valu
 
 static void enter(yk_client *client) {
     yk_monitor_enter(&client->relay.monitor);
-    client->gives_up_ms = client->longest_wait_ms > 0 ? yk_now_ms() + client->longest_wait_ms : INT64_MAX;
+    client->gives_up_ms =
+        client->longest_wait_ms > 0 ? yk_now_ms() + client->longest_wait_ms : INT64_MAX;
 }
 
 static yk_status leave(yk_client *client, yk_status status) {
@@ -112,15 +116,30 @@ static yk_status check_task(yk_client *client, yk_error *err) {
 static yk_status wait_for_news(yk_client *client, yk_error *err) {
     const int64_t now_ms = yk_now_ms();
     const double start_s = yk_now_seconds();
-    if (now_ms >= client->gives_up_ms) return yk_fail(err, YK_WAITING, "call again", "nothing has come yet");
+    if (now_ms >= client->gives_up_ms)
+        return yk_fail(err, YK_WAITING, "call again", "nothing has come yet");
     if (now_ms < client->eager_until_ms)
         yk_monitor_poll(&client->relay.monitor, client->eager_until_ms);
     else
-        yk_monitor_wait(&client->relay.monitor,
-                        YK_MIN(client->gives_up_ms, now_ms + client->relay.uplink.job.cluster.timeout_ms));
+        yk_monitor_wait(
+            &client->relay.monitor,
+            YK_MIN(client->gives_up_ms, now_ms + client->relay.uplink.job.cluster.timeout_ms));
     const double waited_s = yk_now_seconds() - start_s;
     client->timing.waited_s += waited_s;
     if (client->timing.pushing_s > 0) client->timing.pushing_s += waited_s;
+    return YK_OK;
+}
+
+static void trace(yk_client *client, uint32_t kind, double begin_s) {
+    if (!client->relay.uplink.job.trace) return;
+    yk_spans_add(&client->relay.spans, kind, client->task.step, begin_s, yk_now_seconds());
+    client->relay.has_whole_spans = kind <= YK_SPAN_TRIAL;
+}
+
+static yk_status wait_within_task(yk_client *client, yk_span_kind reason, yk_error *err) {
+    const double start_s = yk_now_seconds();
+    YK_TRY(wait_for_news(client, err));
+    trace(client, reason, start_s);
     return YK_OK;
 }
 
@@ -128,12 +147,14 @@ static yk_status next_locked(yk_client *client, yk_task *task, yk_error *err) {
     if (client->relay.catalog == NULL) return fail_misuse(err, "no catalog has been declared");
     if (client->relay.session.in_hand) return fail_misuse(err, "the last task is not finished");
     YK_TRY(check_job(client, err));
+    if (client->trained_s > 0) client->timing.before_s = yk_now_seconds() - client->trained_s;
+    client->trained_s = 0;
     const yk_task *begun = NULL;
     while ((begun = yk_session_begin(&client->relay.session)) == NULL) {
         YK_TRY(wait_for_news(client, err));
         YK_TRY(check_job(client, err));
     }
-    *task = *begun;
+    *task = client->task = *begun;
     client->in_task = true;
     client->timing.begun_s = yk_now_seconds();
     client->timing.waited_s = client->timing.pushing_s = 0;
@@ -154,7 +175,7 @@ static yk_status await_locked(yk_client *client, size_t tensor, char *into, yk_e
     const yk_chunks *chunks = &client->relay.roster->chunks;
     YK_EACH_SEGMENT(segment, chunks, chunks->segments_of[tensor]) {
         while (yk_session_weights(session, segment->chunk) == NULL) {
-            YK_TRY(wait_for_news(client, err));
+            YK_TRY(wait_within_task(client, YK_SPAN_WEIGHTS, err));
             YK_TRY(check_task(client, err));
         }
         memcpy(into + segment->tensor_offset,
@@ -171,7 +192,7 @@ static yk_status await_commit(yk_client *client, yk_error *err) {
         if (!isfinite(weight) || weight < 0)
             return fail_misuse(err, "a task cannot weigh %g", weight);
         if (yk_session_may_send(&client->relay.session)) return YK_OK;
-        YK_TRY(wait_for_news(client, err));
+        YK_TRY(wait_within_task(client, YK_SPAN_COMMIT, err));
     }
 }
 
@@ -188,12 +209,17 @@ static yk_status push_locked(yk_client *client, size_t tensor, const void *value
 static double busy_seconds(const yk_client *client) {
     const double now_s = yk_now_seconds(), elapsed_s = now_s - client->timing.begun_s;
     const double backward_s = client->timing.pushing_s > 0 ? now_s - client->timing.pushing_s : 0;
-    return fmin(elapsed_s, fmax(elapsed_s - client->timing.waited_s, 1.5 * backward_s));
+    return client->timing.before_s +
+           fmin(elapsed_s, fmax(elapsed_s - client->timing.waited_s, 1.5 * backward_s));
 }
 
 static yk_status finish_locked(yk_client *client, const yk_totals *totals, yk_error *err) {
     YK_TRY(await_commit(client, err));
     YK_TRY(yk_session_finish(&client->relay.session, totals, busy_seconds(client), err));
+    trace(client, client->task.is_trial ? YK_SPAN_TRIAL : client->task.kind,
+          client->timing.begun_s);
+    client->trained_s = client->task.kind == YK_TASK_TRAIN ? yk_now_seconds() : 0;
+    client->timing.before_s = 0;
     client->in_task = false;
     client->eager_until_ms = yk_now_ms() + EAGER_MS;
     return YK_OK;
@@ -237,7 +263,8 @@ yk_status yk_client_push(yk_client *client, size_t tensor, const void *values, y
 
 yk_status yk_client_finish(yk_client *client, const yk_totals *totals, yk_error *err) {
     enter(client);
-    return leave_word(client, finish_locked(client, totals != NULL ? totals : &(yk_totals){0}, err));
+    return leave_word(client,
+                      finish_locked(client, totals != NULL ? totals : &(yk_totals){0}, err));
 }
 
 void yk_client_halt(yk_client *client, uint64_t step) {
@@ -256,7 +283,8 @@ static yk_status log_locked(yk_client *client, uint64_t step, const char *json, 
                        yk_size_phrase(YK_MAX_NOTE_BYTES).text);
     YK_TRY(check_job(client, err));
     while (relay->note_count == YK_COUNT(relay->notes)) {
-        if (relay->catalog == NULL) return fail_misuse(err, "too much is logged before the job starts");
+        if (relay->catalog == NULL)
+            return fail_misuse(err, "too much is logged before the job starts");
         YK_TRY(wait_for_news(client, err));
         YK_TRY(check_job(client, err));
     }

@@ -172,6 +172,8 @@ static yk_status take_turn(yk_relay *relay, bool *received, yk_error *err) {
     /* Both go before the report, which may be what lets their step settle. */
     if (relay->session.is_halted && !relay->has_sent_halt) send_halt(relay);
     if (relay->lanes != NULL) send_notes(relay);
+    if (relay->has_whole_spans) yk_uplink_send_spans(&relay->uplink, &relay->spans);
+    relay->has_whole_spans = false;
     send_report(relay);
     YK_TRY(yk_uplink_tend(&relay->uplink, moment_of(relay), yk_now_ms(), err));
     return check_trouble(relay, err);

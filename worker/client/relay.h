@@ -17,7 +17,9 @@ typedef struct {
     bool has_sent_halt;
     yk_note notes[YK_MOST_NOTES_WAITING]; /* Whose text is ours to free. */
     size_t note_count;
-    yk_status status; /* Once it is not YK_OK, the thread has stopped for good. */
+    yk_spans spans;
+    bool has_whole_spans; /* They end with a task, and so hold all that is within it. */
+    yk_status status;     /* Once it is not YK_OK, the thread has stopped for good. */
     yk_error error;
     atomic_bool is_closing; /* Ends a wait that the thread makes outside the monitor. */
 

@@ -72,12 +72,11 @@ static uint64_t version_to_read(yk_session *session, const yk_assignment *assign
 }
 
 yk_status yk_session_assign(yk_session *session, yk_moment moment, const yk_assignment *assignment,
- const yk_figures *scores, yk_error *err) {
+                            const yk_figures *scores, yk_error *err) {
     yk_session_advance(session, moment);
     if (moment.attempt != session->moment.attempt || is_repeat(session, assignment)) return YK_OK;
-    yk_errand errand = {
-        *assignment, version_to_read(session, assignment),
-        .report = {assignment->round, .is_probe = assignment->is_probe}};
+    yk_errand errand = {*assignment, version_to_read(session, assignment),
+                        .report = {assignment->round, .is_probe = assignment->is_probe}};
     if (assignment->kind == YK_TASK_INTERLUDE) errand.scores = *scores;
     if (session->errand_count == YK_COUNT(session->errands) ||
         !yk_timeline_task(&session->timeline, assignment, &errand.task))
@@ -227,6 +226,7 @@ yk_status yk_session_finish(yk_session *session, const yk_totals *totals, double
     }
     errand->report.totals.loss += totals->loss;
     errand->report.totals.correct += totals->correct;
+    errand->report.totals.data_s += totals->data_s;
     errand->report.weight += session->weight;
     errand->report.seconds += seconds;
     session->in_hand = false;

@@ -15,6 +15,7 @@
 enum { BLOCK_SAMPLES = 64 }; /* Read between one look at the lock and the next. */
 
 struct yk_loader {
+    double waited_s; /* The taker's own. */
     const yk_job *job;
     const yk_split *train, *valid;
     size_t sample_floats, capacity;
@@ -112,6 +113,8 @@ size_t yk_loader_bytes(const yk_loader *loader) {
            (loader->sample_floats * sizeof(float) + sizeof(int32_t) + sizeof(uint64_t));
 }
 
+double yk_loader_waited_s(const yk_loader *loader) { return loader->waited_s; }
+
 void yk_loader_begin(yk_loader *loader, const yk_task *task, const yk_task *next) {
     yk_monitor_enter(&loader->monitor);
     const bool was_finished = loader->taken == loader->origin + loader->tasks[0].count;
@@ -152,9 +155,12 @@ static yk_status take_locked(yk_loader *loader, size_t count, yk_rows into, yk_e
         loader->taken += n;
         done += n;
         if (was_full) yk_monitor_notify(&loader->monitor);
-        if (n == 0 && !yk_monitor_wait(&loader->monitor, deadline_ms))
+        if (n > 0) continue;
+        const double start_s = yk_now_seconds();
+        if (!yk_monitor_wait(&loader->monitor, deadline_ms))
             return yk_fail(err, YK_TIMEOUT, "check the disk or share that holds the data",
                            "no samples could be read for %s", yk_duration_phrase(timeout_ms).text);
+        loader->waited_s += yk_now_seconds() - start_s;
     }
     return YK_OK;
 }

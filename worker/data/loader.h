@@ -19,6 +19,7 @@ yk_status yk_loader_create(const yk_job *job, const yk_split *train, const yk_sp
 void yk_loader_destroy(yk_loader *loader); /* Accepts NULL. */
 
 size_t yk_loader_bytes(const yk_loader *loader);
+double yk_loader_waited_s(const yk_loader *loader); /* By all takes so far. */
 
 /* Starts a task, keeping what was read ahead if it was for this one. `next` may be NULL. */
 void yk_loader_begin(yk_loader *loader, const yk_task *task, const yk_task *next);

@@ -1,0 +1,39 @@
+/* Stretches of a process's time, on their way to the job's trace. */
+#pragma once
+
+#include "job/task.h"
+
+typedef enum {
+    /* Those before these are tasks, by their yk_task_kind. */
+    YK_SPAN_TRIAL = YK_TASK_INTERLUDE + 1,
+    YK_SPAN_WEIGHTS, /* A wait for them, within a task. */
+    YK_SPAN_COMMIT,  /* Likewise, for the step before to be committed and its pushes to leave. */
+    YK_SPAN_SERVING,
+    YK_SPAN_KIND_COUNT
+} yk_span_kind;
+
+enum { YK_MOST_SPANS = 256 };
+
+typedef struct {
+    size_t count;
+    uint32_t kinds[YK_MOST_SPANS];
+    uint64_t steps[YK_MOST_SPANS];
+    double begins[YK_MOST_SPANS], ends[YK_MOST_SPANS];
+} yk_spans;
+
+/* One that follows its like within 50 µs joins it. Only a task may take the last of the room. */
+static inline void yk_spans_add(yk_spans *spans, uint32_t kind, uint64_t step, double begin_s,
+                                double end_s) {
+    const size_t next = spans->count;
+    const bool is_task = kind <= YK_SPAN_TRIAL;
+    if (!is_task && next > 0 && spans->kinds[next - 1] == kind && spans->steps[next - 1] == step &&
+        begin_s - spans->ends[next - 1] < 50e-6) {
+        spans->ends[next - 1] = end_s;
+    } else if (next + !is_task < YK_MOST_SPANS) {
+        spans->kinds[next] = kind;
+        spans->steps[next] = step;
+        spans->begins[next] = begin_s;
+        spans->ends[next] = end_s;
+        spans->count++;
+    }
+}

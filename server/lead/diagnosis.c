@@ -1,0 +1,229 @@
+#include "server/lead/diagnosis.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static const double worthwhile = 1.15;
+/* A change that alters the result must be this much better than one that does not. */
+static const double worth_loosening = 2;
+
+/* The cluster as it is, with a job of its own to change. */
+static yk_lineup *begin_trial(yk_symptoms *s) {
+    s->trial = s->lineup;
+    s->job = *s->lineup.job;
+    s->trial.job = &s->job;
+    return &s->trial;
+}
+
+static yk_forecast forecast_of_trial(yk_symptoms *s) {
+    const size_t sites = s->trial.site_count, seats = s->trial.seat_count;
+    yk_timeline timeline;
+    yk_error none; /* No trial changes what could make it fail. */
+    yk_timeline_make(&s->job, s->catalog, &timeline, &none);
+    yk_lineup_init(&s->trial, &s->job, s->catalog, &timeline);
+    s->trial.site_count = sites;
+    s->trial.seat_count = seats;
+    for (size_t i = 0; i < seats; i++) s->trial.seats[i].team = 0;
+    return yk_lineup_arrange(&s->trial, true);
+}
+
+static double gain_of_trial(yk_symptoms *s, yk_forecast now) {
+    const double then_s = forecast_of_trial(s).step_s;
+    if (s->step_s <= now.step_s) return now.step_s / then_s;
+    return s->step_s / (then_s + s->step_s - now.step_s);
+}
+
+static size_t slowest_seat(const yk_lineup *lineup, double sign) {
+    size_t found = 0;
+    for (size_t i = 1; i < lineup->seat_count; i++)
+        if (sign * lineup->seats[i].sample_s > sign * lineup->seats[found].sample_s) found = i;
+    return found;
+}
+
+static size_t fastest_seat(const yk_lineup *lineup) { return slowest_seat(lineup, -1); }
+
+static yk_advice load_faster(yk_symptoms *s, yk_forecast now) {
+    yk_lineup *trial = begin_trial(s);
+    size_t worst = 0;
+    double part = 0;
+    for (size_t i = 0; i < trial->seat_count; i++) {
+        const double own = fmin(s->seats[i].data_s / trial->seats[i].sample_s, 0.99);
+        trial->seats[i].sample_s *= 1 - own;
+        if (own > part) worst = i;
+        part = fmax(part, own);
+    }
+    yk_advice advice = {"data", .gain = gain_of_trial(s, now)};
+    YK_APPEND(advice.text, "data-bound: %s waits for its samples %.0f%% of its time; ",
+              s->seats[worst].name, 100 * part);
+    if (s->job.model.name != YK_MODEL_EXTERNAL)
+        YK_APPEND(advice.text, "a copy of the data on a fast local disk");
+    else
+        YK_APPEND(advice.text, "num_workers=%.0f in the script, or that many times as many,",
+                  ceil(1 / (1 - part)));
+    return advice;
+}
+
+/* The largest slice that is about as good as any. */
+static yk_advice slice_finer(yk_symptoms *s, yk_forecast now) {
+    const uint64_t samples = s->lineup.batch.samples.count, workers = s->lineup.seat_count;
+    yk_advice advice = {"slices", .gain = 1};
+    for (uint64_t each = 1; each <= 16 && workers > 1; each *= 2) {
+        const int64_t slice = (int64_t)(samples / workers / each);
+        if (slice <= s->catalog->couples_samples || slice >= s->lineup.job->slice) continue;
+        begin_trial(s);
+        s->job.slice = slice;
+        const double gain = gain_of_trial(s, now);
+        if (gain < 1.05 * advice.gain) continue;
+        advice = (yk_advice){"slices", .gain = gain};
+        YK_APPEND(advice.setting.text, "slice=%" PRId64, slice);
+    }
+    YK_APPEND(advice.text, "slice-bound: a batch of %s cannot be shared well among %s; %s",
+              yk_count_phrase(s->lineup.batch.slices, "slice").text,
+              yk_count_phrase(workers, "worker").text, advice.setting.text);
+    return advice;
+}
+
+static yk_advice balance(yk_symptoms *s, yk_forecast now) {
+    const size_t slow = slowest_seat(&s->lineup, 1), fast = fastest_seat(&s->lineup);
+    if (s->lineup.job->cluster.balance) return (yk_advice){0};
+    begin_trial(s);
+    s->job.cluster.balance = true;
+    yk_advice advice = {"worker", .setting = {"cluster.balance=true"}, gain_of_trial(s, now)};
+    YK_APPEND(advice.text, "worker-bound: %s is %.1f times as slow as %s, and gets as much; %s",
+              s->seats[slow].name, s->lineup.seats[slow].sample_s / s->lineup.seats[fast].sample_s,
+              s->seats[fast].name, advice.setting.text);
+    return advice;
+}
+
+static void blame_link(const yk_symptoms *s, size_t site, yk_advice *advice) {
+    advice->bottleneck = "network";
+    YK_APPEND(advice->text, "network-bound: %s is on a %.0f Mb/s link; ", s->site_names[site],
+              s->lineup.sites[site].bytes_per_s * 8e-6 / YK_PAYLOAD_PART);
+}
+
+static yk_advice add_servers(yk_symptoms *s, yk_forecast now) {
+    yk_lineup *trial = begin_trial(s);
+    const yk_site busiest = trial->sites[now.busiest_site];
+    size_t added = 0;
+    for (size_t i = 0; i < trial->site_count; i++) {
+        added += !trial->sites[i].serves;
+        trial->sites[i].serves = true;
+    }
+    if (added == 0 || !s->knows_links) return (yk_advice){0};
+    yk_advice advice = {"server", .gain = gain_of_trial(s, now)};
+    if (!busiest.serves) blame_link(s, now.busiest_site, &advice);
+    else
+        YK_APPEND(advice.text, "server-bound: %.0f%% of the model goes through the link of %s; ",
+                  100 * busiest.share, s->site_names[now.busiest_site]);
+    YK_APPEND(advice.text, "`yoke server --join` on each worker's host");
+    return advice;
+}
+
+/* The model knows nothing of a slow server, so here the unexplained time is what goes. */
+static yk_advice retire_server(yk_symptoms *s, yk_forecast now) {
+    const double unexplained = 1 - now.step_s / s->step_s;
+    if (s->latest.name == NULL || fmin(s->latest.part, unexplained) < 0.2) return (yk_advice){0};
+    begin_trial(s)->sites[s->latest.site].serves = !s->latest.is_alone;
+    const double rest_s = s->step_s * fmax(0, unexplained - 2 * s->latest.part);
+    yk_advice advice = {"server", .gain = s->step_s / (forecast_of_trial(s).step_s + rest_s)};
+    YK_APPEND(advice.text,
+              "server-bound: %s is overloaded, and ends each step %.0f ms after the other servers; "
+              "stopping it, or what shares its cores,",
+              s->latest.name, 1000 * s->latest.part * s->step_s);
+    return advice;
+}
+
+/* A link much slower than the best is to blame, even if its worker has been benched for it. */
+static size_t site_to_blame(const yk_lineup *lineup, yk_forecast now) {
+    size_t slowest = 0;
+    double best = 0;
+    for (size_t i = 0; i < lineup->site_count; i++) {
+        if (lineup->sites[i].bytes_per_s <= lineup->sites[slowest].bytes_per_s) slowest = i;
+        best = fmax(best, lineup->sites[i].bytes_per_s);
+    }
+    const bool stands_out = lineup->sites[slowest].bytes_per_s < 0.7 * best;
+    return stands_out || lineup->site_count == 2 ? slowest : now.busiest_site;
+}
+
+static yk_advice send_less(yk_symptoms *s, yk_forecast now) {
+    const yk_sync_config *sync = &s->lineup.job->sync;
+    yk_advice advice = {0};
+    if (!s->knows_links) return advice;
+    begin_trial(s);
+    if (sync->codec != YK_CODEC_INT8) {
+        s->job.sync.codec = YK_CODEC_INT8;
+        YK_APPEND(advice.setting.text, "sync.codec=int8");
+    } else if (sync->mode != YK_LOCAL) {
+        s->job.sync.mode = YK_LOCAL;
+        s->job.sync.steps = 16;
+        YK_APPEND(advice.setting.text, "sync.mode=local");
+    } else {
+        s->job.sync.steps = YK_MIN(4 * sync->steps, 10000);
+        YK_APPEND(advice.setting.text, "sync.steps=%" PRId64, s->job.sync.steps);
+    }
+    advice.gain = gain_of_trial(s, now);
+    blame_link(s, site_to_blame(&s->lineup, now), &advice);
+    YK_APPEND(advice.text, "%s%s", advice.setting.text,
+              s->job.reproducible ? ", without `reproducible`," : "");
+    return advice;
+}
+
+static yk_advice add_worker(yk_symptoms *s, yk_forecast now) {
+    yk_lineup *trial = begin_trial(s);
+    const size_t fast = fastest_seat(trial);
+    yk_advice advice = {.bottleneck = "compute"};
+    YK_APPEND(advice.text, "compute-bound: computing takes %.0f%% of a step",
+              100 * fmin(now.compute_s / s->step_s, 1));
+    if (!s->knows_links || trial->seat_count == YK_MAX_WORKERS) return advice;
+    trial->sites[trial->site_count] = trial->sites[trial->seats[fast].site];
+    trial->seats[trial->seat_count++] =
+        (yk_seat){trial->site_count++, .sample_s = trial->seats[fast].sample_s};
+    const double gain = gain_of_trial(s, now);
+    if (gain < 1.05) return advice;
+    advice.gain = gain;
+    YK_APPEND(advice.text, "; another host like that of %s", s->seats[fast].name);
+    return advice;
+}
+
+/* For a job that no one change would help much. */
+static yk_advice name_the_rest(yk_symptoms *s, yk_forecast now) {
+    const double waiting_s = s->step_s - now.compute_s;
+    yk_advice advice = {.bottleneck = "server"};
+    if (waiting_s < 0.35 * s->step_s) return add_worker(s, now);
+    if (s->busiest.part > 0.5 * waiting_s / s->step_s) {
+        YK_APPEND(advice.text,
+                  "server-bound: %s works for %.0f%% of a step; give it cores of its own, or add "
+                  "servers",
+                  s->busiest.name, 100 * s->busiest.part);
+    } else if (s->lineup.site_count > 1 && !s->knows_links) {
+        advice = (yk_advice){"network", .setting = {"cluster.balance=true"}};
+        YK_APPEND(advice.text,
+                  "network-bound: workers wait for %.0f%% of a step; %s would measure the links",
+                  100 * waiting_s / s->step_s, advice.setting.text);
+    } else {
+        const double gain = 2 * s->step_s / (s->step_s + now.compute_s);
+        advice = (yk_advice){now.network_s > waiting_s / 2 ? "network" : "latency", .gain = gain};
+        YK_APPEND(advice.setting.text, "batch=%" PRId64, 2 * s->lineup.job->batch);
+        YK_APPEND(advice.text, "%s-bound: %.3g ms of each step's %.3g go on exchanging it; %s",
+                  advice.bottleneck, 1000 * waiting_s, 1000 * s->step_s, advice.setting.text);
+    }
+    return advice;
+}
+
+yk_advice yk_diagnose(yk_symptoms *s) {
+    static yk_advice (*const changes[])(yk_symptoms *, yk_forecast) = {
+        load_faster, slice_finer, balance, add_servers, retire_server};
+    const bool is_as_it_is = s->lineup.job->cluster.balance && s->lineup.team_count > 0;
+    begin_trial(s);
+    const yk_forecast now = is_as_it_is ? yk_lineup_forecast(&s->lineup) : forecast_of_trial(s);
+    yk_advice best = {.gain = 1};
+    for (size_t i = 0; i < YK_COUNT(changes); i++) {
+        const yk_advice advice = changes[i](s, now);
+        if (advice.gain > best.gain) best = advice;
+    }
+    const yk_advice looser = send_less(s, now);
+    if (looser.gain > (best.gain < worthwhile ? 1 : worth_loosening * best.gain)) best = looser;
+    if (best.gain < worthwhile) best = name_the_rest(s, now);
+    if (best.gain > 0) YK_APPEND(best.text, " would give %.1fx", best.gain);
+    return best;
+}

@@ -1,0 +1,41 @@
+/* What holds a job back, and what to change. Each possible change is tried on the lead's model of
+ * the cluster, and whatever the model leaves unexplained of a real step is taken to stay as it is.
+ */
+#pragma once
+
+#include "server/lead/lineup.h"
+
+typedef struct {
+    const char *bottleneck; /* compute, data, network, server, worker, slices or latency. */
+    char text[512];         /* For a person, with the change and its gain. */
+    yk_phrase setting;      /* KEY=VALUE, if the change is one. */
+    double gain;            /* In samples a second. 0 if none can be foreseen. */
+} yk_advice;
+
+/* A server. */
+typedef struct {
+    const char *name; /* NULL if there is none. */
+    size_t site;
+    bool is_alone; /* On its site. */
+    double part;   /* Of a step. */
+} yk_suspect;
+
+/* A job as it has been running. */
+typedef struct {
+    yk_lineup lineup;
+    const yk_catalog *catalog;
+    double step_s;
+    bool knows_links;
+    struct {
+        const char *name;
+        double data_s; /* The part of its seat's `sample_s`. */
+    } seats[YK_MAX_WORKERS];
+    const char *site_names[YK_MAX_SERVERS + YK_MAX_WORKERS];
+    yk_suspect latest, busiest; /* By how long it ends after all others, and how long it works. */
+
+    /* The diagnosis's own. */
+    yk_lineup trial;
+    yk_job job;
+} yk_symptoms;
+
+yk_advice yk_diagnose(yk_symptoms *symptoms);

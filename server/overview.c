@@ -1,0 +1,44 @@
+#include "server/overview.h"
+
+#include "server/json.h"
+
+static json_t *entry_of(const yk_member_view *m) {
+    json_t *entry = json_pack("{s:s, s:b}", "state", m->state, "is_awaited", m->is_awaited);
+    if (m->link_bytes_per_s > 0)
+        yk_json_put_real(entry, "link_bits_per_s", m->link_bytes_per_s * 8 / YK_PAYLOAD_PART);
+    if (m->is_server) {
+        yk_json_put_real(entry, "share", m->share);
+        yk_json_put_real(entry, "busy", m->busy_s);
+    } else {
+        yk_json_put_real(entry, "samples", m->samples);
+        yk_json_put_time(entry, &m->time);
+    }
+    return entry;
+}
+
+char *yk_overview_json(yk_lead *lead) {
+    const yk_overview job = yk_lead_overview(lead);
+    json_t *all = json_pack("{s:s}", "state", job.state);
+    json_t *workers = json_object(), *servers = json_object();
+    yk_json_put_count(all, "step", job.step);
+    yk_json_put_count(all, "steps", job.steps);
+    yk_json_put_count(all, "epoch", job.epoch);
+    yk_json_put_count(all, "epochs", job.epochs);
+    yk_json_put_real(all, "loss", job.loss);
+    yk_json_put_real(all, "step_s", job.step_s);
+    yk_json_put_real(all, "samples_per_s", job.samples_per_s);
+    yk_json_put_real(all, "waited_s", job.waited_s);
+    for (size_t i = 0; i < job.member_count; i++) {
+        const yk_member_view m = yk_lead_view(lead, i);
+        json_object_set_new(m.is_server ? servers : workers, m.name, entry_of(&m));
+    }
+    json_object_set_new(all, "workers", workers);
+    json_object_set_new(all, "servers", servers);
+    if (job.advice.bottleneck != NULL) {
+        json_object_set_new(all, "advice", json_object());
+        yk_json_put_advice(json_object_get(all, "advice"), &job.advice);
+    }
+    char *text = json_dumps(all, JSON_REAL_PRECISION(6));
+    json_decref(all);
+    return text;
+}
