@@ -105,8 +105,8 @@ class Client:
     def push(self, tensor: int, address: int | None) -> None:
         self._call("push", tensor, address)
 
-    def finish(self, loss: float = 0) -> None:
-        self._call("finish", Totals(loss))
+    def finish(self, loss: float = 0, data_s: float = 0) -> None:
+        self._call("finish", Totals(loss, data_s=data_s))
 
     def halt(self, step: int) -> None:
         self._functions["halt"](self._live_handle(), step)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from yoke.client import Client
-from yoke.errors import WithdrawnError
+from yoke.errors import WithdrawnError, warn
 from yoke.library import Kind, Role, Task
 from yoke.state import State
 from yoke.transfer import Transfer
@@ -43,9 +43,9 @@ class Course:
     def drop(self) -> None:
         self.task = None
 
-    def finish(self, loss: float = 0) -> None:
+    def finish(self, loss: float = 0, data_s: float = 0) -> None:
         with suppress(WithdrawnError):
-            self._client.finish(loss)
+            self._client.finish(loss, data_s)
         self.finished_count += 1
         self.drop()
 
@@ -74,17 +74,26 @@ class Course:
         if self.is_over:
             self._client.close()
 
-    def run_out(self) -> None:
-        """For a script that has stopped the job, and will compute no more of it."""
-        while not self.is_over:
-            kind = self.take().kind
+    def coast(self) -> None:
+        """Goes on to the end of the job, or to the next task that needs the script."""
+        while not self.is_over and (kind := self.take().kind) in (Kind.FINAL, Kind.INTERLUDE):
             if kind == Kind.FINAL:
                 self.conclude()
-            elif kind == Kind.INTERLUDE:
-                self.pass_interlude()
             else:
+                self.pass_interlude()
+
+    def run_out(self) -> None:
+        """For a script that has stopped the job, and will compute no more of it."""
+        self.coast()
+        while not self.is_over:
+            if not self.is_trial:
+                warn(
+                    "the loop was left before its last step was done, so the job ends before"
+                    " that step, or its round"
+                )
                 self._client.halt(0)
-                self.finish()
+            self.finish()
+            self.coast()
 
     def _seed(self) -> None:
         with suppress(WithdrawnError):

@@ -88,8 +88,9 @@ class Gradients:
     def _add(self, entry: Entry, gradient: Tensor) -> None:
         gradient = gradient.to_dense().float()
         if self._factor is not None:
-            gradient.mul_(self._factor)
-        self._sums[entry] = self._sums[entry].add_(gradient) if entry in self._sums else gradient
+            gradient = gradient * self._factor
+        # Never in place: autograd may give two parameters their gradients in the same memory.
+        self._sums[entry] = self._sums[entry] + gradient if entry in self._sums else gradient
 
     def _send(self, entry: Entry) -> None:
         self._sent.add(entry)

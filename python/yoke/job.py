@@ -1,6 +1,7 @@
 """What a script calls."""
 
 import os
+import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from functools import cached_property
@@ -23,6 +24,7 @@ from yoke.state import State
 from yoke.training import Training
 from yoke.worker import Worker
 
+Loop = Generator[Any, None, None]
 LossFn = Callable[[Any], Tensor | tuple[Tensor, float | Tensor]]
 
 
@@ -85,7 +87,8 @@ class Job:
         self._precision = Precision(settings.precision, settings.device, settings.is_reproducible)
         self._trainable = {id(p) for p in model.parameters() if p.requires_grad}
         self._samples: int | None = None  # Of the training set, once it has been declared.
-        self._is_in_epochs = self._is_in_loop = self._has_stopped = False
+        self._is_in_epochs = self._has_stopped = False
+        self._last_loop: Callable[[], Loop | None] = lambda: None  # A weak reference.
         parting.arrange(client, self.close)
 
     @property
@@ -153,6 +156,8 @@ class Job:
         """`loss` is a mean over the pass's samples, or else over `weight` things, such as
         tokens."""
         self._training.backward(loss, weight)
+        if self._has_stopped and not self._is_in_epochs and self._worker.course.task is None:
+            self._worker.course.coast()  # A `break` may follow, and the model must then be final.
 
     def fit(
         self,
@@ -243,9 +248,15 @@ class Job:
                 "keep its length the same in every epoch; score other sets with job.evaluate()",
             )
 
-    def _loop(self, source: Source) -> Generator[Any, None, None]:
-        if self._is_in_loop:
-            raise Error("another loop over job.batches() has not ended", "run one loop at a time")
+    def _loop(self, source: Source) -> Loop:
+        """One that was left early lives on if a progress bar holds it."""
+        if last := self._last_loop():
+            last.close()
+        loop = self._run_loop(source)
+        self._last_loop = weakref.ref(loop)
+        return loop
+
+    def _run_loop(self, source: Source) -> Loop:
         if self._samples is not None and self._worker.course.is_over:
             warn(
                 "a loop began after the job's last step; to run code between epochs, loop over"
@@ -253,7 +264,6 @@ class Job:
             )
             return
         self._declare(len(source.dataset))
-        self._is_in_loop = True
         try:
             with (
                 closing(Loader(source, self._client, self._settings)) as loader,
@@ -264,8 +274,6 @@ class Job:
             if not self._is_in_epochs:
                 self._run_out_if_stopped()
             raise
-        finally:
-            self._is_in_loop = False
 
     def _passes(self, loader: Loader) -> Iterator[Any]:
         course = self._worker.course

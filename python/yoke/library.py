@@ -108,7 +108,7 @@ class Task(Structure):
 
 
 class Totals(Structure):
-    _fields_ = (("loss", c_double), ("correct", c_double))
+    _fields_ = (("loss", c_double), ("correct", c_double), ("data_s", c_double))
 
 
 class Standing(Structure):

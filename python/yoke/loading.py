@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, MutableMapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import torch
@@ -56,17 +56,42 @@ class Source:
                 raise Error(f"{name} cannot be {value!r}", f"give a whole number from {least}")
 
 
-def map_tensors(change: Callable[[Tensor], Tensor], batch: Any) -> Any:
-    if isinstance(batch, Tensor):
-        return change(batch)
-    if isinstance(batch, list | tuple):
-        parts = [map_tensors(change, part) for part in batch]
-        return type(batch)(*parts) if hasattr(batch, "_fields") else type(batch)(parts)
+def map_leaves(change: Callable[[Any], Any], batch: Any) -> Any:
+    """The leaves are whatever has a `to` of its own, as tensors and packed sequences do."""
     if isinstance(batch, MutableMapping):
         batch = copy.copy(batch)
         for key, part in list(batch.items()):
-            batch[key] = map_tensors(change, part)
+            batch[key] = map_leaves(change, part)
+    elif hasattr(batch, "to"):
+        return change(batch)
+    elif isinstance(batch, list | tuple):
+        parts = [map_leaves(change, part) for part in batch]
+        return type(batch)(*parts) if hasattr(batch, "_fields") else type(batch)(parts)
+    elif is_dataclass(batch) and not isinstance(batch, type):
+        batch = copy.copy(batch)
+        for field in fields(batch):
+            object.__setattr__(batch, field.name, map_leaves(change, getattr(batch, field.name)))
     return batch
+
+
+def move(batch: Any, device: torch.device) -> Any:
+    return map_leaves(
+        lambda leaf: (
+            leaf.to(device, non_blocking=True) if isinstance(leaf, Tensor) else leaf.to(device)
+        ),
+        batch,
+    )
+
+
+def _pin_leaf(leaf: Any) -> Any:
+    """An expanded tensor cannot be pinned as it is, and is small."""
+    is_dense = (
+        isinstance(leaf, Tensor)
+        and leaf.is_cpu
+        and leaf.layout == torch.strided
+        and 0 not in leaf.stride()
+    )
+    return leaf.pin_memory() if is_dense else leaf
 
 
 class Loader:
@@ -99,9 +124,7 @@ class Loader:
             while not wait([future], timeout=0.2).done:
                 self._client.check()  # The lead keeps the deadline, and sends a stuck worker away.
             batch = future.result()
-        if self._device.type == "cpu":
-            return batch
-        return map_tensors(lambda tensor: tensor.to(self._device, non_blocking=True), batch)
+        return batch if self._device.type == "cpu" else move(batch, self._device)
 
     def _runs(self, one: Pass) -> list[Run]:
         positions = range(one.first, one.first + one.samples)
@@ -130,9 +153,7 @@ class Loader:
         if not self._pins:
             return batch
         with torch.cuda.device(self._device):
-            return map_tensors(
-                lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor, batch
-            )
+            return map_leaves(_pin_leaf, batch)
 
     def _order(self, processes: Processes, passes: Sequence[Pass]) -> None:
         for unwanted in self._coming.keys() - passes:

@@ -1,4 +1,4 @@
-"""Where the compiled parts are: inside the package, or else in the checkout that holds it."""
+"""Where the compiled parts are: inside the package, or in the checkout or prefix that holds it."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,15 @@ LIBRARY = Part("lib/libyoke.so", "worker/client/libyoke.so")
 
 def find(part: Part) -> Path:
     package = Path(__file__).resolve().parent
-    for path in (package / "_native" / part.installed, package / "../../bazel-bin" / part.built):
+    folders = (
+        package / "_native",
+        package / "../../../..",
+    )  # The second is share/yoke/python/yoke's prefix.
+    for path in (
+        folders[0] / part.installed,
+        package / "../../bazel-bin" / part.built,
+        folders[1] / part.installed,
+    ):
         if path.exists():
             return path.resolve()
     raise Error(f"{package} has no {part.installed}", "run `pip install .` in Yoke's checkout")

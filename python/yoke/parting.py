@@ -16,7 +16,7 @@ def reason_for(error: BaseException) -> Error:
         return error
     if isinstance(error, KeyboardInterrupt):
         return Error("interrupted", status=Status.INTERRUPTED)
-    cause = ": ".join(filter(None, [type(error).__name__, str(error).strip().rpartition("\n")[2]]))
+    cause = ": ".join(filter(None, [type(error).__name__, str(error).strip().partition("\n")[0]]))
     if is_out_of_memory(error):
         remedy = (
             "train with job.fit(), which finds a size that fits, or give job.batches() a"

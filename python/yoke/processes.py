@@ -102,7 +102,7 @@ def _send(pipe: Connection, value: object, parent: int) -> None:
         for start, buffer in zip(starts, buffers, strict=True):
             shared.seek(start)
             shared.write(buffer.raw())
-        shared.truncate(end + 1)  # An empty file cannot be mapped.
+        shared.truncate(end + 1)  # No mapping can be empty.
         pipe.send((header.getvalue(), list(zip(starts, sizes, strict=True))))
         send_handle(pipe, shared.fileno(), parent)
 
@@ -110,7 +110,10 @@ def _send(pipe: Connection, value: object, parent: int) -> None:
 def _receive(pipe: Connection) -> Any:
     header, spans = pipe.recv()
     if spans is None:
-        raise RuntimeError(f"in a loader process:\n{header.rstrip()}")
-    with open(recv_handle(pipe), "r+b", buffering=0) as shared:
-        memory = memoryview(mmap.mmap(shared.fileno(), 0))
+        raise RuntimeError(f"{header.splitlines()[-1]}\n\nIn a loader process:\n{header}")
+    with open(recv_handle(pipe), "rb") as shared:
+        # A copy, since a mapping would hold a descriptor for as long as its samples live.
+        memory = memoryview(mmap.mmap(-1, os.fstat(shared.fileno()).st_size, mmap.MAP_PRIVATE))
+        shared.seek(0)
+        shared.readinto(memory)
     return pickle.loads(header, buffers=[memory[start : start + size] for start, size in spans])

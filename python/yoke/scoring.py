@@ -148,5 +148,6 @@ def _in_eval_mode(model: nn.Module) -> Iterator[None]:
     try:
         yield
     finally:
-        for module, was_training in modes.items():
-            module.training = was_training
+        for module, was_training in modes.items():  # Parents first, and by their own rules.
+            if module.training != was_training:
+                module.train(was_training)

@@ -56,6 +56,7 @@ class State:
         self.by_id: dict[int, Entry] = {}
         homes = {id(tensor): place for tensor, *place in _places(model)}
         for name, tensor in model.state_dict(keep_vars=True).items():
+            name = name.replace("_orig_mod.", "")  # torch.compile's.
             if not isinstance(tensor, Tensor):
                 warn(f"{name} is not a tensor, so it is neither shared nor saved")
                 continue

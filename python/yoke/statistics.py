@@ -6,6 +6,7 @@ has. The servers take the mean of the copies, weighted by samples.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -48,7 +49,15 @@ class Statistics:
                 or not (norm.training or norm.running_mean is None)
             ):
                 return own(*arguments, **options)
-            return self._by_slice(norm, lambda x: own(x, *arguments[1:], **options), arguments[0])
+            whole = partial(own, *arguments, **options)
+            if len(self._sizes) == 1:
+                return self._on_copies(norm, 0, whole)
+            # Its rows may be tokens, boxes or nodes, and a subclass may take more for each sample.
+            if len(arguments) != 1 or options or len(arguments[0]) != sum(self._sizes):
+                self.could_not_split = True
+                return self._on_copies(norm, 0, whole)
+            parts = enumerate(arguments[0].split(list(self._sizes)))
+            return torch.cat([self._on_copies(norm, row, partial(own, x)) for row, x in parts])
 
         own_forwards = {norm: vars(norm).get("forward") for norm in self._of_norm}
         for norm in own_forwards:
@@ -109,25 +118,14 @@ class Statistics:
             if entry not in self._transfer.pushed:
                 self._transfer.push(entry, total)
 
-    def _by_slice(self, norm: nn.Module, forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        if len(self._sizes) == 1:
-            return self._on_copies(norm, 0, forward, x)
-        if len(x) != sum(self._sizes):  # Its rows are tokens, boxes or nodes, of unknown slices.
-            self.could_not_split = True
-            return self._on_copies(norm, 0, forward, x)
-        parts = enumerate(x.split(list(self._sizes)))
-        return torch.cat([self._on_copies(norm, row, forward, part) for row, part in parts])
-
-    def _on_copies(
-        self, norm: nn.Module, row: int, forward: Callable[[Tensor], Tensor], x: Tensor
-    ) -> Tensor:
+    def _on_copies(self, norm: nn.Module, row: int, forward: Callable[[], Any]) -> Any:
         buffers = {entry: entry.tensor for entry in self._of_norm[norm]}
         for entry, buffer in buffers.items():
             if entry not in self._copies:
                 self._copies[entry] = buffer.expand(len(self._sizes), *entry.shape).clone()
             entry.home[entry.key] = self._copies[entry][row].data
         try:
-            return forward(x)
+            return forward()
         finally:
             for entry, buffer in buffers.items():
                 entry.home[entry.key] = buffer

@@ -6,6 +6,8 @@ then stands, and is not pushed twice.
 """
 
 import math
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
@@ -35,7 +37,7 @@ class Training:
         self._gradients = Gradients(worker.state, worker.transfer, worker.budget.check)
         self._phase = Phase.OVER
         self._passes: list[Pass] = []  # The first is in hand, and the others are to come.
-        self._weight = 0.0
+        self._weight = self._data_s = 0.0
         self._losses: list[tuple[Tensor, float]] = []
         self._has_checked_script = self._ran_out_of_memory = False
 
@@ -112,13 +114,14 @@ class Training:
 
     def _begin_task(self, task: Task) -> None:
         worker = self._worker
-        self._phase, self._passes = Phase.TO_RESTART, []
+        self._phase, self._passes, self._data_s = Phase.TO_RESTART, [], 0
         worker.state.check_still_frozen()
         torch.clear_autocast_cache()
         worker.weights.were_withdrawn = False
         if not task.is_trial:
             worker.weights.expect()
-        if worker.is_compiled:
+        # Compiled code sees neither hooks nor classes, and it takes a pass to learn if there is any.
+        if not self._has_checked_script or _has_compiled():
             worker.weights.settle()
         self._statistics.begin_task()
 
@@ -145,7 +148,9 @@ class Training:
             following = self._worker.client.peek()
             if following is not None and following.kind == Kind.TRAIN:
                 expected = expected + self._cut(following, loader)
+        start_s = time.monotonic()
         batch = loader.fetch(expected)
+        self._data_s += time.monotonic() - start_s
         reseed(settings.device, "pass", settings.seed, one.step, one.first)
         self._statistics.end_pass()
         self._statistics.begin_pass(one.sizes)
@@ -157,7 +162,7 @@ class Training:
         self._phase = Phase.TO_RESTART  # Unless all goes well.
         worker.weights.settle()
         if self._statistics.could_not_split:
-            say("a BatchNorm's rows are not the samples, so each pass will be one slice")
+            say("a BatchNorm's input cannot be split by sample, so each pass will be one slice")
             self._sizer.is_one_slice_at_a_time = True
             return
         is_last = len(self._passes) == 1
@@ -185,11 +190,18 @@ class Training:
         if worker.transfer.has_overflowed:
             worker.precision.back_off()
             return
-        worker.course.finish(sum(float(loss) * weight for loss, weight in self._losses))
+        worker.course.finish(
+            sum(float(loss) * weight for loss, weight in self._losses), self._data_s
+        )
         self._phase = Phase.OVER
         self._sizer.note_fit()
         worker.precision.end_task()
         worker.weights.check_constants()
+
+
+def _has_compiled() -> bool:
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return bool(counters.get("frames") or counters.get("stats"))
 
 
 def _check_loss(loss: object, weight: float | Tensor) -> float:

@@ -23,6 +23,9 @@ class Transfer:
     def begin_task(self) -> None:
         self.pushed.clear()
 
+    def begin_pulling(self) -> None:
+        self.cancel()
+
     def pull(self, entry: Entry) -> None:
         target = entry.tensor.data
         entry.check_shape(target)
@@ -68,7 +71,8 @@ class CudaTransfer(Transfer):
     """By way of pinned memory and a side stream, so that copies run beside the layers.
 
     A tensor has one pinned buffer for both ways. The side stream keeps its own uses of that in
-    order, and the host writes to it only once in a task, after `begin_task` has drained the stream.
+    order, and the host writes to it only once in a task, after `begin_pulling` has drained the
+    stream.
     """
 
     def __init__(self, client: Client, state: State, device: torch.device) -> None:
@@ -84,9 +88,8 @@ class CudaTransfer(Transfer):
             len(state.entries), dtype=torch.float32, device="cpu", pin_memory=True
         )
 
-    def begin_task(self) -> None:
-        super().begin_task()
-        self.cancel()
+    def begin_pulling(self) -> None:
+        super().begin_pulling()
         self._side.wait_stream(
             torch.cuda.current_stream(self._device)
         )  # It may yet read the old weights.

@@ -65,6 +65,7 @@ class Weights:
 
     def load(self) -> None:
         """All of them, now."""
+        self._transfer.begin_pulling()
         self._load_frozen()
         for entry in self._changing:
             self._transfer.pull(entry)
@@ -73,11 +74,10 @@ class Weights:
         """Each when it is needed. If the task is withdrawn meanwhile, the pass runs on with those
         that it has, since it is in the script's hands, and `settle` says so."""
         self.were_withdrawn = False
+        self._transfer.begin_pulling()
         self._load_frozen()
         for entry in self._changing:
-            tensor = self._awaited[entry] = entry.tensor
-            _traps[id(tensor)] = partial(self._need, entry)
-            tensor.__class__ = _awaited_class(type(tensor))
+            self._arm(entry)
 
     def is_ours(self, module: nn.Module) -> bool:
         return id(module) in self._needs
@@ -114,6 +114,11 @@ class Weights:
                 self._constants[entry] = entry.tensor, entry.tensor._version
             self._unloaded.pop()
 
+    def _arm(self, entry: Entry) -> None:
+        tensor = self._awaited[entry] = entry.tensor
+        _traps[id(tensor)] = partial(self._need, entry)
+        tensor.__class__ = _awaited_class(type(tensor))
+
     def _need(self, entry: Entry) -> None:
         tensor = self._awaited.pop(entry, None)
         if tensor is None:
@@ -124,6 +129,9 @@ class Weights:
         except WithdrawnError:
             self.were_withdrawn = True
             self.abandon()
+        except BaseException:
+            self._arm(entry)  # The pass may be taken again, as after a want of memory.
+            raise
 
 
 def _needs_of(module: nn.Module, state: State) -> list[Entry]:

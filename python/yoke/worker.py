@@ -1,8 +1,10 @@
 """The parts that training and scoring share, once the model has been declared."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
@@ -27,18 +29,13 @@ class Worker:
         self.transfer = transfer_for(client, state, settings.device)
         self.weights = Weights(state, self.transfer)
         self.course = Course(client, state, self.transfer, self.weights)
-        # A compiled model would be compiled again for each set of weights that had arrived.
-        self.is_compiled = any(
-            hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None)
-            for module in state.model.modules()
-        )
 
     @contextmanager
     def watching_modules(self) -> Iterator[None]:
         """The hook is a global one, so that a copy or a pickle of the model has no trace of it."""
-        if self.is_compiled:
-            yield
-            return
+        warnings.filterwarnings(
+            "ignore", r"Using `torch.compile\(module\)` when there are global hooks"
+        )
         with register_module_forward_pre_hook(self._before_module):
             yield
 
@@ -56,7 +53,9 @@ class Worker:
         ) from error
 
     def _before_module(self, module: nn.Module, arguments: object) -> None:
+        if torch.compiler.is_compiling():
+            return
+        self.precision.notice_autocast()
         if self.weights.is_ours(module):
             self.weights.prepare(module)
-            self.precision.notice_autocast()
             self.budget.check()

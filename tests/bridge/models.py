@@ -74,13 +74,20 @@ class Norms(Case):
         return self.untracked(self.head(self.cumulative(x.flatten(1))))
 
 
+class Gained(nn.BatchNorm1d):
+    def forward(self, x, gain):
+        return super().forward(x) * gain
+
+
 class RowsAreNotSamples(Case):
     def __init__(self):
         super().__init__()
         self.first, self.norm, self.head = nn.Linear(6, 4), nn.BatchNorm1d(4), nn.Linear(72, 3)
+        self.gained = Gained(72)
 
     def forward(self, x):
-        return self.head(self.norm(self.first(x).flatten(0, 2)).view(len(x), -1))
+        h = self.norm(self.first(x).flatten(0, 2)).view(len(x), -1)
+        return self.head(h + 0.1 * self.gained(h, x.mean((1, 2, 3))[:, None]))
 
 
 class Language(Case):
@@ -139,12 +146,13 @@ class Branches(Case):
         self.seldom, self.never = nn.Linear(8, 8), nn.Linear(8, 8)
         self.sparse = nn.Embedding(2, 8, sparse=True)
         self.scalar, self.empty = nn.Parameter(torch.tensor(0.7)), nn.Parameter(torch.zeros(0, 3))
+        self.left, self.right = nn.Parameter(torch.zeros(2, 4)), nn.Parameter(torch.zeros(2, 4))
         self.register_buffer("mean", torch.zeros(8))
 
     def forward(self, x):
         is_rare = x[:, 0, 0, 0] > 1.9
         h = self.first(x.flatten(1)) * self.scalar + self.sparse(is_rare.long())
-        h = h - self.mean
+        h = h - self.mean + (self.left.view(8) + self.right.view(8))  # One gradient for both.
         self.mean = self.mean + 0.1 * h.detach().mean(0)
         h = self.twice(self.twice(h).tanh())
         if is_rare.any():

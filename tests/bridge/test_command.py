@@ -75,6 +75,15 @@ def test_ctrl_c_saves_a_checkpoint_and_resume_goes_on(project):
     assert [step["step"] for step in project.metrics()] == list(range(1, 61))
 
 
+def test_ctrl_c_ends_what_a_shell_has_started(project):
+    write(project)
+    process = project.start("train", "job.yaml", "--", "sh", "-c", "sleep 100; true")
+    wait_for(lambda: "sleep 100 " in project.family(process).values(), "the shell's child")
+    os.killpg(process.pid, signal.SIGINT)
+    assert project.finish(process).returncode == 130
+    assert not project.family(process)
+
+
 def test_a_script_that_is_started_by_hand_takes_ctrl_c_while_it_waits(project):
     write(project)
     lead = project.start("server", "job.yaml", "cluster.min_workers=2")

@@ -1,5 +1,7 @@
 """`fit` takes smaller passes when memory runs out, and the weights do not show it."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -9,6 +11,7 @@ from tests.bridge.test_results import assert_as_alone
 from yoke import memory
 from yoke.library import Kind, Task
 from yoke.passes import FIRST_PATIENCE, Sizer
+from yoke.transfer import Transfer
 
 MIB = 1 << 20
 
@@ -52,6 +55,18 @@ def test_a_late_failure_of_the_allocator_is_survived(scripts, kind, most, in_bac
     assert max(size for step, size in sizes if step >= 7) <= most
     assert "a pass of 23 samples ran out of memory" in scripts.log("w0")
     assert_as_alone(scripts, kind, [state])
+
+
+def failing_to_pull():
+    model, pull, pulls = build(Plain), Transfer.pull, itertools.count()
+    Transfer.pull = lambda *arguments: exhaust() if next(pulls) == 14 else pull(*arguments)
+    yoke.join(model).fit(model.data(), model.loss)
+    return model.state_dict()
+
+
+def test_a_weight_that_found_no_memory_is_pulled_again(scripts):
+    assert_as_alone(scripts, Plain, scripts.train(failing_to_pull))
+    assert "ran out of memory" in scripts.log("w0")
 
 
 def test_a_slice_that_cannot_fit_names_the_remedy(scripts):

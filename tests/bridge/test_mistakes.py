@@ -98,7 +98,6 @@ MISTAKES = {
     "`moving` has 'meen'": lambda: list(yoke.join(build(Branches), moving=["meen"]).batches([1])),
     "has 102 samples, and the job's has 101": lambda: loop(prepare=change_length),
     "an epoch has gone by without a step": lambda: list(yoke.join(build(Plain)).epochs()),
-    "another loop": lambda: loop(lambda job, *_: next(job.batches(Plain.data()))),
     "the score 'name' is a str": score_with(lambda batch: {"name": "x"}),
     'a score cannot be named "time"': score_with(lambda batch: {"time": 1}),
     "over 16 scores": score_with(lambda batch: {str(n): n for n in range(17)}),

@@ -161,6 +161,21 @@ def test_a_pass_that_is_withdrawn_halfway_leaves_no_trace(scripts):
     assert_as_alone(scripts, Convolutional, [scripts.result("a")], epochs=6)
 
 
+def compiled(is_wrapper_joined):
+    model = build(Convolutional)
+    fast = torch.compile(model, backend="eager")
+    job = yoke.join(fast if is_wrapper_joined else model)
+    job.fit(model.data(), lambda batch: torch.nn.functional.cross_entropy(fast(batch[0]), batch[1]))
+    return model.state_dict()
+
+
+@pytest.mark.parametrize("is_wrapper_joined", [False, True])
+def test_a_compiled_model_trains_and_is_saved_under_its_own_names(scripts, is_wrapper_joined):
+    assert_as_alone(
+        scripts, Convolutional, scripts.train(compiled, is_wrapper_joined=is_wrapper_joined)
+    )
+
+
 def in_fp16(factor):
     model = build(Plain)
     job, passes = yoke.join(model), 0

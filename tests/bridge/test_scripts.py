@@ -161,7 +161,8 @@ def stopping(at=None, breaks=False, has_epochs=True):
     model = build(Plain)
     job, scores = yoke.join(model), None
     for _ in job.epochs() if has_epochs else [1]:
-        for batch in job.batches(model.data()):
+        held = job.batches(model.data())  # As a progress bar would hold it.
+        for batch in held:
             if job.step == at:
                 job.stop()
             job.backward(model.loss(batch))
@@ -190,7 +191,8 @@ def meddling():
     model = build(Norms)
     job, kept = yoke.join(model), []
     before = job.evaluate(model.data(37), model.loss)
-    next(iter(job.batches(model.data())))
+    left_early = job.batches(model.data())
+    next(left_early)
     for batch in job.batches(model.data()):
         if job.step == 6:
             torch.save(model, file := io.BytesIO())
@@ -222,6 +224,25 @@ def test_a_model_may_be_scored_copied_and_pickled_at_any_time(scripts):
     assert before > 0
     assert during == pytest.approx([score_alone(first)["loss"]] * 3, abs=1e-5)
     assert after == pytest.approx(score_alone(second)["loss"], abs=1e-5)
+
+
+class Merging(torch.nn.Identity):
+    def train(self, mode=True):
+        self.is_merged = not mode
+        return super().train(mode)
+
+
+def switching_modes():
+    model = build(Norms)
+    model.adapter = Merging()
+    yoke.join(model).evaluate(model.data(), model.loss)
+    return model.adapter.is_merged, model.norm.training, model.frozen.training
+
+
+def test_scoring_puts_each_module_back_by_its_own_rule(scripts):
+    scripts.lead()
+    scripts.work("w", switching_modes)
+    assert scripts.result("w") == (False, True, False)
 
 
 def unfreezing():

@@ -44,7 +44,9 @@ def run_check(project, unpacked, env, *words):
 
 
 def test_the_check_fills_its_table(project, host, unpacked):
-    result, rows = run_check(project, unpacked, host.env("86,70"), "--python", sys.executable)
+    result, rows = run_check(
+        project, unpacked, host.env("86,70") | {"PYTHONPATH": ""}, "--python", sys.executable
+    )
     assert result.returncode == 0, result.stdout
     assert [row[0] for row in rows.values()] == [
         "ok, 2 GPUs",
@@ -53,15 +55,16 @@ def test_the_check_fills_its_table(project, host, unpacked):
         "ok, 2 GPUs",
     ]
     for row in rows.values():
-        assert re.fullmatch(r"ok, within \S+ NCCL [\d,]+ [\d,]+ [\d.]+x", " ".join(row[1:]))
+        assert re.fullmatch(r"ok, within \S+ NCCL [\d,]+ [\d,]+ [\d.]+x", " ".join(row[1:6]))
+    assert rows["fp32"][6].startswith("ok, within ")
     assert "Emulated 70" in result.stdout
 
 
 def test_the_check_says_what_it_could_not_run(project, host, unpacked):
     result, rows = run_check(project, unpacked, host.env("61"), "--python", "nonesuch")
     assert result.returncode == 0, result.stdout
-    assert rows["tf32"] == rows["bf16"] == ["-"] * 6
-    assert rows["fp32"][4:] == ["-", "-"]
+    assert rows["tf32"] == rows["bf16"] == ["-"] * 7
+    assert rows["fp32"][4:] == ["-"] * 3
     assert "PyTorch was not timed" in result.stdout
 
 
