@@ -120,7 +120,7 @@ class Training:
         worker.weights.were_withdrawn = False
         if not task.is_trial:
             worker.weights.expect()
-        # Compiled code sees neither hooks nor classes, and it takes a pass to learn if there is any.
+        # Compiled code sees neither hooks nor classes, and only a pass shows if there is any.
         if not self._has_checked_script or _has_compiled():
             worker.weights.settle()
         self._statistics.begin_task()

@@ -7,15 +7,15 @@
             "fuzz.h",
         ],
         tags = ["manual"],
-        deps = [library],
+        deps = libraries.split(" "),
     )
-    for name, library in [
+    for name, libraries in [
         ("array", "//worker/data:array"),
         ("flags", "//cli:flags"),
         ("gzip", "//worker/data:gzip"),
         ("hosts", "//job:hosts"),
         ("job", "//job"),
-        ("message", "//proto:roster"),
+        ("message", "//proto:orders //proto:roster"),
         ("position", "//server:position"),
         ("safetensors", "//base:safetensors"),
         ("secret", "//proto:secret"),

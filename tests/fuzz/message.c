@@ -1,5 +1,6 @@
 /* The header decoder, and the readers of the bodies that have more in them than numbers. */
 #include "base/memory.h"
+#include "proto/orders.h"
 #include "proto/roster.h"
 #include "proto/wire.h"
 #include "tests/fuzz/fuzz.h"
@@ -16,6 +17,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (message->body_case == YK__MESSAGE__BODY_STOP) yk_wire_read_stop(message->stop, &err);
     if (message->body_case == YK__MESSAGE__BODY_HELLO && message->hello->data != NULL)
         yk_address_read(message->hello->data, &lead, &(yk_address){0}, &err);
+    if (message->body_case == YK__MESSAGE__BODY_REPORT)
+        yk_figures_read(message->report->scores, &(yk_figures){0}, &err);
     if (message->body_case == YK__MESSAGE__BODY_CATALOG)
         yk_catalog_read(message->catalog, &catalog, &err);
     if (message->body_case == YK__MESSAGE__BODY_ROSTER &&

@@ -18,10 +18,15 @@ CATALOG = """tensors {name: "w" dims: [3, 40]} tensors {name: "n" role: 2 dtype:
     tensors {name: "tied" role: 4 dims: [3, 40]} train_samples: 9 data_digest: 7"""
 PROTOCOL = 3
 MESSAGES = [
-    *(f"{bare} {{}}" for bare in ["beat", "retire", "standby", "open", "fetch", "fill"]),
+    *(f"{bare} {{}}" for bare in ["beat", "retire", "standby", "open", "fetch", "fill", "inquire"]),
     'hello {name: "a" data {host: "127.0.0.1" port: 1} resident: true}',
     'welcome {name: "a" job: "batch: 1"}',
-    "report {kind: 1 step: 2 loss: 0.5 correct: 1 weight: 3 seconds: 0.1 is_probe: true}",
+    "report {round: 2 loss: 0.5 correct: 1 weight: 3 seconds: 0.1 wished_ordinal: 1}",
+    'report {round: 2 scores {ordinal: 1 samples: 3 figures {name: "loss" sum: 1 weight: 3}}}',
+    "halt {step: 3}",
+    'note {step: 3 json: "{}"}',
+    "spans {now: 2 kinds: [1] steps: [3] begins: [0.5] ends: [1.5]}",
+    'overview {json: "{}"}',
     "progress {stage: 1 sum_squares: 2 chunk_squares: [1, 1] hold: 3}",
     "assignment {kind: 1 step: 2 version: 2 first: 1 count: 3 is_probe: true}",
     "clip {scale: 0.5}",

@@ -56,7 +56,7 @@ static struct {
     sim_actor *lead;
     sim_timer next_fault, attendant;
     int64_t faults_left, fault_gap, calm_at;
-    int workers_lost, link_faults;
+    int workers_lost, link_faults, wedges;
     bool lead_has_ended, is_finished;
 } plot;
 
@@ -95,7 +95,7 @@ static sim_actor *start(sim_role role) {
     *a = (sim_actor){.role = role,
                      .job = plot.job,
                      .catalog = plot.catalog,
- .last_step = plot.last_step,
+                     .last_step = plot.last_step,
                      .sample_cost = draw_sample_cost(),
                      .ended = ended};
     YK_APPEND(a->process.name, "%s%zu", roles[role], plot.count);
@@ -142,6 +142,7 @@ static void strike(fault what, sim_actor *victim, int64_t until) {
     case ADD_SERVER: start(SIM_SERVER); break;
     default: sim_disk_fill(until);
     }
+    plot.wedges += what == WEDGE;
     plot.link_faults += what >= FREEZE && what <= RESET;
     plot.workers_lost +=
         what == RESET || what == WEDGE; /* The lead cannot tell those from a death. */
@@ -174,7 +175,10 @@ static bool has_worker(void) {
 /* The operator does no more than resume a lead that is gone, and add a worker when there is none.
  */
 static void attend(sim_timer *timer) {
-    sim_require(sim_now() < plot.calm_at + TIME_TO_FINISH,
+    /* Each wedged worker may be found in a round of its own, at that round's deadline. */
+    const int64_t steps = plot.job.sync.mode == YK_LOCAL ? plot.job.sync.steps : 1;
+    const int64_t stalled = plot.wedges * steps * plot.job.cluster.step_timeout_ms * SIM_MS;
+    sim_require(sim_now() - stalled < plot.calm_at + TIME_TO_FINISH,
                 "the job has not ended, long after the last fault");
     bool is_over = plot.is_finished;
     for (const sim_actor *a = actors; a < actors + plot.count; a++) is_over &= a->has_ended;
