@@ -9,7 +9,7 @@ need_build_packages dataset-fashion-mnist iproute2 libcmocka-dev
 # shellcheck source=tests/python.sh
 source tests/python.sh
 need_model_libraries
-need_modules numpy pytest safetensors
+need_modules numpy pytest safetensors pytest-xdist==3.8.0
 
 run_bazel test --nobuild_tests_only --test_summary=terse //...
 # Bazel calls a program passed when some of its cases were skipped, so the cases are counted here.
@@ -18,4 +18,5 @@ skipped=$(sed -n 's/^\[  SKIPPED \] \([a-z]\)/skipped: \1/p' <<<"$logs" | sort -
 [[ -z $skipped ]] || echo "$skipped"
 echo "C: $(grep -c '^\[       OK \]' <<<"$logs") passed, 0 failed, $(grep -c . <<<"$skipped") skipped"
 
-"$python" -m pytest "$@"
+# Many tests mostly wait, for a paced worker or a deadline, so two run at a time. -n0 undoes that.
+"$python" -m pytest -n2 --dist=worksteal "$@"
