@@ -93,7 +93,7 @@ static yk_shard_progress progress_of(const Yk__Progress *sent) {
                                sent->busy_seconds};
 }
 
-static yk_status hear_spans(yk_lead *lead, yk_lead_event *event, const Yk__Spans *sent,
+static yk_status hear_spans(yk_lead *lead, yk_lead_event event, const Yk__Spans *sent,
                             yk_error *err) {
     yk_spans spans = {.count = sent->n_kinds};
     if (spans.count > YK_MOST_SPANS || sent->n_steps != spans.count ||
@@ -105,9 +105,9 @@ static yk_status hear_spans(yk_lead *lead, yk_lead_event *event, const Yk__Spans
         spans.begins[i] = sent->begins[i];
         spans.ends[i] = sent->ends[i];
     }
-    event->kind = YK_EVENT_SPANS;
-    event->traced = (yk_traced){&spans, sent->now};
-    yk_lead_handle(lead, event);
+    event.kind = YK_EVENT_SPANS;
+    event.traced = (yk_traced){&spans, sent->now};
+    yk_lead_handle(lead, &event);
     return YK_OK;
 }
 
@@ -138,7 +138,7 @@ static yk_status hear(yk_control *control, yk_lead *lead, const yk_mail *mail, y
     case YK__MESSAGE__BODY_HELLO: YK_TRY(read_hello(message->hello, &event, err)); break;
     case YK__MESSAGE__BODY_CATALOG:
         return hear_catalog(control, lead, &event, message->catalog, err);
-    case YK__MESSAGE__BODY_SPANS: return hear_spans(lead, &event, message->spans, err);
+    case YK__MESSAGE__BODY_SPANS: return hear_spans(lead, event, message->spans, err);
     case YK__MESSAGE__BODY_INQUIRE: return answer_inquiry(control, lead, mail->from);
     case YK__MESSAGE__BODY_REPORT:
         event.kind = YK_EVENT_REPORT;

@@ -43,7 +43,7 @@ def claims():
 
 def test_every_struct_and_constant_matches():
     source = "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims())
-    assert source.count("sizeof") == 11
+    assert source.count("(sizeof") == 11
     header = ROOT / "bazel-bin/worker/client/yoke.h"
     command = ["cc", "-std=c11", "-fsyntax-only", "-include", header, "-xc", "-"]
     result = subprocess.run(command, input=source, text=True, capture_output=True, timeout=60)
