@@ -32,6 +32,7 @@ cc_binary(
         "//server",
         "//server:leader",
         "//server:output",
+        "//server/pictures",
         "//third_party:jansson",
         "//worker:scorer",
         "//worker:stopwatch",

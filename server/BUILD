@@ -57,6 +57,7 @@ module(
         ":archive",
         ":metrics",
         "//server/lead",
+        "//server/pictures:paths",
     ],
 )
 

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "server/archive.h"
 #include "server/metrics.h"
+#include "server/pictures/paths.h"
 
 struct yk_output {
     const char *folder;
@@ -159,6 +160,7 @@ yk_status yk_output_take_over(yk_output *output, yk_error *err) {
         return yk_fail_errno(err, YK_SYSTEM, elsewhere, "cannot set %s aside", output->model.text);
     if (output->mode == YK_OVERWRITE) {
         yk_archive_clear(output->folder);
+        yk_pictures_remove(output->folder);
         unlink(yk_path_in(output->folder, "best.safetensors").text);
     }
     output->metrics_fd =

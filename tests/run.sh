@@ -5,11 +5,11 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/../deploy/common.sh"
 cd "$root"
 
-need_build_packages dataset-fashion-mnist iproute2 libcmocka-dev
+need_build_packages chromium dataset-fashion-mnist iproute2 libcmocka-dev
 # shellcheck source=tests/python.sh
 source tests/python.sh
 need_model_libraries
-need_modules numpy pytest safetensors pytest-xdist==3.8.0
+need_modules numpy pytest safetensors tensorboard pytest-xdist==3.8.0
 
 run_bazel test --nobuild_tests_only --test_summary=terse //...
 # Bazel calls a program passed when some of its cases were skipped, so the cases are counted here.

@@ -23,6 +23,10 @@ def start_training(project, *words, **options):
     return process
 
 
+def undated(name):
+    return re.sub(r"(?<=tfevents)[.\d]+(?=\.)", "", name)
+
+
 def pid_of(project, process, words):
     return next(pid for pid, line in project.family(process).items() if words in line)
 
@@ -53,8 +57,16 @@ def test_a_large_cluster_ends_quietly(project):
 
 def test_the_output_folder(project):
     result = project.train("--workers", 2, "steps=1")
-    names = sorted(path.name for path in (project.folder / "out").iterdir())
-    assert names == ["checkpoints", "job.yaml", "metrics.jsonl", "model.safetensors"]
+    names = sorted(undated(path.name) for path in (project.folder / "out").iterdir())
+    assert names == [
+        "checkpoints",
+        "events.jsonl",
+        "events.out.tfevents.yoke",
+        "job.yaml",
+        "metrics.jsonl",
+        "model.safetensors",
+        "report.html",
+    ]
     (step,) = project.metrics()
     assert (step["step"], step["epoch"], step["samples"], step["lr"]) == (1, 1, 23, 0.001)
     assert sorted(share["samples"] for share in step["workers"].values()) == [8, 15]
@@ -219,7 +231,7 @@ def test_an_earlier_run_is_never_overwritten_unasked(project):
     assert "model.safetensors" not in project.contents()
 
     project.train("--overwrite")
-    assert project.contents().keys() == before.keys()
+    assert sorted(map(undated, project.contents())) == sorted(map(undated, before))
 
 
 @pytest.mark.parametrize("steps", [4, 100])

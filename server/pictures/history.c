@@ -1,0 +1,60 @@
+#include "server/pictures/history.h"
+
+#include <string.h>
+
+static size_t series_index(const yk_history *history, const char *tag) {
+    size_t i = 0;
+    while (i < history->series_count && strcmp(history->series[i].tag, tag) != 0) i++;
+    return i;
+}
+
+const yk_series *yk_history_series(const yk_history *history, const char *tag) {
+    const size_t index = series_index(history, tag);
+    return index < history->series_count ? &history->series[index] : NULL;
+}
+
+static void add_scalar(yk_history *history, const yk_entry *entry, const yk_scalar *scalar) {
+    const size_t index = series_index(history, scalar->tag);
+    if (index == history->series_count) {
+        const bool is_log = entry->kind == YK_ENTRY_LOG;
+        if (index == YK_HISTORY_SERIES ||
+            (is_log && history->log_series_count == YK_HISTORY_LOG_SERIES)) {
+            history->has_dropped_series = true;
+            return;
+        }
+        history->log_series_count += is_log;
+        history->series_count++;
+        YK_COPY_TEXT(history->series[index].tag, scalar->tag);
+    }
+    yk_series_add(&history->series[index], entry->step, scalar->value, scalar->weight);
+}
+
+/* Lines name their workers in much the same order, so the search starts where the last ended. */
+static size_t worker_index(yk_history *history, const char *name, size_t from) {
+    const size_t count = history->worker_count;
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(history->workers[(from + i) % count].name, name) == 0) return (from + i) % count;
+    if (count > YK_MAX_WORKERS) return YK_MAX_WORKERS;
+    YK_COPY_TEXT(history->workers[count].name, count < YK_MAX_WORKERS ? name : "(all later ones)");
+    return history->worker_count++;
+}
+
+void yk_effort_add(yk_effort *total, const yk_effort *more) {
+    total->samples += more->samples;
+    for (int i = 0; i < YK_PURSUITS; i++) total->seconds[i] += more->seconds[i];
+}
+
+void yk_history_add(yk_history *history, const yk_entry *entry) {
+    for (size_t i = 0; i < entry->scalar_count; i++) add_scalar(history, entry, &entry->scalars[i]);
+    for (size_t i = 0, index = 0; i < entry->effort_count; i++) {
+        index = worker_index(history, entry->efforts[i].name, index);
+        yk_effort_add(&history->workers[index], &entry->efforts[i]);
+    }
+    if (entry->kind == YK_ENTRY_LOG) return;
+    history->step = entry->step;
+    history->epoch = entry->epoch;
+    history->skips += entry->kind == YK_ENTRY_SKIP;
+    if (entry->kind == YK_ENTRY_STEP) history->samples += entry->samples;
+    if (history->first_time == 0) history->first_time = entry->time;
+    if (entry->time > 0) history->last_time = entry->time;
+}

@@ -1,0 +1,31 @@
+#include "server/pictures/paths.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+#define BOARD_NAME(stamp) "events.out.tfevents." stamp ".yoke"
+
+yk_path yk_report_path(const char *folder) { return yk_path_in(folder, "report.html"); }
+
+yk_path yk_board_path(const char *folder, double unix_seconds) {
+    yk_phrase name = {""};
+    YK_APPEND(name.text, BOARD_NAME("%.6f"), unix_seconds);
+    return yk_path_in(folder, name.text);
+}
+
+void yk_boards_remove(const char *folder) {
+    DIR *listing = opendir(folder);
+    if (listing == NULL) return;
+    for (const struct dirent *file; (file = readdir(listing)) != NULL;)
+        if (fnmatch(BOARD_NAME("*"), file->d_name, 0) == 0)
+            unlink(yk_path_in(folder, file->d_name).text);
+    closedir(listing);
+}
+
+void yk_pictures_remove(const char *folder) {
+    yk_boards_remove(folder);
+    unlink(yk_report_path(folder).text);
+}

@@ -1,0 +1,11 @@
+/* Which files of an output folder are the pictures. */
+#pragma once
+
+#include "base/file.h"
+
+yk_path yk_report_path(const char *folder);
+yk_path yk_board_path(const char *folder, double unix_seconds); /* A later one sorts later. */
+
+/* Both spare the event files that a script has written for itself. */
+void yk_boards_remove(const char *folder);
+void yk_pictures_remove(const char *folder);

@@ -1,0 +1,196 @@
+#include "server/pictures/report.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "server/pictures/chart.h"
+#include "server/pictures/html.h"
+#include "server/pictures/members.h"
+#include "server/pictures/paths.h"
+
+extern const char yk_style_sheet[]; /* report.css, by a rule in BUILD. */
+
+static const char *state_of(const yk_report_page *report) {
+    if (!report->has_ended) return "running";
+    if (report->outcome == YK_OK) return "finished";
+    return report->outcome == YK_INTERRUPTED ? "interrupted" : "failed";
+}
+
+static const char *name_of(const yk_job *job) {
+    const char *name = job->output;
+    for (const char *c = name; *c != '\0'; c++)
+        if (c[0] == '/' && c[1] != '/' && c[1] != '\0') name = c + 1;
+    return name;
+}
+
+static void draw_head(FILE *page, const yk_report_page *report) {
+    yk_html(page, "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'>\n"
+                  "<meta http-equiv='Content-Security-Policy' "
+                  "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
+                  "<meta name='viewport' content='width=device-width, initial-scale=1'>\n");
+    if (!report->has_ended) yk_html(page, "<meta http-equiv='refresh' content='10'>\n");
+    yk_html(page, "<title>%s: %s</title>\n<style>\n", name_of(report->job), state_of(report));
+    fputs(yk_style_sheet, page);
+    yk_html(page, "</style></head>\n");
+}
+
+static void draw_header(FILE *page, const yk_report_page *report) {
+    static const char *const settings[][2] = {{"model", "model.name"},
+                                              {"batch", "batch"},
+                                              {"optimizer", "optimizer.name"},
+                                              {"sync", "sync.mode"}};
+    yk_html(page, "<header><h1>%s</h1><span class='state key %s'>%s</span><p>",
+            name_of(report->job), state_of(report), state_of(report));
+    for (size_t i = 0; i < YK_COUNT(settings); i++) {
+        yk_path value;
+        if (yk_job_setting(report->job, settings[i][1], &value, &(yk_error){0}) == YK_OK)
+            yk_html(page, "<span>%s <b>%s</b></span>", settings[i][0], value.text);
+    }
+    yk_html(page, "<span>as of %s</span></p></header>\n", yk_date_phrase(yk_unix_seconds()).text);
+}
+
+static void draw_advice(FILE *page, const yk_bulletin *bulletin) {
+    if (bulletin->advice.text[0] == '\0') return;
+    yk_html(page, "<aside class='advice'><h3>Advice, at step %s</h3><p>%s</p>",
+            yk_number_phrase(bulletin->advice.step).text, bulletin->advice.text);
+    if (bulletin->advice.setting[0] != '\0') {
+        yk_html(page, "<p class='remedy'>Try <code>%s</code>", bulletin->advice.setting);
+        if (bulletin->advice.gain > 0)
+            yk_html(page, " for about %.1f× the speed", bulletin->advice.gain);
+        yk_html(page, "</p>");
+    }
+    yk_html(page, "</aside>\n");
+}
+
+static void draw_notices(FILE *page, const yk_report_page *report) {
+    if (report->has_ended && report->outcome != YK_OK && report->outcome != YK_INTERRUPTED)
+        yk_html(page,
+                "<aside class='failed'><h3>Why it failed</h3><p>%s</p>"
+                "<p class='remedy'>%s</p></aside>\n",
+                report->why.cause, report->why.remedy);
+    draw_advice(page, report->bulletin);
+    if (report->is_behind)
+        yk_html(page,
+                "<aside class='interrupted'><p>This page has read metrics.jsonl only as far as "
+                "step %s.</p></aside>\n",
+                yk_number_phrase(report->history->step).text);
+}
+
+static void draw_tile(FILE *page, const char *label, yk_phrase figure, const char *note) {
+    yk_html(page, "<div><dt>%s</dt><dd>%s</dd><dd><small>%s</small></dd></div>", label, figure.text,
+            note);
+}
+
+static void draw_scores(FILE *page, const yk_history *history) {
+    const yk_series *loss = yk_history_series(history, YK_TAG_TRAIN "loss");
+    const yk_series *valid = yk_history_series(history, YK_TAG_VALID "loss");
+    const yk_series *accuracy = yk_history_series(history, YK_TAG_VALID "accuracy");
+    if (valid != NULL) draw_tile(page, "Loss", yk_brief_phrase(valid->latest), "in validation");
+    else if (loss != NULL) draw_tile(page, "Loss", yk_brief_phrase(loss->latest), "in training");
+    if (accuracy == NULL) return;
+    const double value = accuracy->latest;
+    draw_tile(page, "Accuracy",
+              value >= 0 && value <= 1 ? yk_percent_phrase(value) : yk_brief_phrase(value),
+              "in validation");
+}
+
+static void draw_tiles(FILE *page, const yk_report_page *report) {
+    const yk_history *history = report->history;
+    const yk_series *rate = yk_history_series(history, YK_TAG_RATE);
+    const double seconds = fmax(history->last_time - history->first_time, 0);
+    yk_phrase of = {""}, seen = yk_brief_phrase(history->samples);
+    YK_APPEND(of.text, "of %s", yk_number_phrase(report->steps).text);
+    if (history->epoch > 0) YK_APPEND(of.text, ", epoch %s", yk_number_phrase(history->epoch).text);
+    YK_APPEND(seen.text, " samples");
+    yk_html(page, "<dl class='tiles'>");
+    draw_tile(page, "Step", yk_number_phrase(history->step), of.text);
+    draw_scores(page, history);
+    if (rate != NULL)
+        draw_tile(page, "Throughput", yk_brief_phrase(yk_series_median(rate)), "samples/s, median");
+    draw_tile(page, "Elapsed", yk_duration_phrase((int64_t)(1000 * seconds)), seen.text);
+    if (history->skips > 0)
+        draw_tile(page, "Skipped", yk_number_phrase(history->skips), "not finite");
+    yk_html(page, "</dl>\n");
+}
+
+/* The charts that have a place and a title of their own. */
+static const struct {
+    const char *title, *training, *validation;
+    yk_chart_scale scale;
+} standard[] = {
+    {"Loss", YK_TAG_TRAIN "loss", YK_TAG_VALID "loss", YK_SCALE_FALLING},
+    {"Accuracy", "", YK_TAG_VALID "accuracy", YK_SCALE_FRACTION},
+    {"Samples a second", YK_TAG_RATE, "", YK_SCALE_RATE},
+    {"Learning rate", YK_TAG_TRAIN "lr", "", YK_SCALE_PLAIN},
+    {"Gradient norm", YK_TAG_TRAIN "grad_norm", "", YK_SCALE_FALLING},
+};
+
+static bool is_standard(const char *tag) {
+    for (size_t i = 0; i < YK_COUNT(standard); i++)
+        if (strcmp(tag, standard[i].training) == 0 || strcmp(tag, standard[i].validation) == 0)
+            return true;
+    return false;
+}
+
+static void draw_standard_charts(FILE *page, const yk_report_page *report) {
+    yk_html(page, "<div class='charts main'>");
+    for (size_t i = 0; i < YK_COUNT(standard); i++) {
+        const yk_chart chart = {standard[i].title,
+                                standard[i].scale,
+                                yk_history_series(report->history, standard[i].training),
+                                yk_history_series(report->history, standard[i].validation),
+                                standard[i].scale == YK_SCALE_RATE ? report->bulletin : NULL,
+                                report->history->step};
+        if (chart.training != NULL || chart.validation != NULL) yk_chart_draw(page, &chart);
+    }
+    yk_html(page, "</div>\n");
+}
+
+/* A script's own series whose tags start with `prefix`. */
+static void draw_own_charts(FILE *page, const yk_history *history, const char *heading,
+                            const char *prefix) {
+    size_t drawn = 0;
+    for (const yk_series *s = history->series; s < history->series + history->series_count; s++) {
+        if (strncmp(s->tag, prefix, strlen(prefix)) != 0 || is_standard(s->tag)) continue;
+        if (drawn++ == 0) yk_html(page, "<h2>%s</h2><div class='charts'>", heading);
+        yk_chart chart = {.title = s->tag + strlen(prefix), .last_step = history->step};
+        *(strcmp(prefix, YK_TAG_VALID) == 0 ? &chart.validation : &chart.training) = s;
+        yk_chart_draw(page, &chart);
+    }
+    if (drawn > 0) yk_html(page, "</div>\n");
+}
+
+static void draw_page(FILE *page, const yk_report_page *report) {
+    draw_head(page, report);
+    yk_html(page, "<body>");
+    draw_header(page, report);
+    draw_notices(page, report);
+    draw_tiles(page, report);
+    draw_standard_charts(page, report);
+    draw_own_charts(page, report->history, "Scores", YK_TAG_VALID);
+    draw_own_charts(page, report->history, "Logged values", YK_TAG_LOG);
+    if (report->history->has_dropped_series)
+        yk_html(page, "<p><small>There are more figures than fit here. TensorBoard has them all."
+                      "</small></p>");
+    yk_members_draw_changes(page, report->bulletin);
+    yk_members_draw_workers(page, report->history);
+    yk_html(page, "</body></html>\n");
+}
+
+yk_status yk_report_write(const yk_report_page *report, yk_error *err) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *page = open_memstream(&text, &size);
+    if (page == NULL) return yk_fail_no_memory(err, BUFSIZ);
+    draw_page(page, report);
+    const bool is_whole = !ferror(page);
+    const yk_status status = fclose(page) == 0 && is_whole
+                                 ? yk_file_replace(yk_report_path(report->job->output).text,
+                                                   &(yk_bytes){(uint8_t *)text, size}, 1, err)
+                                 : yk_fail_no_memory(err, size);
+    free(text);
+    return status;
+}
