@@ -5,7 +5,7 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/../deploy/common.sh"
 cd "$root"
 
-need_build_packages chromium dataset-fashion-mnist iproute2 libcmocka-dev
+need_build_packages chromium dataset-fashion-mnist iproute2 libcmocka-dev systemd
 # shellcheck source=tests/python.sh
 source tests/python.sh
 need_model_libraries

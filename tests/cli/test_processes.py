@@ -253,6 +253,9 @@ def test_an_installation_works_on_its_own(project):
     exported = project.run("-D", "--defined-only", library / "libyoke.so", program="nm").stdout
     assert all(line.split()[2].startswith("yk_client_") for line in exported.splitlines())
     project.train("output=native", program=yoke)
+    deploy = prefix / "share/yoke/deploy"
+    assert len(list(deploy.glob("systemd/*.service"))) == 3
+    assert "no job file" in project.refuses("epochs=1", program=deploy / "start_ps.sh")
 
     flags = [f"-I{prefix}/include", f"-L{library}", f"-Wl,-rpath,{library}", "-lyoke", "-o", "line"]
     built = project.run("-Wall", "-Werror", examples / "line.c", *flags, program="cc")
