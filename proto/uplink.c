@@ -63,6 +63,7 @@ static yk_status say_hello(yk_uplink *uplink, int64_t patience_ms, const Yk__Mes
     const yk_phrase lead = yk_address_phrase(&uplink->config.lead);
     const yk_phrase patience = yk_duration_phrase(patience_ms);
     const int64_t start_ms = yk_now_ms();
+    yk_pulse wait = yk_pulse_start(patience_ms, start_ms);
     bool said = uplink->job_text != NULL;
     for (int64_t hello_ms = start_ms, now_ms = start_ms;; now_ms = yk_now_ms()) {
         YK_TRY(look_for_welcome(uplink, welcome, err));
@@ -74,7 +75,7 @@ static yk_status say_hello(yk_uplink *uplink, int64_t patience_ms, const Yk__Mes
                 err, YK_BAD_INPUT, "give every process of the job the same --key, or none",
                 "%s refuses the connection: %s", lead.text,
                 uplink->config.secret.is_set ? "it has another key, or none" : "it wants a key");
-        if (now_ms - start_ms > patience_ms)
+        if (yk_pulse_has_stopped(&wait, now_ms))
             return yk_fail(err, YK_TIMEOUT,
                            "check that `yoke server JOB` listens there, and any firewall between",
                            "no lead answered at %s within %s", lead.text, patience.text);

@@ -257,4 +257,8 @@ TEST(every_slice_counts_once_and_the_job_finishes) {
     for (fault f = 0; f < FAULT_COUNT; f++) printf("%12s %" PRIu64 "\n", fault_names[f], struck[f]);
 }
 
-TEST_MAIN(RUN(every_slice_counts_once_and_the_job_finishes))
+/* The simulator's own draws choose the faults, so a change to them needs new seeds here. */
+TEST(a_lead_that_is_frozen_while_its_own_server_joins_goes_on) { play(15850); }
+
+TEST_MAIN(RUN(every_slice_counts_once_and_the_job_finishes),
+          RUN(a_lead_that_is_frozen_while_its_own_server_joins_goes_on))
