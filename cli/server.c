@@ -16,17 +16,8 @@ typedef struct {
     yk_progress progress;
     int parent_fd; /* `train` reads our address here, and then our news. */
     bool has_recorded;
-    yk_start_mode mode;
-    uint64_t steps;
-    bool is_drawing;
     yk_pictures *pictures;
 } audience;
-
-/* Not before the folder is this run's. One that may hold an earlier run is so once written to. */
-static void start_drawing(audience *a) {
-    if (!a->is_drawing) a->pictures = yk_pictures_start(a->progress.job, a->steps, yk_on_signal);
-    a->is_drawing = true;
-}
 
 static void listening(void *context, const char *address) {
     const audience *a = context;
@@ -38,8 +29,11 @@ static void started(void *context, const yk_start *start) {
     audience *a = context;
     if (a->parent_fd != 0 && start->is_first) dprintf(a->parent_fd, "%c", YK_NEWS_STARTED);
     yk_progress_start(&a->progress, start, yk_now_ms());
-    a->steps = start->timeline->steps;
-    if (a->mode == YK_FRESH) start_drawing(a);
+}
+
+static void took_over(void *context, uint64_t steps) {
+    audience *a = context;
+    a->pictures = yk_pictures_start(a->progress.job, steps, yk_on_signal);
 }
 
 static void recorded(void *context, const yk_record *record) {
@@ -47,7 +41,6 @@ static void recorded(void *context, const yk_record *record) {
     if (a->parent_fd != 0 && !a->has_recorded) dprintf(a->parent_fd, "%c", YK_NEWS_RECORDING);
     a->has_recorded = true;
     yk_progress_record(&a->progress, record, yk_now_ms());
-    start_drawing(a);
 }
 
 static void advised(void *context, const yk_advice *advice) {
@@ -62,10 +55,15 @@ static void trained(void *context, size_t workers) {
 
 static void saved(void *context, const char *path) {
     yk_progress *progress = &((audience *)context)->progress;
-    start_drawing(context);
     yk_progress_end(progress);
     yk_console_print(YK_STDOUT, "trained in %s; wrote %s\n",
                      yk_duration_phrase(yk_now_ms() - progress->start_ms).text, path);
+}
+
+static void ended(void *context, yk_reason why) {
+    audience *a = context;
+    yk_progress_end(&a->progress);
+    yk_pictures_stop(a->pictures, why.status, why.error);
 }
 
 static bool is_smart_terminal(void) {
@@ -83,22 +81,18 @@ static yk_status lead(const yk_arguments *arguments, yk_error *err) {
         .is_supervised = yk_is_supervised(arguments),
         .interrupt = yk_on_signal,
         .abandon = yk_on_second_ctrl_c,
-        .observer = {&a, listening, started, recorded, advised, trained, saved},
+        .observer = {&a, listening, started, took_over, recorded, advised, trained, saved, ended},
     };
     YK_TRY(yk_job_of(arguments, &job, err));
     YK_TRY(yk_start_mode_of(arguments, &config.mode, err));
     YK_TRY(yk_secret_find(arguments->text[YK_FLAG_KEY], &config.secret, err));
     job.trace |= arguments->text[YK_FLAG_TRACE] != NULL;
     a.progress.job = &job;
-    a.mode = config.mode;
     YK_TRY(yk_address_resolve(listen != NULL ? listen : "127.0.0.1:0",
                               config.secret.is_set || yk_is_insecure(arguments), &config.listen,
                               err));
     yk_job_warn_of_idle_keys(&job);
-    const yk_status status = yk_leader_run(&config, err);
-    yk_progress_end(&a.progress);
-    yk_pictures_stop(a.pictures, status, err);
-    return status;
+    return yk_leader_run(&config, err);
 }
 
 static yk_status join(const yk_arguments *arguments, yk_error *err) {

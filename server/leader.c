@@ -28,6 +28,8 @@ typedef struct {
     yk_control *control;
     yk_output *output;
     yk_chronicle *chronicle;
+    uint64_t steps;
+    bool has_taken_over;
     yk_lead *lead;
     resident server;
     yk_roster *roster;
@@ -50,8 +52,11 @@ typedef struct {
     } while (0)
 
 static yk_status take_over(leader *self, yk_error *err) {
+    if (self->has_taken_over) return YK_OK;
     YK_TRY(yk_output_take_over(self->output, err));
+    self->has_taken_over = true;
     yk_chronicle_open(self->chronicle, self->config->mode == YK_RESUME);
+    OBSERVE(self, took_over, self->steps);
     return YK_OK;
 }
 
@@ -59,6 +64,7 @@ static yk_status perform(leader *self, const yk_lead_action *action, yk_error *e
     yk_chronicle_hear(self->chronicle, action);
     switch (action->kind) {
     case YK_ACTION_SPREAD:
+        self->steps = action->start.timeline->steps;
         OBSERVE(self, started, &action->start);
         YK_TRY(yk_control_spread(self->control, &action->start, &self->server.config.lead,
                                  &self->roster, err));
@@ -236,6 +242,7 @@ yk_status yk_leader_run(const yk_leader_config *config, yk_error *err) {
     yk_roster_destroy(self.roster);
     yk_lead_destroy(self.lead);
     yk_chronicle_destroy(self.chronicle);
+    OBSERVE(&self, ended, ((yk_reason){self.outcome, err}));
     yk_output_close(self.output, self.outcome == YK_OK);
     yk_bell_close(&self.keeper_bell);
     yk_free(self.job_text);

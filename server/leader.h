@@ -11,10 +11,12 @@ typedef struct {
     void *context;
     void (*listening)(void *context, const char *address);
     void (*started)(void *context, const yk_start *start); /* Again whenever shards move. */
+    void (*took_over)(void *context, uint64_t steps); /* The output folder is now this run's. */
     void (*recorded)(void *context, const yk_record *record);
     void (*advised)(void *context, const yk_advice *advice);
     void (*trained)(void *context, size_t workers); /* Just before they are told so. */
     void (*saved)(void *context, const char *path);
+    void (*ended)(void *context, yk_reason why); /* The folder is still locked. */
 } yk_observer;
 
 typedef struct {
