@@ -57,9 +57,9 @@ static yk_status read_role(const char *text, yk_host *host, yk_error *err) {
                    "`role` cannot be \"%.100s\"", text);
 }
 
-enum { ROLE, LINK, SPEED };
-static const char *const keys[] = {[ROLE] = "role", [LINK] = "link", [SPEED] = "speed", "devices",
-                                   "address",       "workdir",       "python"};
+enum { ROLE, LINK, SPEED, DEVICES, ADDRESS, WORKDIR, PYTHON };
+static const char *const keys[] = {"role",    "link",    "speed", "devices",
+                                   "address", "workdir", "python"};
 
 static yk_status find_key(const char *name, size_t *key, yk_error *err) {
     for (*key = 0; *key < YK_COUNT(keys); ++*key)
@@ -73,25 +73,49 @@ static yk_status find_key(const char *name, size_t *key, yk_error *err) {
     return YK_BAD_INPUT;
 }
 
-/* `seen` is the set of keys that the line has had. */
-static yk_status read_setting(char *word, yk_host *host, unsigned *seen, yk_error *err) {
+static yk_status keep(yk_hosts *hosts, const char *text, const char **out, yk_error *err) {
+    char *copy = hosts->texts + hosts->text_bytes;
+    const size_t room = YK_MIN(sizeof hosts->texts - hosts->text_bytes, YK_MAX_PATH);
+    if (strlen(text) >= room)
+        return yk_fail(err, YK_BAD_INPUT, "use shorter paths", "\"%.40s...\" is too long", text);
+    yk_copy_text(copy, room, text);
+    hosts->text_bytes += strlen(text) + 1;
+    *out = copy;
+    return YK_OK;
+}
+
+static yk_status read_data(const char *word, yk_hosts *hosts, yk_host *host, yk_error *err) {
+    if (host->data_count < YK_MAX_HOST_DATA)
+        return keep(hosts, word, &host->data[host->data_count++], err);
+    return yk_fail(err, YK_BAD_INPUT, "give each once", "a host has more than %d `data` settings",
+                   YK_MAX_HOST_DATA);
+}
+
+/* For the last of the hosts. `seen` is the set of keys that its line has had. */
+static yk_status read_setting(char *word, yk_hosts *hosts, unsigned *seen, yk_error *err) {
+    yk_host *host = &hosts->at[hosts->count - 1];
     char *value = strchr(word, '=');
     if (value == NULL || value == word || value[1] == '\0')
         return yk_fail(
             err, YK_BAD_INPUT,
             "give each host a line, and write its settings with no spaces, as in link=10gbit",
             "\"%.100s\" is not KEY=VALUE", word);
+    if (strncmp(word, "data.", strlen("data.")) == 0) return read_data(word, hosts, host, err);
     *value++ = '\0';
-    if (strncmp(word, "data.", strlen("data.")) == 0) return YK_OK;
     size_t key = 0;
     YK_TRY(find_key(word, &key, err));
     if (*seen >> key & 1)
         return yk_fail(err, YK_BAD_INPUT, "keep one of them", "`%s` is given twice", keys[key]);
     *seen |= 1U << key;
-    if (key == ROLE) return read_role(value, host, err);
-    if (key == LINK) return yk_hosts_read_link("`link`", value, &host->bits_per_s, err);
-    if (key == SPEED) return yk_hosts_read_speed("`speed`", value, &host->samples_per_s, err);
-    return YK_OK;
+    switch (key) {
+    case ROLE: return read_role(value, host, err);
+    case LINK: return yk_hosts_read_link("`link`", value, &host->bits_per_s, err);
+    case SPEED: return yk_hosts_read_speed("`speed`", value, &host->samples_per_s, err);
+    case DEVICES: return keep(hosts, value, &host->devices, err);
+    case ADDRESS: return keep(hosts, value, &host->address, err);
+    case WORKDIR: return keep(hosts, value, &host->workdir, err);
+    default: return keep(hosts, value, &host->python, err);
+    }
 }
 
 /* The bytes of the blank at `c`, or 0. Text from a web page has no-break spaces. */
@@ -151,7 +175,7 @@ static yk_status read_line(char *line, yk_hosts *hosts, yk_error *err) {
     for (unsigned seen = 0;;) {
         YK_TRY(take_word(&line, &word, err));
         if (word == NULL) return YK_OK;
-        YK_TRY(read_setting(word, &hosts->at[hosts->count - 1], &seen, err));
+        YK_TRY(read_setting(word, hosts, &seen, err));
     }
 }
 
@@ -206,7 +230,7 @@ yk_status yk_hosts_parse(yk_bytes file, const char *path, yk_hosts *out, yk_erro
     char *text = NULL;
     const yk_status decoded = decode(file, &text, err);
     if (decoded != YK_OK) return yk_error_wrap(err, decoded, "%s", path);
-    out->count = 0;
+    out->count = out->text_bytes = 0;
     const yk_status status = read_lines(text, path, out, err);
     yk_free(text);
     return status != YK_OK ? status : yk_error_wrap(err, check_roles(out, err), "%s", path);

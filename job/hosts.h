@@ -2,8 +2,7 @@
  *
  *     gpu1 link=10gbit speed=400 workdir="/my scratch"     # a comment
  *     old  role=server
- *
- * `devices`, `address`, `workdir`, `python` and `data.*` are accepted, and not kept. */
+ */
 #pragma once
 
 #include "job/job.h"
@@ -12,18 +11,24 @@ enum {
     YK_HOSTS_MAX_BYTES = 1 << 20,
     YK_MAX_HOSTS = YK_MAX_SERVERS + YK_MAX_WORKERS,
     YK_MAX_HOST_NAME = 127,
+    YK_MAX_HOST_DATA = 8,
 };
 
 typedef struct {
     char name[YK_MAX_HOST_NAME + 1]; /* Letters, digits and ._-@:%[] only. */
     bool serves, works;
     double bits_per_s, samples_per_s; /* Its line rate and its speed. 0 if not given. */
+    const char *devices, *address, *workdir, *python; /* As typed. NULL if not given. */
+    const char *data[YK_MAX_HOST_DATA];               /* Overrides: "data.train.x=/scratch/x.npy" */
+    size_t data_count;
 } yk_host;
 
 /* From 1 to YK_MAX_SERVERS of them serve, and from 1 to YK_MAX_WORKERS work. */
 typedef struct {
     yk_host at[YK_MAX_HOSTS];
     size_t count;
+    char texts[YK_HOSTS_MAX_BYTES]; /* What the hosts point at. */
+    size_t text_bytes;
 } yk_hosts;
 
 yk_status yk_hosts_load(const char *path, yk_hosts *out, yk_error *err);
