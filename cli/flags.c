@@ -20,6 +20,8 @@ static const struct {
     [YK_FLAG_SERVERS] = {"--servers", "N", "server processes (default: cluster.servers)",
                          yk_parse_integer, 1, YK_MAX_SERVERS, "a whole number from 1 to 256"},
     [YK_FLAG_LISTEN] = {"--listen", "HOST:PORT", .help = "where to listen; port 0 picks a free one"},
+    [YK_FLAG_DATA_PORT] = {"--data-port", "PORT", "where the lead's own shard listens (default: a free port)",
+                           yk_parse_integer, 1, UINT16_MAX, "a port from 1 to 65535"},
     [YK_FLAG_JOIN] = {"--join", "HOST:PORT", .help = "the lead's address, as in OUTPUT/address"},
     [YK_FLAG_NAME] = {"--name", "NAME", .help = "this process, in logs and metrics (default: the host)"},
     [YK_FLAG_WAIT] = {"--wait", "TIME", "how long to wait for the lead to start (default: 10m)",

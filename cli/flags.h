@@ -10,6 +10,7 @@ typedef enum {
     YK_FLAG_WORKERS,
     YK_FLAG_SERVERS,
     YK_FLAG_LISTEN,
+    YK_FLAG_DATA_PORT,
     YK_FLAG_JOIN,
     YK_FLAG_NAME,
     YK_FLAG_WAIT,

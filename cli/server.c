@@ -78,6 +78,7 @@ static yk_status lead(const yk_arguments *arguments, yk_error *err) {
                   .parent_fd = (int)arguments->number[YK_FLAG_ADDRESS_FD]};
     yk_leader_config config = {
         .job = &job,
+        .data_port = (uint16_t)arguments->number[YK_FLAG_DATA_PORT],
         .is_supervised = yk_is_supervised(arguments),
         .interrupt = yk_on_signal,
         .abandon = yk_on_second_ctrl_c,
@@ -137,6 +138,6 @@ const yk_command_def yk_server_command = {
     .examples = "  yoke server job.yaml cluster.servers=2 --listen 0.0.0.0:7700 --key job.key\n"
                 "  yoke server --join node1:7700 --key job.key\n",
     .flags = YK_FLAG(LISTEN) | YK_FLAG(RESUME) | YK_FLAG(OVERWRITE) | YK_FLAG(TRACE) |
-             YK_FLAG(ADDRESS_FD) | YK_JOIN_FLAGS,
+             YK_FLAG(DATA_PORT) | YK_FLAG(ADDRESS_FD) | YK_JOIN_FLAGS,
     .run = run,
 };

@@ -120,7 +120,7 @@ static int has_ended(void *context) { return ((leader *)context)->ended; }
 static yk_status start_resident(leader *self, const yk_address *address, yk_error *err) {
     resident *server = &self->server;
     server->listen = *address;
-    server->listen.port = 0;
+    server->listen.port = self->config->data_port;
     server->config = (yk_server_config){
         .lead = *address,
         .listen = &server->listen,

@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
     const yk_job *job;
     yk_address listen;
+    uint16_t data_port; /* Of its own shard, and the first of its lanes'. 0 picks free ones. */
     yk_start_mode mode;
     yk_secret secret;
     bool is_supervised;     /* See yk_lead_config. */
