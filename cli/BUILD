@@ -2,12 +2,12 @@ load("//tools:module.bzl", "module")
 
 package(default_visibility = ["//visibility:private"])
 
+_LAUNCH = ["//cli/launch:__pkg__"]
+
 cc_binary(
     name = "yoke",
     srcs = [
         "bench.c",
-        "commands.c",
-        "commands.h",
         "eval.c",
         "keygen.c",
         "main.c",
@@ -18,14 +18,17 @@ cc_binary(
         "worker.c",
     ],
     data = ["//kernels/cuda"],
+    # For the copy that `yoke launch` makes. Unlike a RUNPATH, it serves the libraries' own needs too.
+    linkopts = ["-Wl,--disable-new-dtags,-rpath,$$ORIGIN/../lib/yoke"],
     visibility = ["//tests/gpu/check:__pkg__"],
     deps = [
         ":children",
-        ":flags",
+        ":commands",
         ":outlook_report",
         ":progress",
         ":script",
         ":signals",
+        "//cli/launch",
         "//job:hosts",
         "//proto:inquiry",
         "//proto:secret",
@@ -45,6 +48,7 @@ cc_binary(
 
 module(
     "children",
+    visibility = _LAUNCH,
     deps = [
         "//base:clock",
         "//base:file",
@@ -52,8 +56,20 @@ module(
 )
 
 module(
+    "commands",
+    visibility = _LAUNCH,
+    deps = [
+        ":flags",
+        ":signals",
+        "//server:output",
+        "//worker:engine",
+        "//worker/client",
+    ],
+)
+
+module(
     "flags",
-    visibility = ["//tests/fuzz:__pkg__"],
+    visibility = _LAUNCH + ["//tests/fuzz:__pkg__"],
     deps = ["//job"],
 )
 
@@ -77,6 +93,7 @@ module(
 
 module(
     "script",
+    visibility = _LAUNCH,
     deps = [
         ":children",
         ":flags",
@@ -87,5 +104,6 @@ module(
 
 module(
     "signals",
+    visibility = _LAUNCH,
     deps = ["//base:error"],
 )

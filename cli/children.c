@@ -23,6 +23,9 @@ _Noreturn static void become(const yk_launch *launch, pid_t parent) {
         sigaddset(&blocked, SIGHUP);
     }
     sigprocmask(SIG_SETMASK, &blocked, NULL);
+    if (launch->streams != NULL) setsid();
+    for (int fd = 0; launch->streams != NULL && fd <= STDERR_FILENO; fd++)
+        dup2(launch->streams[fd], fd);
     if (launch->kept_fd != 0) fcntl(launch->kept_fd, F_SETFD, 0);
     for (char *const *v = launch->variables; v != NULL && *v != NULL; v++) putenv(*v);
     if (launch->path != NULL) {

@@ -15,6 +15,7 @@ typedef struct {
     const char *const *words; /* The program's name first, and NULL last. */
     const char *path;         /* NULL: a copy of this program. */
     char *const *variables;   /* NAME=VALUE, to add to ours, and NULL last. May be NULL. */
+    const int *streams;       /* Its standard three, and it then has no terminal. NULL: ours. */
     int kept_fd;              /* It inherits this, unless that is 0. */
     bool is_shielded; /* From the terminal's Ctrl-C, so that it leaves when the lead says so. */
 } yk_launch;

@@ -15,6 +15,9 @@ static const struct {
 } flags[YK_FLAG_COUNT] = {
     // clang-format off
     [YK_FLAG_HOSTS] = {"--hosts", "FILE", .help = "a line for each host, such as `gpu1 link=10gbit speed=400`"},
+    [YK_FLAG_PORTS] = {"--ports", "FIRST-LAST", .help = "the TCP ports that servers may take (default: 7700-7799)"},
+    [YK_FLAG_SSH_CONFIG] = {"--ssh-config", "FILE", .help = "for ssh to read in place of ~/.ssh/config"},
+    [YK_FLAG_DRY_RUN] = {"--dry-run", .help = "print the commands, and contact no host"},
     [YK_FLAG_WORKERS] = {"--workers", "N", "worker processes (default: cluster.min_workers, or one a GPU for a COMMAND)",
                          yk_parse_integer, 1, YK_MAX_WORKERS, "a whole number from 1 to 1024"},
     [YK_FLAG_SERVERS] = {"--servers", "N", "server processes (default: cluster.servers)",

@@ -7,6 +7,9 @@
 
 typedef enum {
     YK_FLAG_HOSTS,
+    YK_FLAG_PORTS,
+    YK_FLAG_SSH_CONFIG,
+    YK_FLAG_DRY_RUN,
     YK_FLAG_WORKERS,
     YK_FLAG_SERVERS,
     YK_FLAG_LISTEN,

@@ -1,7 +1,7 @@
 load("//tools:module.bzl", "module")
 
 package(default_visibility = [
-    "//cli:__pkg__",
+    "//cli:__subpackages__",
     "//proto:__pkg__",
     "//server:__subpackages__",
     "//tests:__subpackages__",

@@ -83,7 +83,7 @@ module(
 module(
     "secret",
     visibility = [
-        "//cli:__pkg__",
+        "//cli:__subpackages__",
         "//server:__pkg__",
         "//tests:__subpackages__",
         "//worker/client:__pkg__",

@@ -52,7 +52,7 @@ module(
 
 module(
     "output",
-    visibility = _USERS,
+    visibility = _USERS + ["//cli/launch:__pkg__"],
     deps = [
         ":archive",
         ":metrics",

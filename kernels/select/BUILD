@@ -4,7 +4,7 @@ package(default_visibility = ["//visibility:private"])
 
 module(
     "devices",
-    visibility = ["//cli:__pkg__"],
+    visibility = ["//cli:__subpackages__"],
     deps = [
         ":stack",
         "//base:log",
@@ -21,6 +21,7 @@ module(
 
 module(
     "folders",
+    visibility = ["//cli/launch:__pkg__"],  # It copies the GPU backends.
     deps = ["//base:file"],
 )
 

@@ -62,6 +62,7 @@ cc_binary(
     linkopts = [
         "-Wl,-soname,libyoke.so",
         "-Wl,--version-script=$(location exports.lds)",
+        "-Wl,--disable-new-dtags,-rpath,$$ORIGIN/yoke",  # For the copy that `yoke launch` makes.
     ],
     linkshared = True,
     deps = [

@@ -1,0 +1,63 @@
+#include "cli/launch/cargo.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/arithmetic.h"
+#include "cli/launch/mirror.h"
+
+/* By the key itself, or by a section that holds it: data.train={x: a.npy, y: b.npy}. */
+static bool has_own(const yk_host *host, const char *key) {
+    for (size_t i = 0; i < host->data_count; i++) {
+        const size_t length = strcspn(host->data[i], "=");
+        if (strncmp(key, host->data[i], length) == 0 && (key[length] == '\0' || key[length] == '.'))
+            return true;
+    }
+    return false;
+}
+
+yk_status yk_cargo_add_inputs(yk_listing *offers, const yk_job *job, const yk_host *host,
+                              yk_error *err) {
+    for (size_t i = 0; i < YK_INPUT_COUNT; i++) {
+        const yk_input input = yk_job_input(job, i);
+        yk_entry entry;
+        if (!has_own(host, input.key) && yk_entry_of(input.path, input.key, &entry))
+            YK_TRY(yk_listing_add(offers, entry, err));
+    }
+    return YK_OK;
+}
+
+static yk_status add_folder(yk_listing *offers, yk_offer_kind kind, const char *folder,
+                            yk_listing_filter *skips, size_t most, yk_error *err) {
+    const size_t first = offers->count;
+    YK_TRY(yk_listing_walk(offers, folder, skips, first + most, err));
+    for (size_t i = first; i < offers->count; i++) offers->at[i].mark = kind;
+    return YK_OK;
+}
+
+/* Hidden files, Python's caches and environments, and the output of runs. */
+static bool is_clutter(const char *path, const char *last_name, bool is_folder) {
+    static const char *const signs[] = {"pyvenv.cfg", "conda-meta", "metrics.jsonl", ".launch"};
+    if (last_name[0] == '.' || strcmp(last_name, "__pycache__") == 0) return true;
+    for (size_t i = 0; is_folder && i < YK_COUNT(signs); i++)
+        if (access(yk_path_in(path, signs[i]).text, F_OK) == 0) return true;
+    return strcmp(last_name, YK_KEY_NAME) == 0 || access(path, R_OK) != 0;
+}
+
+yk_status yk_cargo_add_project(yk_listing *offers, const char *folder, yk_error *err) {
+    return add_folder(offers, YK_OFFER_PROJECT, folder, is_clutter, YK_MOST_PROJECT_FILES + 1, err);
+}
+
+yk_status yk_cargo_add_output(yk_listing *offers, const char *folder, yk_error *err) {
+    return add_folder(offers, YK_OFFER_OUTPUT, folder, yk_mirror_skips, INT32_MAX, err);
+}
+
+void yk_cargo_offer(const yk_listing *offers, yk_channel *channel) {
+    for (size_t i = 0; i < offers->count; i++) {
+        const yk_entry *file = &offers->at[i];
+        YK_SAY(channel, "offer", yk_decimal((int64_t)file->mark).text, file->path, file->name,
+               yk_decimal(file->size).text, yk_decimal(file->changed_s).text,
+               yk_decimal(file->changed_ns).text);
+    }
+    YK_SAY(channel, "offered");
+}

@@ -1,0 +1,19 @@
+/* The files that the launcher offers to a host, which asks for those that it lacks: see stock.h. */
+#pragma once
+
+#include "cli/launch/brief.h"
+#include "cli/launch/listing.h"
+
+/* A working directory beyond these is more than a command's own files, and is not copied. */
+enum { YK_MOST_PROJECT_FILES = 20000, YK_MOST_PROJECT_GIB = 2 };
+
+/* An offer's kind, which is the mark of its entry. An input's name is its key in the job. */
+typedef enum { YK_OFFER_INPUT, YK_OFFER_PROJECT, YK_OFFER_OUTPUT, YK_OFFER_KINDS } yk_offer_kind;
+
+/* Each adds to `offers`. The first leaves out what the host's line has a path of its own for. */
+yk_status yk_cargo_add_inputs(yk_listing *offers, const yk_job *job, const yk_host *host,
+                              yk_error *err);
+yk_status yk_cargo_add_project(yk_listing *offers, const char *folder, yk_error *err);
+yk_status yk_cargo_add_output(yk_listing *offers, const char *folder, yk_error *err);
+
+void yk_cargo_offer(const yk_listing *offers, yk_channel *channel);

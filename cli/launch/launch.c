@@ -1,0 +1,146 @@
+/* `yoke launch`. The input is checked here first, so that a mistake is reported once.
+ *
+ *     launcher:  campaign -> fleet -> contact ==ssh or srun==> agent -> crew -> server, workers
+ *                            cargo   ---- data, script ---->    stock
+ *                            results <------- output -------    mirror
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "cli/commands.h"
+#include "cli/launch/campaign.h"
+#include "cli/launch/cargo.h"
+#include "cli/signals.h"
+
+typedef struct {
+    const yk_arguments *arguments;
+    yk_job job;
+    char *job_text;
+    yk_start_mode mode;
+    yk_venue *venue;
+} launch;
+
+/* Anything else would make its worker compute what the others do not. */
+static yk_status check_line(const launch *l, const yk_host *host, yk_error *err) {
+    yk_job own;
+    yk_job_difference difference;
+    YK_TRY(
+        yk_job_read_written(l->job_text, (yk_overrides){host->data, host->data_count}, &own, err));
+    for (size_t cursor = 0; yk_job_next_difference(&l->job, &own, &cursor, &difference);) {
+        bool is_place = strcmp(difference.key, "data.format") == 0;
+        for (size_t i = 0; i < YK_INPUT_COUNT; i++)
+            is_place |= strcmp(difference.key, yk_job_input(&own, i).key) == 0;
+        if (!is_place)
+            return yk_fail(err, YK_BAD_INPUT, "set it in the job",
+                           "a host can only say where its data is, and not `%s`", difference.key);
+    }
+    return YK_OK;
+}
+
+static yk_status check_input(launch *l, yk_error *err) {
+    YK_TRY(yk_job_of(l->arguments, &l->job, err));
+    YK_TRY(yk_start_mode_of(l->arguments, &l->mode, err));
+    const bool is_external = l->job.model.name == YK_MODEL_EXTERNAL;
+    if (is_external && l->arguments->command == NULL)
+        return yk_fail(err, YK_BAD_INPUT, "give the workers' command, as in `-- python train.py`",
+                       "the job's model is `external`, and no command brings one");
+    if (!is_external && l->arguments->command != NULL)
+        return yk_fail(err, YK_BAD_INPUT,
+                       "write `model: {name: external}` and `data: {format: external}`",
+                       "a command brings its own model and data, and the job names others");
+    YK_TRY(yk_job_write(&l->job, &l->job_text, err));
+    YK_TRY(yk_venue_open(l->arguments, false, &l->venue, err));
+    const yk_hosts *hosts = &l->venue->hosts;
+    for (const yk_host *host = hosts->at; host < hosts->at + hosts->count; host++)
+        YK_TRY(yk_error_wrap(err, check_line(l, host, err), "%s", host->name));
+    return YK_OK;
+}
+
+static void print_command(const char *indent, const char *const *command) {
+    yk_words line = {0};
+    yk_words_add_quoted(&line, command);
+    if (line.count > 0) printf("%s%s\n", indent, line.at[0]);
+}
+
+static void print_server(const launch *l, const yk_post *post, bool leads) {
+    yk_words more = {0}, command = {0};
+    size_t servers = 0, workers = 0;
+    for (size_t i = 0; i < l->venue->hosts.count; i++) {
+        servers += l->venue->hosts.at[i].serves;
+        workers += l->venue->hosts.at[i].works;
+    }
+    yk_campaign_lead_words(l->arguments, l->mode, servers, workers, &more);
+    if (leads) yk_lead_command(post, more.at, &command);
+    else yk_server_command_for(post, "LEAD:PORT", &command);
+    print_command("    ", command.at);
+}
+
+static void print_worker(const launch *l, const yk_post *post, const yk_host *host) {
+    yk_words arguments = {0}, command = {0};
+    yk_brief_arguments(l->arguments, host, &arguments);
+    if (l->arguments->command == NULL) {
+        yk_worker_command_for(post, "LEAD:PORT", arguments.at, &command);
+        print_command("    ", command.at);
+        return;
+    }
+    const char *const *word = arguments.at;
+    while (*word != NULL && strcmp(*word++, "--") != 0) continue;
+    printf("    YOKE_JOIN=LEAD:PORT YOKE_KEY_FILE=%s YOKE_DEVICE=EACH_DEVICE", post->key);
+    print_command(" ", word);
+}
+
+static void print_commands(const launch *l) {
+    const yk_hosts *hosts = &l->venue->hosts;
+    bool has_lead = false;
+    puts("# What is in capitals is learnt on the hosts. The indented commands are their agents'.");
+    for (const yk_host *host = hosts->at; host < hosts->at + hosts->count; host++) {
+        const yk_phrase name = yk_member_name(host->name);
+        const yk_post post = {name.text, "FOLDER/job.yaml", "FOLDER/key",
+                              "OUTPUT",  "ADDRESS:PORT",    "PORT+1"};
+        yk_words command = {0};
+        yk_venue_command(l->venue, host, &command);
+        printf("\n# %s\n", host->name);
+        print_command("", command.at);
+        if (host->serves) print_server(l, &post, !has_lead);
+        if (host->works) print_worker(l, &post, host);
+        has_lead |= host->serves;
+    }
+}
+
+static yk_status go(const launch *l, int *exit_status, yk_error *err) {
+    yk_results results;
+    yk_signals_catch();
+    yk_status status = yk_results_open(&results, l->job.output, l->job_text, l->mode, err);
+    if (status == YK_OK)
+        status = yk_campaign_run(l->arguments, &l->job, l->venue, &results, exit_status, err);
+    yk_results_close(&results, status == YK_OK && *exit_status == 0);
+    return status;
+}
+
+static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {
+    launch l = {.arguments = arguments};
+    yk_status status = check_input(&l, err);
+    if (status == YK_OK && arguments->text[YK_FLAG_DRY_RUN] != NULL) print_commands(&l);
+    else if (status == YK_OK) status = go(&l, exit_status, err);
+    yk_venue_destroy(l.venue);
+    yk_free(l.job_text);
+    return status;
+}
+
+const yk_command_def yk_launch_command = {
+    .name = "launch",
+    .summary = "train on several hosts, over ssh or inside Slurm",
+    .usage = "yoke launch JOB [KEY=VALUE...] --hosts FILE [FLAG...] [-- COMMAND...]",
+    .about = "Checks the hosts, copies Yoke, the job, its data and a new key to them, and\n"
+             "starts a server and workers on each. It needs no root and no shared disk. What\n"
+             "dies is started again, and a host that comes back rejoins. The output folder\n"
+             "is kept up to date here. Ctrl-C saves a checkpoint. A COMMAND runs once for each\n"
+             "GPU, in a copy of this folder. Inside a Slurm allocation, --hosts may be left out.",
+    .examples = "  yoke launch job.yaml --hosts hosts.txt\n"
+                "  yoke launch job.yaml --hosts hosts.txt --resume -- python train.py\n",
+    .flags = YK_FLAG(HOSTS) | YK_FLAG(PORTS) | YK_FLAG(SSH_CONFIG) | YK_FLAG(DRY_RUN) |
+             YK_FLAG(RESUME) | YK_FLAG(OVERWRITE) | YK_FLAG(TRACE) | YK_FLAG(COMMAND) |
+             YK_ENGINE_FLAGS,
+    .run = run,
+};

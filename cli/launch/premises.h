@@ -1,0 +1,30 @@
+/* A host's folder, which is the agent's working directory: WORKDIR/yoke-UID, of mode 0700.
+ *
+ *     build-ID/                  the kit
+ *     files/ID/                  copies from one folder of the launcher's, kept for the next job
+ *     jobs/ID-HOST/              for one output folder: the key, job.yaml, and the lead's
+ * output-RUN/
+ *
+ * It is locked while an agent has it, so one that was cut off is gone before the next starts. */
+#pragma once
+
+#include "cli/launch/brief.h"
+
+/* Starts zeroed. */
+typedef struct {
+    yk_words brief;
+    yk_arguments arguments; /* A worker's. */
+    yk_job job;             /* With this host's own data paths. */
+    yk_path base, folder, key, job_file, output;
+    bool shares_output; /* `output` is the launcher's own folder. */
+    int lock_fd;
+} yk_premises;
+
+yk_status yk_premises_enter(yk_premises *premises, const yk_message *brief, const char *host,
+                            yk_error *err);
+
+/* Removes the key, and the lead's output too if the launcher has all of it. */
+void yk_premises_leave(yk_premises *premises, bool is_output_safe);
+
+/* Where the files of the launcher's `folder` are copied to. */
+yk_path yk_premises_copy_of(const yk_premises *premises, const char *folder);

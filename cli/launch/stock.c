@@ -1,0 +1,152 @@
+#include "cli/launch/stock.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/arithmetic.h"
+#include "base/log.h"
+#include "cli/launch/mirror.h"
+
+typedef struct {
+    yk_stock *stock;
+    const yk_premises *premises;
+    yk_channel *channel;
+    uint64_t files, bytes;
+} order;
+
+yk_status yk_stock_note(yk_stock *stock, const yk_message *offer, yk_error *err) {
+    const char *const *word = offer->at;
+    const yk_entry entry = {word[2],
+                            word[3],
+                            yk_number(word[4]),
+                            yk_number(word[5]),
+                            yk_number(word[6]),
+                            .mark = stock->offer_count++};
+    return yk_listing_add(&stock->offers[(uint64_t)yk_number(word[1]) % YK_OFFER_KINDS], entry,
+                          err);
+}
+
+static void want(order *o, const yk_entry *file, yk_path place) {
+    if (yk_entry_is_at(file, place.text)) return;
+    const char *name = place.text + strlen(o->premises->base.text) + 1;
+    YK_SAY(o->channel, "want", yk_decimal((int64_t)file->mark).text, name);
+    o->files++;
+    o->bytes += (uint64_t)file->size;
+}
+
+static yk_status order_input(order *o, yk_input input, yk_error *err) {
+    const yk_entry *file = yk_listing_find(&o->stock->offers[YK_OFFER_INPUT], input.key);
+    if (file == NULL && input.path[0] != '\0' && access(input.path, R_OK) != 0)
+        return yk_fail_errno(
+            err, YK_BAD_INPUT,
+            "check the path, in the job or in the host's line; a file of the job's "
+            "is copied if it is on the host that launches",
+            "%s: cannot open %s", input.key, input.path);
+    if (file == NULL || yk_entry_is_at(file, file->path)) return YK_OK;
+    const char *slash = strrchr(file->path, '/');
+    yk_path folder = {""};
+    YK_APPEND(folder.text, "%.*s", (int)(slash - file->path), file->path);
+    const yk_path place = yk_path_in(yk_premises_copy_of(o->premises, folder.text).text, slash + 1);
+    yk_words_add(&o->stock->overrides, "%s=%s", input.key, place.text);
+    want(o, file, place);
+    return YK_OK;
+}
+
+static bool is_not_a_module(const char *path, const char *last_name, bool is_folder) {
+    const char *dot = strrchr(last_name, '.');
+    return last_name[0] == '.' || (!is_folder && (dot == NULL || strcmp(dot, ".py") != 0));
+}
+
+/* One that the user has deleted could still be imported. Other files may be a command's results. */
+static yk_status remove_stale_modules(const yk_stock *stock, yk_error *err) {
+    yk_listing old = {0};
+    const yk_status status =
+        yk_listing_walk(&old, stock->project.text, is_not_a_module, YK_MOST_PROJECT_FILES, err);
+    for (size_t i = 0; i < old.count; i++)
+        if (yk_listing_find(&stock->offers[YK_OFFER_PROJECT], old.at[i].name) == NULL)
+            unlink(old.at[i].path);
+    yk_listing_clear(&old);
+    return status;
+}
+
+/* These grow while they are compared, on a shared disk too: Slurm's output, for one. */
+static bool is_log(const char *name) {
+    const char *dot = strrchr(name, '.') != NULL ? strrchr(name, '.') : "";
+    return strcmp(dot, ".log") == 0 || strcmp(dot, ".out") == 0 || strcmp(dot, ".err") == 0;
+}
+
+static yk_status order_project(order *o, yk_error *err) {
+    const yk_listing *files = &o->stock->offers[YK_OFFER_PROJECT];
+    const char *folder = o->premises->brief.at[YK_BRIEF_FOLDER];
+    yk_path *project = &o->stock->project;
+    bool is_here = access(folder, X_OK) == 0;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < files->count; i++) {
+        const yk_entry *file = &files->at[i];
+        const bool may_differ = is_log(file->name) && access(file->path, F_OK) == 0;
+        is_here = is_here && (may_differ || yk_entry_is_at(file, file->path));
+        bytes += (uint64_t)file->size;
+    }
+    YK_COPY_TEXT(project->text, folder);
+    if (is_here) return YK_OK;
+    if (files->count > YK_MOST_PROJECT_FILES || bytes > YK_MOST_PROJECT_GIB * YK_GIB)
+        return yk_fail(err, YK_BAD_INPUT,
+                       "launch from a folder with only what the command needs, and give each host "
+                       "its own copy of large data, at an absolute path",
+                       "it needs a copy of %s, which holds more than %d GiB or %s", folder,
+                       YK_MOST_PROJECT_GIB, yk_count_phrase(YK_MOST_PROJECT_FILES, "file").text);
+    *project = yk_premises_copy_of(o->premises, folder);
+    for (size_t i = 0; i < files->count; i++)
+        want(o, &files->at[i], yk_path_in(project->text, files->at[i].name));
+    YK_TRY(yk_folder_make(project->text, err));
+    return remove_stale_modules(o->stock, err);
+}
+
+static yk_path arriving(const yk_premises *premises) {
+    return yk_path_in(premises->folder.text, "arriving");
+}
+
+/* A lead that lost its launcher saved a checkpoint that the launcher never got. */
+static yk_status order_output(order *o, yk_error *err) {
+    const yk_listing *files = &o->stock->offers[YK_OFFER_OUTPUT];
+    if (o->premises->shares_output) return YK_OK;
+    yk_listing own = {0};
+    const yk_status status =
+        yk_listing_walk(&own, o->premises->output.text, yk_mirror_skips, SIZE_MAX, err);
+    o->stock->takes_output = yk_newest_checkpoint(files) > yk_newest_checkpoint(&own);
+    yk_listing_clear(&own);
+    const yk_path folder = arriving(o->premises);
+    yk_folder_remove(folder.text);
+    for (size_t i = 0; o->stock->takes_output && i < files->count; i++)
+        want(o, &files->at[i], yk_path_in(folder.text, files->at[i].name));
+    return status;
+}
+
+yk_status yk_stock_order(yk_stock *stock, const yk_premises *premises, yk_channel *channel,
+                         yk_error *err) {
+    order o = {stock, premises, channel, 0, 0};
+    const bool works = yk_number(premises->brief.at[YK_BRIEF_WORKS]) != 0;
+    for (size_t i = 0; works && i < YK_INPUT_COUNT; i++)
+        YK_TRY(order_input(&o, yk_job_input(&premises->job, i), err));
+    if (works && premises->arguments.command != NULL) YK_TRY(order_project(&o, err));
+    YK_TRY(order_output(&o, err));
+    if (o.files > 0)
+        yk_log("fetching %s, of %s", yk_count_phrase(o.files, "file").text,
+               yk_size_phrase(o.bytes).text);
+    YK_SAY(channel, "wanted");
+    return YK_OK;
+}
+
+yk_status yk_stock_shelve(yk_stock *stock, const yk_premises *premises, yk_error *err) {
+    if (!stock->takes_output) return YK_OK;
+    yk_folder_remove(premises->output.text);
+    if (rename(arriving(premises).text, premises->output.text) == 0) return YK_OK;
+    return yk_fail_errno(err, YK_SYSTEM, "give it another `workdir`", "cannot create %s",
+                         premises->output.text);
+}
+
+void yk_stock_clear(yk_stock *stock) {
+    for (int kind = 0; kind < YK_OFFER_KINDS; kind++) yk_listing_clear(&stock->offers[kind]);
+    yk_receiver_clear(&stock->receiver);
+}
