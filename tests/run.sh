@@ -6,6 +6,25 @@ source "$(dirname "${BASH_SOURCE[0]}")/../deploy/common.sh"
 cd "$root"
 
 need_build_packages chromium dataset-fashion-mnist iproute2 libcmocka-dev systemd
+# tests/launch/ needs root, and starts these on hosts of its own making. Debian would also start them
+# on this machine, unless its policy says not to.
+if ((EUID == 0)); then
+    (
+        policy=/usr/sbin/policy-rc.d
+        if [[ ! -e $policy ]]; then
+            trap 'rm -f "$policy"' EXIT
+            printf '#!/bin/sh\nexit 101\n' >"$policy"
+            chmod +x "$policy"
+        fi
+        new=()
+        [[ -e /usr/sbin/sshd ]] || new+=(ssh)
+        for daemon in slurmctld slurmd; do [[ -e /usr/sbin/$daemon ]] || new+=("$daemon"); done
+        [[ -e /usr/sbin/munged ]] || new+=(munge)
+        need_packages munge openssh-client openssh-server slurm-wlm
+        # Nor at the next boot.
+        if ((${#new[@]} > 0)) && [[ -d /run/systemd/system ]]; then systemctl -q disable "${new[@]}"; fi
+    )
+fi
 # shellcheck source=tests/python.sh
 source tests/python.sh
 need_model_libraries

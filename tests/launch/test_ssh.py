@@ -1,0 +1,211 @@
+"""`yoke launch` on three hosts with a real sshd each, no root, no shared disk and no Yoke."""
+
+import json
+import os
+import re
+import signal
+import sys
+
+import pytest
+import torch
+
+from tests.launch.hosts import NAMES
+from tests.launch.watching import DEADLINE_S, ENDLESS, IMPATIENT
+from tests.support.project import JOB, YOKE
+
+AWKWARD = 'it\'s a "b" $(c) `d` \\e;*!é'
+
+
+def leaves_nothing(hosts, watch):
+    watch.until(lambda: hosts.strays() == [], "the last process to end")
+    assert [path for host in range(3) for path in hosts.home(host).rglob("key")] == []
+
+
+def test_a_job_finishes_while_a_host_is_lost_and_comes_back(project, hosts, watch):
+    job = ["job.yaml", "steps=300", "reproducible=true", "data.valid=none", "cluster.balance=false"]
+    launcher = watch.launch(hosts, *job, *IMPATIENT, "checkpoint.every=20", "--ports=9000-9001")
+    watch.until_said("3 servers and 3 workers on 3 hosts; the lead is on gpu1, at 10.77.0.1:9000")
+    hosts.lan.limit(1, "10mbit")  # Or the job would be over too soon.
+    watch.until_step(lambda step: set(step["workers"]) == set(NAMES))
+    key = (watch.output / "launch.key").read_text().strip().partition(":")[2]
+    assert not any(key in line for line in hosts.strays())
+
+    hosts.lan.cut(2)
+    watch.until_said("lost gpu3: silent")
+    watch.until_step(lambda step: "gpu3" not in step["workers"])
+    hosts.lan.mend(2)
+    watch.until_said("gpu3 is back")
+    watch.until_step(lambda step: "gpu3" in step["workers"])
+    hosts.lan.limit(1, "10gbit")
+
+    assert launcher.wait(DEADLINE_S) == 0
+    assert "[gpu1] yoke: server gpu3-server joined" in watch.log()
+    assert watch.log().endswith(f"the output is in {watch.output}\n")
+    assert watch.has_every_step_once()
+    project.train(*job[1:], "output=alone")
+    model = "model.safetensors"
+    assert project.contents()[model] == project.contents("alone")[model]
+    assert watch.checkpoints()[-1] == 300
+    assert not (watch.output / "launch.key").exists()
+    assert list(hosts.home(0).rglob(model)) == []
+    leaves_nothing(hosts, watch)
+
+
+def test_what_is_killed_is_started_again_and_ctrl_c_saves_a_checkpoint(hosts, watch):
+    launcher = watch.launch(hosts, *ENDLESS, "cluster.balance=false")
+    watch.until(watch.checkpoints, "a checkpoint")
+    os.kill(hosts.pid_of(0, "yoke server"), signal.SIGKILL)
+    os.kill(hosts.pid_of(1, "yoke worker"), signal.SIGKILL)
+    watch.until_said("the lead on gpu1 was ended by a signal: Killed; starting it again")
+    watch.until_said("resuming after step")
+    watch.until_step(lambda step: set(step["workers"]) == set(NAMES))
+
+    os.killpg(launcher.pid, signal.SIGINT)
+    assert launcher.wait(DEADLINE_S) == 130
+    leaves_nothing(hosts, watch)
+    assert watch.has_every_step_once()
+    assert watch.checkpoints()[-1] == len(watch.steps())
+    assert len(watch.checkpoints()) == 2
+
+    # The checkpoint is here, so another host can lead.
+    saved = watch.checkpoints()[-1]
+    again = hosts.run("launch", *ENDLESS, f"steps={saved + 5}", "--resume", hosts=["gpu2", "gpu3"])
+    assert again.returncode == 0, again.stdout + again.stderr
+    assert f"[gpu2] yoke: resuming after step {saved}\n" in again.stdout
+    assert watch.has_every_step_once()
+    assert len(watch.steps()) == saved + 5
+
+
+def test_a_killed_launcher_leaves_only_a_checkpoint(hosts, watch):
+    job = [*ENDLESS, "checkpoint.every=1h"]
+    launcher = watch.launch(hosts, *job)
+    watch.until_step()
+    launcher.kill()
+    leaves_nothing(hosts, watch)
+    assert watch.checkpoints() == [0]
+    checkpoint = max(hosts.home(0).rglob("checkpoints/step-*"))
+
+    saved = int(checkpoint.name[5:])
+    assert watch.launch(hosts, *job, f"steps={saved + 5}", "--resume").wait(DEADLINE_S) == 0
+    assert saved > 0
+    assert f"resuming after step {saved}\n" in watch.log()
+    assert watch.has_every_step_once()
+
+
+def test_a_host_that_comes_late_is_checked_too(project, hosts, watch):
+    hosts.block(2, "7700-7799")
+    hosts.home(2).chmod(0o500)
+    watch.launch(hosts, *ENDLESS, "cluster.balance=false", "--trace")
+    watch.until_said("gpu3 cannot take part: .*`workdir`")
+    watch.until_step()
+    hosts.home(2).chmod(0o700)
+    watch.until_said("gpu3 runs no server: gpu1 cannot reach gpu3")
+    watch.until_step(lambda step: "gpu3" in step["workers"])
+
+    ask = [YOKE, "status", project.address(), "--key=out/launch.key"]
+    assert "gpu2-server" in project.finish(hosts.start_on(hosts.desk, *ask)).stdout
+    assert "gpu2" in (watch.output / "trace.json").read_text()
+
+
+def test_the_leads_host_is_lost_and_comes_back(hosts, watch):
+    launcher = watch.launch(hosts, *ENDLESS, *IMPATIENT, hosts=NAMES[:2])
+    watch.until_step()
+    hosts.lan.cut(0)
+    watch.until_said("lost gpu1")
+    watch.until(
+        lambda: not any("yoke" in line for line in hosts.processes(0).values()), "gpu1 to give up"
+    )
+    hosts.lan.mend(0)
+    watch.until_said("gpu1 is back")
+    watch.until_step()
+    launcher.terminate()
+    assert launcher.wait(DEADLINE_S) == 143
+    assert watch.has_every_step_once()
+
+
+def test_awkward_paths_and_a_host_that_is_not_there(project, hosts):
+    folder = project.folder / AWKWARD
+    folder.mkdir()
+    for name in ("x", "y", "vx", "vy"):
+        (project.folder / f"{name}.npy").rename(folder / f"{name}.npy")
+    (folder / "a job.yaml").write_text(JOB)
+    (hosts.home(1) / "my x.npy").write_bytes((folder / "x.npy").read_bytes())
+    quoted = "'" + AWKWARD.replace("'", "'\"'\"'") + "'"
+    lines = ["gpu3:2222", f"gpu1 workdir=~/{quoted}", "gpu2 role=worker 'data.train.x=my x.npy'"]
+    job = [f"{AWKWARD}/a job.yaml", f"output={AWKWARD}/out put", "--threads=1"]
+
+    result = hosts.run("launch", *job, hosts=lines)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert re.search("gpu3:2222 cannot take part: .*refused; start sshd", result.stderr)
+    assert "1 server and 2 workers on 2 hosts" in result.stdout
+    assert len(list((hosts.home(0) / AWKWARD).rglob("*.npy"))) == 4
+    assert len(list((hosts.home(1) / ".cache").rglob("*.npy"))) == 3
+    assert project.run("train", job[0], "output=alone").returncode == 0
+    weights = project.weights(f"{AWKWARD}/out put")
+    torch.testing.assert_close(weights, project.weights("alone"), atol=1e-4, rtol=0)
+
+    assert "--overwrite" in hosts.run("launch", *job, hosts=lines).stderr
+    again = hosts.run("launch", *job, "steps=3", "--overwrite", hosts=lines)
+    assert again.returncode == 0, again.stdout + again.stderr
+    assert "fetching" not in again.stdout
+    assert len(project.metrics(output=f"{AWKWARD}/out put")) == 3
+    assert max(folder.glob("out put/checkpoints/*")).name == "step-000000003"
+
+
+SCRIPT = """\
+import json, os, subprocess, sys
+import numpy as np, torch, yoke
+from parts.network import make
+
+subprocess.Popen(["sleep", "600"], start_new_session=True)
+data = torch.utils.data.TensorDataset(*(torch.from_numpy(np.load(f"{n}.npy")) for n in "xy"))
+model = make()
+job = yoke.join(model)
+for x, y in job.batches(data):
+    job.backward(torch.nn.functional.cross_entropy(model(x), y))
+print(json.dumps([sys.argv[1:], os.environ["YOKE_DEVICE"], yoke.__file__]))
+"""
+NETWORK = """\
+import torch
+def make():
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(270, 4))
+"""
+
+
+def test_a_pytorch_command(project, hosts, watch):
+    (project.folder / "parts").mkdir()
+    (project.folder / "parts/network.py").write_text(NETWORK)
+    (project.folder / "train.py").write_text(SCRIPT)
+    (project.folder / ".env").write_text("a secret")
+    job = ["job.yaml", "model=external", "data.format=external"]
+    # Only root is sure to be able to read the tests' Python.
+    lines = [f"root@{name} python='{sys.executable}'" for name in NAMES[:2]]
+
+    command = ["--", "python", "train.py", AWKWARD, ""]
+    assert watch.launch(hosts, *job, *command, hosts=lines).wait(DEADLINE_S) == 0
+    for name in NAMES[:2]:
+        words, device, package = json.loads(watch.until_said(rf"\[root@{name}\] (\[\[.*)")[1])
+        assert (words, device) == ([AWKWARD, ""], "cpu")
+        assert package.startswith("/home/.cache/")
+    assert set(watch.steps()[0]["workers"]) == set(NAMES[:2])
+    assert watch.steps()[-1]["loss"] < watch.steps()[0]["loss"]
+    assert project.weights()["1.weight"].shape == (4, 270)
+    assert list(hosts.home(0).rglob(".env")) == []
+    leaves_nothing(hosts, watch)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("gpu2 data.train.x=absent.npy", "gpu2: data.train.x: cannot open /home/absent.npy"),
+        ("gpu2 devices=cuda:0", "gpu2: --device cuda:0"),
+        ("gpu2 address=10.77.0.1", "or write address=10.77.0.2 for eth0"),
+    ],
+    ids=["data", "device", "address"],
+)
+def test_a_mistake_on_one_host_is_found_before_anything_starts(hosts, line, expected):
+    result = hosts.run("launch", "job.yaml", hosts=["gpu1", line])
+    assert result.returncode == 2
+    assert expected in result.stderr
+    assert "the lead is on" not in result.stdout
