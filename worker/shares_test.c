@@ -16,7 +16,12 @@ static double by_passes(void *context, size_t device, const yk_task *part) {
 
 static void deal(uint64_t samples, uint64_t slices, size_t devices, yk_share_cost *cost,
                  double *speeds) {
-    const yk_task task = {slices > 0 ? YK_TASK_TRAIN : YK_TASK_VALIDATE, 3, 1, 70, samples, slices};
+    const yk_task task = {.kind = slices > 0 ? YK_TASK_TRAIN : YK_TASK_VALIDATE,
+                          .step = 3,
+                          .epoch = 1,
+                          .first = 70,
+                          .count = samples,
+                          .slices = slices};
     yk_shares_deal(&task, devices, cost, speeds, parts);
     uint64_t next_sample = task.first, next_slice = 0;
     for (const yk_task *part = parts; part < parts + devices; part++) {

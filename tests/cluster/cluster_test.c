@@ -132,10 +132,11 @@ static void recorded(void *context, const yk_record *record) {
 #define RUN_CLUSTER(...) run_cluster((const member[MOST_MEMBERS]){__VA_ARGS__})
 static void run_cluster(const member *members) {
     memcpy(cluster.members, members, sizeof cluster.members);
-    const yk_leader_config config = {&cluster.job,
-                                     {.host = "127.0.0.1"},
-                                     YK_OVERWRITE,
-                                     .observer = {NULL, listening, started, recorded, NULL}};
+    const yk_leader_config config = {
+        .job = &cluster.job,
+        .listen = {.host = "127.0.0.1"},
+        .mode = YK_OVERWRITE,
+        .observer = {.listening = listening, .started = started, .recorded = recorded}};
     const yk_status status = yk_leader_run(&config, test_error);
     for (member *m = cluster.members; m < cluster.members + MOST_MEMBERS; m++)
         yk_thread_join(&m->thread);

@@ -14,14 +14,19 @@ static int is_killed(void *actor) { return ((sim_actor *)actor)->process.is_kill
 static int must_stop(void *actor) { return is_killed(actor) || ((sim_actor *)actor)->is_signalled; }
 
 static yk_status lead(sim_actor *self, yk_error *err) {
-    const yk_leader_config config = {&self->job, LEAD_ADDRESS, YK_RESUME,
-                                     .interrupt = {must_stop, self}, .abandon = {is_killed, self}};
+    const yk_leader_config config = {.job = &self->job,
+                                     .listen = LEAD_ADDRESS,
+                                     .mode = YK_RESUME,
+                                     .interrupt = {must_stop, self},
+                                     .abandon = {is_killed, self}};
     return yk_leader_run(&config, err);
 }
 
 static yk_status serve(sim_actor *self, yk_error *err) {
-    const yk_server_config config = {LEAD_ADDRESS, .name = self->process.name,
-                                     .patience_ms = PATIENCE_MS, .interrupt = {must_stop, self},
+    const yk_server_config config = {.lead = LEAD_ADDRESS,
+                                     .name = self->process.name,
+                                     .patience_ms = PATIENCE_MS,
+                                     .interrupt = {must_stop, self},
                                      .abandon = {is_killed, self}};
     return yk_server_run(&config, err);
 }
