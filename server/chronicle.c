@@ -1,7 +1,5 @@
 #include "server/chronicle.h"
 
-#include <unistd.h>
-
 #include "base/clock.h"
 #include "base/memory.h"
 #include "server/journal.h"
@@ -31,7 +29,6 @@ void yk_chronicle_destroy(yk_chronicle *chronicle) {
 
 void yk_chronicle_open(yk_chronicle *chronicle, bool is_resumed) {
     if (chronicle->events.is_on_disk) return;
-    if (!is_resumed) unlink(yk_path_in(chronicle->job->output, "trace.json").text);
     yk_journal_open(&chronicle->events, is_resumed);
     yk_journal_open(&chronicle->trace.journal, false);
 }

@@ -158,6 +158,7 @@ yk_status yk_output_take_over(yk_output *output, yk_error *err) {
     if (output->metrics_fd >= 0) return YK_OK;
     if (rename(output->model.text, output->previous_model.text) != 0 && errno != ENOENT)
         return yk_fail_errno(err, YK_SYSTEM, elsewhere, "cannot set %s aside", output->model.text);
+    if (output->mode != YK_RESUME) unlink(yk_path_in(output->folder, "trace.json").text);
     if (output->mode == YK_OVERWRITE) {
         yk_archive_clear(output->folder);
         yk_pictures_remove(output->folder);
@@ -169,6 +170,10 @@ yk_status yk_output_take_over(yk_output *output, yk_error *err) {
         return yk_fail_errno(err, YK_SYSTEM, elsewhere, "cannot create %s", output->metrics.text);
     YK_TRY(yk_output_rewind(output, &output->position, err));
     return write_text(output->job, output->job_text, "", err);
+}
+
+void yk_output_make_way(const yk_output *output, const char *name) {
+    if (yk_is_board(name)) yk_boards_remove(output->folder);
 }
 
 const char *yk_output_model_path(const yk_output *output) { return output->model.text; }

@@ -24,6 +24,9 @@ void yk_output_close(yk_output *output, bool has_finished);
  * model.previous.safetensors, and from there on the folder describes this run alone. */
 yk_status yk_output_take_over(yk_output *output, yk_error *err);
 
+/* For a copy of the folder: removes what the file `name` takes the place of under another name. */
+void yk_output_make_way(const yk_output *output, const char *name);
+
 /* Cuts metrics.jsonl back to `position`, now or when it is taken over. */
 yk_status yk_output_rewind(yk_output *output, const yk_position *position, yk_error *err);
 
@@ -31,6 +34,6 @@ yk_status yk_output_rewind(yk_output *output, const yk_position *position, yk_er
 yk_status yk_output_record(yk_output *output, const yk_record *record, double unix_seconds,
                            yk_error *err);
 yk_status yk_output_log(yk_output *output, const char *worker, yk_note note, double unix_seconds,
- yk_error *err);
+                        yk_error *err);
 
 const char *yk_output_model_path(const yk_output *output);

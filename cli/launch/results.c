@@ -115,6 +115,7 @@ static yk_status move_in(const yk_results *results, const yk_entry *file, yk_err
     yk_path parent = to;
     *strrchr(parent.text, '/') = '\0';
     YK_TRY(yk_folder_make(parent.text, err));
+    yk_output_make_way(results->copy, file->name);
     if (rename(from.text, to.text) == 0) return YK_OK;
     return yk_fail_errno(err, YK_SYSTEM, elsewhere, "cannot write %s", to.text);
 }

@@ -16,12 +16,13 @@ yk_path yk_board_path(const char *folder, double unix_seconds) {
     return yk_path_in(folder, name.text);
 }
 
+bool yk_is_board(const char *name) { return fnmatch(BOARD_NAME("*"), name, 0) == 0; }
+
 void yk_boards_remove(const char *folder) {
     DIR *listing = opendir(folder);
     if (listing == NULL) return;
     for (const struct dirent *file; (file = readdir(listing)) != NULL;)
-        if (fnmatch(BOARD_NAME("*"), file->d_name, 0) == 0)
-            unlink(yk_path_in(folder, file->d_name).text);
+        if (yk_is_board(file->d_name)) unlink(yk_path_in(folder, file->d_name).text);
     closedir(listing);
 }
 

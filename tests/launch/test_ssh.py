@@ -11,6 +11,7 @@ import torch
 
 from tests.launch.hosts import NAMES
 from tests.launch.watching import DEADLINE_S, ENDLESS, IMPATIENT
+from tests.support.pictures import figures, records_in, report, scalars
 from tests.support.project import JOB, YOKE
 
 AWKWARD = 'it\'s a "b" $(c) `d` \\e;*!é'
@@ -23,7 +24,8 @@ def leaves_nothing(hosts, watch):
 
 def test_a_job_finishes_while_a_host_is_lost_and_comes_back(project, hosts, watch):
     job = ["job.yaml", "steps=300", "reproducible=true", "data.valid=none", "cluster.balance=false"]
-    launcher = watch.launch(hosts, *job, *IMPATIENT, "checkpoint.every=20", "--ports=9000-9001")
+    more = ["checkpoint.every=20", "trace=true", "--ports=9000-9001"]
+    launcher = watch.launch(hosts, *job, *IMPATIENT, *more)
     watch.until_said("3 servers and 3 workers on 3 hosts; the lead is on gpu1, at 10.77.0.1:9000")
     hosts.lan.limit(1, "10mbit")  # Or the job would be over too soon.
     watch.until_step(lambda step: set(step["workers"]) == set(NAMES))
@@ -42,6 +44,9 @@ def test_a_job_finishes_while_a_host_is_lost_and_comes_back(project, hosts, watc
     assert "[gpu1] yoke: server gpu3-server joined" in watch.log()
     assert watch.log().endswith(f"the output is in {watch.output}\n")
     assert watch.has_every_step_once()
+    assert report(watch.output).state() == "finished"
+    trace = json.loads((watch.output / "trace.json").read_text())
+    assert set(NAMES) <= {event["args"]["name"] for event in trace if event["ph"] == "M"}
     project.train(*job[1:], "output=alone")
     model = "model.safetensors"
     assert project.contents()[model] == project.contents("alone")[model]
@@ -74,6 +79,8 @@ def test_what_is_killed_is_started_again_and_ctrl_c_saves_a_checkpoint(hosts, wa
     assert f"[gpu2] yoke: resuming after step {saved}\n" in again.stdout
     assert watch.has_every_step_once()
     assert len(watch.steps()) == saved + 5
+    assert len(list(watch.output.glob("*tfevents*"))) == 1
+    assert scalars(watch.output) == figures(records_in(watch.output))
 
 
 def test_a_killed_launcher_leaves_only_a_checkpoint(hosts, watch):
@@ -134,8 +141,9 @@ def test_awkward_paths_and_a_host_that_is_not_there(project, hosts):
     lines = ["gpu3:2222", f"gpu1 workdir=~/{quoted}", "gpu2 role=worker 'data.train.x=my x.npy'"]
     job = [f"{AWKWARD}/a job.yaml", f"output={AWKWARD}/out put", "--threads=1"]
 
-    result = hosts.run("launch", *job, hosts=lines)
+    result = hosts.run("launch", *job, "--trace", hosts=lines)
     assert result.returncode == 0, result.stdout + result.stderr
+    assert (folder / "out put/trace.json").exists()
     assert re.search("gpu3:2222 cannot take part: .*refused; start sshd", result.stderr)
     assert "1 server and 2 workers on 2 hosts" in result.stdout
     assert len(list((hosts.home(0) / AWKWARD).rglob("*.npy"))) == 4
@@ -148,6 +156,7 @@ def test_awkward_paths_and_a_host_that_is_not_there(project, hosts):
     again = hosts.run("launch", *job, "steps=3", "--overwrite", hosts=lines)
     assert again.returncode == 0, again.stdout + again.stderr
     assert "fetching" not in again.stdout
+    assert not (folder / "out put/trace.json").exists()
     assert len(project.metrics(output=f"{AWKWARD}/out put")) == 3
     assert max(folder.glob("out put/checkpoints/*")).name == "step-000000003"
 
