@@ -82,7 +82,15 @@ static yk_status lead(const yk_arguments *arguments, yk_error *err) {
         .is_supervised = yk_is_supervised(arguments),
         .interrupt = yk_on_signal,
         .abandon = yk_on_second_ctrl_c,
-        .observer = {&a, listening, started, took_over, recorded, advised, trained, saved, ended},
+        .observer = {.context = &a,
+                     .listening = listening,
+                     .started = started,
+                     .took_over = took_over,
+                     .recorded = recorded,
+                     .advised = advised,
+                     .trained = trained,
+                     .saved = saved,
+                     .ended = ended},
     };
     YK_TRY(yk_job_of(arguments, &job, err));
     YK_TRY(yk_start_mode_of(arguments, &config.mode, err));

@@ -6,8 +6,15 @@
 #include "proto/secret.h"
 #include "server/output.h"
 
+/* Makes the compiler warn of an initialiser by position, which a new field would shift. */
+#if __has_attribute(designated_init)
+#define YK_BY_NAME __attribute__((designated_init))
+#else
+#define YK_BY_NAME
+#endif
+
 /* Called on the thread that runs the leader. Any may be NULL. */
-typedef struct {
+typedef struct YK_BY_NAME {
     void *context;
     void (*listening)(void *context, const char *address);
     void (*started)(void *context, const yk_start *start); /* Again whenever shards move. */
@@ -19,7 +26,7 @@ typedef struct {
     void (*ended)(void *context, yk_reason why); /* The folder is still locked. */
 } yk_observer;
 
-typedef struct {
+typedef struct YK_BY_NAME {
     const yk_job *job;
     yk_address listen;
     uint16_t data_port; /* Of its own shard, and the first of its lanes'. 0 picks free ones. */
