@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -12,6 +13,12 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ["PYTHONPATH"] = os.pathsep.join(
     [str(ROOT / "python"), os.environ.get("PYTHONPATH", "")]
 ).rstrip(os.pathsep)
+
+# Under nohup or a script's `&` these are ignored, which the programs that tests signal would
+# inherit. A handler ignores them just as well, and is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

@@ -36,6 +36,10 @@ def finish(cluster, *victims):
     cluster.finish(STEPS, victims)
 
 
+def shares(step):
+    return {name: worker["samples"] for name, worker in step["workers"].items()}
+
+
 def model(project, output="out"):
     return (project.folder / output / "model.safetensors").read_bytes()
 
@@ -94,7 +98,7 @@ def test_a_frozen_worker_is_dropped_and_rejoins(cluster):
     cluster.await_step(lambda step: "b" in step["workers"])
     cluster["b"].send_signal(signal.SIGSTOP)
     cluster.await_log("worker b left: silent for 1")
-    assert cluster.await_step()["workers"] == {"a": {"samples": BATCH}}
+    assert shares(cluster.await_step()) == {"a": BATCH}
     cluster["b"].send_signal(signal.SIGCONT)
     cluster.await_step(lambda step: "b" in step["workers"], "b to have a share again")
     assert "joining again" in cluster.log("b")
@@ -154,8 +158,7 @@ def test_a_worker_that_cannot_reach_one_server_is_named(project):
 
 def test_shares_follow_speed(cluster):
     def await_shares(**samples):
-        shares = {name: {"samples": count} for name, count in samples.items()}
-        cluster.await_step(lambda step: step["workers"] == shares, f"shares of {samples}")
+        cluster.await_step(lambda step: shares(step) == samples, f"shares of {samples}")
 
     cluster.lead("cluster.min_workers=3")
     for name, speed in {"quick": 1200, "slow": 400, "snail": 60}.items():

@@ -75,7 +75,8 @@ def stops_at_a_checkpoint(slurm, watch, job):
     watch.until(lambda: slurm.state(job) == "PENDING", "the job to be requeued")
     saved = len(watch.steps())
     assert watch.checkpoints()[-1] == saved
-    slurm.ask("scontrol", "update", f"JobId={job}", "StartTime=now")
+    # A node refuses a job that starts again within the second in which it was ended.
+    slurm.ask("scontrol", "update", f"JobId={job}", "StartTime=now+1")
     return saved
 
 
