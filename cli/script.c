@@ -24,12 +24,16 @@ static yk_status find_program(const char *name, yk_path *out, yk_error *err) {
     for (const char *end; folders != NULL; folders = *end == ':' ? end + 1 : NULL) {
         end = strchrnul(folders, ':');
         *out = (yk_path){""};
-        YK_APPEND(out->text, "%.*s%s/%s", (int)(end - folders), folders, end == folders ? "." : "", name);
+        YK_APPEND(out->text, "%.*s%s/%s", (int)(end - folders), folders, end == folders ? "." : "",
+                  name);
         if (is_program(out->text)) return YK_OK;
     }
-    return yk_fail(err, YK_BAD_INPUT,
-                   "name a program first, with its arguments as separate words: -- python3 train.py",
-                   access(name, F_OK) == 0 ? "%.200s is not a program that can be run" : "there is no program \"%.200s\"", name);
+    return yk_fail(
+        err, YK_BAD_INPUT,
+        "name a program first, with its arguments as separate words: -- python3 train.py",
+        access(name, F_OK) == 0 ? "%.200s is not a program that can be run"
+                                : "there is no program \"%.200s\"",
+        name);
 }
 
 yk_status yk_script_plan(const yk_arguments *arguments, const yk_job *job, yk_script *out,
@@ -43,13 +47,16 @@ yk_status yk_script_plan(const yk_arguments *arguments, const yk_job *job, yk_sc
     YK_TRY(find_program(arguments->command[0], &out->program, err));
     YK_TRY(yk_devices_list(arguments->text[YK_FLAG_DEVICE], &out->devices, err));
     if (out->devices.kind == YK_DEVICE_REFERENCE)
-        return yk_fail(err, YK_BAD_INPUT, "give --device cpu", "only Yoke's own worker has that device");
-    if (out->workers == 0) out->workers = YK_MAX(out->devices.count, (size_t)job->cluster.min_workers);
+        return yk_fail(err, YK_BAD_INPUT, "give --device cpu",
+                       "only Yoke's own worker has that device");
+    if (out->workers == 0)
+        out->workers = YK_MAX(out->devices.count, (size_t)job->cluster.min_workers);
     if (out->workers < out->devices.count)
         yk_log("warning: a command drives one GPU, so %s will stay idle; leave --workers out",
                yk_count_phrase(out->devices.count - out->workers, "GPU").text);
     const size_t cores = job->reproducible ? 1 : (size_t)yk_core_count();
-    out->threads = given[YK_FLAG_THREADS] > 0 ? (int)given[YK_FLAG_THREADS] : (int)YK_MAX(cores / out->workers, 1);
+    out->threads = given[YK_FLAG_THREADS] > 0 ? (int)given[YK_FLAG_THREADS]
+                                              : (int)YK_MAX(cores / out->workers, 1);
     out->memory_bytes = (size_t)given[YK_FLAG_MEMORY];
     /* It can only check its memory between layers, so it is left room to overshoot. */
     if (out->memory_bytes == 0 && out->devices.kind == YK_DEVICE_CPU)
@@ -83,8 +90,12 @@ yk_status yk_script_start(const yk_script *script, size_t index, const char *nam
     set(&e, "YOKE_DEVICE=%s", yk_devices_share(&script->devices, sharers, index).text);
     set(&e, "YOKE_SUPERVISED=1");
     if (script->memory_bytes > 0) set(&e, "YOKE_MEMORY=%zu", script->memory_bytes);
-    if (given[YK_FLAG_KEY] != NULL && realpath(given[YK_FLAG_KEY], key) != NULL) set(&e, "YOKE_KEY_FILE=%s", key);
+    if (given[YK_FLAG_KEY] != NULL && realpath(given[YK_FLAG_KEY], key) != NULL)
+        set(&e, "YOKE_KEY_FILE=%s", key);
     if (given[YK_FLAG_THREADS] != NULL || getenv("OMP_NUM_THREADS") == NULL)
         set(&e, "OMP_NUM_THREADS=%d", script->threads);
-    return yk_child_start(child, &(yk_launch){script->arguments->command, script->program.text, e.at, .is_shielded = true}, err);
+    return yk_child_start(
+        child,
+        &(yk_launch){script->arguments->command, script->program.text, e.at, .is_shielded = true},
+        err);
 }

@@ -1,5 +1,5 @@
-/* The COMMAND of `yoke train JOB -- COMMAND`: a program of the user's that is each worker. It learns
- * of the job from its environment. */
+/* The COMMAND of `yoke train JOB -- COMMAND`: a program of the user's that is each worker. It
+ * learns of the job from its environment. */
 #pragma once
 
 #include "cli/children.h"
@@ -11,7 +11,7 @@ typedef struct {
     yk_path program;
     yk_devices devices;
     size_t workers;
-    int threads; /* Each one's. */
+    int threads;         /* Each one's. */
     size_t memory_bytes; /* Likewise. 0 leaves a GPU's to the program. */
 } yk_script;
 

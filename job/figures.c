@@ -30,7 +30,7 @@ static yk_status check_name(const char *name, yk_error *err) {
 }
 
 yk_status yk_figures_add(yk_figures *scores, const char *name, double sum, double weight,
-                        yk_error *err) {
+                         yk_error *err) {
     YK_TRY(check_name(name, err));
     if (!isfinite(weight) || weight < 0)
         return yk_fail(err, YK_BAD_INPUT, "give it a count, of 0 or more", "%s cannot weigh %g",

@@ -8,7 +8,7 @@ const yk_figure *yk_figures_find(const yk_figures *scores, const char *name); /*
 
 /* Adds to the figure of that name, which may be new. A failure changes nothing. */
 yk_status yk_figures_add(yk_figures *scores, const char *name, double sum, double weight,
-                        yk_error *err);
+                         yk_error *err);
 
 /* Figures beyond YK_MAX_FIGURES are left out. */
 void yk_figures_merge(yk_figures *into, const yk_figures *more);

@@ -60,7 +60,8 @@ yk_status yk_catalog_read(const Yk__Catalog *message, yk_catalog **out, yk_error
                                  message->train_samples,
                                  message->valid_samples,
                                  message->couples_samples,
-                                 message->data_digest, message->has_interludes};
+                                 message->data_digest,
+                                 message->has_interludes};
     yk_status status = yk_catalog_check(&borrowed, err);
     if (status == YK_OK) status = yk_catalog_copy(&borrowed, out, err);
     yk_free(tensors);

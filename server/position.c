@@ -124,8 +124,13 @@ static yk_status read_all(json_t *all, size_t most_bytes, const yk_job *job, yk_
         p->best[m].score = (float)score;
         p->best[m].since = p->best[m].exists ? since : 0;
     }
-    const yk_catalog catalog = {
-        NULL, 0, (uint64_t)train, (uint64_t)valid, couples, strtoull(digest, NULL, 16), json_is_true(json_object_get(all, "has_interludes"))};
+    const yk_catalog catalog = {NULL,
+                                0,
+                                (uint64_t)train,
+                                (uint64_t)valid,
+                                couples,
+                                strtoull(digest, NULL, 16),
+                                json_is_true(json_object_get(all, "has_interludes"))};
     return make_snapshot(job, catalog, tensors, most_bytes, snapshot, err);
 }
 

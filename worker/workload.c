@@ -18,12 +18,13 @@ static yk_status open_valid(yk_workload *w, int64_t classes, yk_error *err) {
 
 static yk_status build_model(yk_workload *w, yk_shape sample, int64_t classes, yk_error *err) {
     YK_TRY(yk_model_init(&w->model, &w->job->model, sample, classes, err));
-    w->catalog = (yk_catalog){w->model.tensors,
-                              w->model.outline->parameter_count,
-                              w->train.count,
-                              w->valid.count,
-                              w->model.outline->couples_samples,
-                              .data_digest = yk_split_digest(&w->valid, yk_split_digest(&w->train, 0))};
+    w->catalog =
+        (yk_catalog){w->model.tensors,
+                     w->model.outline->parameter_count,
+                     w->train.count,
+                     w->valid.count,
+                     w->model.outline->couples_samples,
+                     .data_digest = yk_split_digest(&w->valid, yk_split_digest(&w->train, 0))};
     return YK_OK;
 }
 

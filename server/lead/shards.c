@@ -8,7 +8,7 @@
 static bool is_at_kept(const yk_lead *lead) {
     return lead->kept.version == lead->position.version &&
            lead->kept.records == lead->position.records &&
- lead->kept.is_validated == lead->position.is_validated;
+           lead->kept.is_validated == lead->position.is_validated;
 }
 
 static void stand_by(yk_lead *lead) {

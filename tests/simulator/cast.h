@@ -11,9 +11,9 @@ typedef enum { SIM_LEAD, SIM_SERVER, SIM_WORKER } sim_role;
 typedef struct sim_actor {
     sim_process process;
     sim_role role;
-    yk_job job;         /* A lead's. */
-    yk_catalog catalog; /* A worker's, like all up to `is_wedged`. */
-    uint64_t last_step; /* After which it halts the job. 0: it does not. */
+    yk_job job;                      /* A lead's. */
+    yk_catalog catalog;              /* A worker's, like all up to `is_wedged`. */
+    uint64_t last_step;              /* After which it halts the job. 0: it does not. */
     uint64_t interlude, validations; /* The last one's step, and how many it has had there. */
     int64_t sample_cost;
     bool is_wedged;    /* Alive, and never to end its task. */
