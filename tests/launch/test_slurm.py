@@ -101,12 +101,13 @@ def test_a_job_that_is_preempted_is_requeued_and_resumes(slurm, watch, grace):
 
 def test_a_job_that_nears_its_time_limit_goes_on_to_its_end(slurm, watch):
     slurm.start_slurm(grace=0)
-    slurm.lan.limit(1, "10mbit")  # Or the job would be over too soon.
+    # Or the job would be over too soon. The copy of Yoke comes the other way, at full speed.
+    slurm.lan.limit_sending(1, "10mbit")
     job = slurm.submit("job.yaml", "steps=300", "cluster.balance=false", "--threads=1")
     watch.until_step()
     slurm.ask("scancel", "--batch", "--signal=USR1", job)  # As --signal=B:USR1@120 does.
     saved = stops_at_a_checkpoint(slurm, watch, job)
-    slurm.lan.limit(1, "10gbit")
+    slurm.lan.limit_sending(1, "10gbit")
     watch.until(lambda: slurm.state(job) == "COMPLETED", "the job to end")
     assert f"resuming after step {saved}\n" in watch.log()
     assert "fetching" not in watch.log()

@@ -25,9 +25,9 @@ def leaves_nothing(hosts, watch):
 def test_a_job_finishes_while_a_host_is_lost_and_comes_back(project, hosts, watch):
     job = ["job.yaml", "steps=300", "reproducible=true", "data.valid=none", "cluster.balance=false"]
     more = ["checkpoint.every=20", "trace=true", "--ports=9000-9001"]
+    hosts.lan.limit_sending(1, "10mbit")  # Or the job would be over too soon.
     launcher = watch.launch(hosts, *job, *IMPATIENT, *more)
     watch.until_said("3 servers and 3 workers on 3 hosts; the lead is on gpu1, at 10.77.0.1:9000")
-    hosts.lan.limit(1, "10mbit")  # Or the job would be over too soon.
     watch.until_step(lambda step: set(step["workers"]) == set(NAMES))
     key = (watch.output / "launch.key").read_text().strip().partition(":")[2]
     assert not any(key in line for line in hosts.strays())
@@ -38,7 +38,7 @@ def test_a_job_finishes_while_a_host_is_lost_and_comes_back(project, hosts, watc
     hosts.lan.mend(2)
     watch.until_said("gpu3 is back")
     watch.until_step(lambda step: "gpu3" in step["workers"])
-    hosts.lan.limit(1, "10gbit")
+    hosts.lan.limit_sending(1, "10gbit")
 
     assert launcher.wait(DEADLINE_S) == 0
     assert "[gpu1] yoke: server gpu3-server joined" in watch.log()

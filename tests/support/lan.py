@@ -105,8 +105,11 @@ class Lan:
         return ["ip", "netns", "exec", self._hosts[host]]
 
     def limit(self, host: int, rate: str) -> None:
-        _limit(self._hosts[host], INTERFACE, rate)
+        self.limit_sending(host, rate)
         _limit(self._switch, f"port{host}", rate)
+
+    def limit_sending(self, host: int, rate: str) -> None:
+        _limit(self._hosts[host], INTERFACE, rate)
 
     def use_congestion_control(self, name: str) -> None:
         """For every connection between the hosts, whatever this machine's own default is."""
