@@ -1,5 +1,6 @@
 """A job in Yoke beside the same in PyTorch, from the same initial weights."""
 
+import contextlib
 import json
 
 import pytest
@@ -10,6 +11,7 @@ from tests.support import oracle
 from tests.support.project import CLASSES
 
 TOLERANCE = 1e-4
+KINK_MARGIN = 2e-6  # Several times what rounding does to an activation.
 CHANNELS = {"mlp": (), "cnn": (5, 18)}
 OPTIMIZERS = {
     "sgd": {"name": "sgd", "lr": 0.05},
@@ -33,18 +35,54 @@ SCHEDULES = {
 }
 
 
+@contextlib.contextmanager
+def watch_kinks(model):
+    """Yields a list that gains how near each ReLU's input came to 0, and each pooling to a tie."""
+    distances = []
+
+    def relu(_, inputs):
+        distances.append(inputs[0].abs().min().item())
+
+    def pool(_, inputs):
+        windows = inputs[0].detach().unfold(2, 2, 2).unfold(3, 2, 2).flatten(4)
+        first, second = windows.topk(2).values.unbind(-1)
+        distances.append((first - second).where(first > 0, torch.inf).min().item())
+
+    hooks = {torch.nn.ReLU: relu, torch.nn.MaxPool2d: pool}
+    with contextlib.ExitStack() as handles:
+        for layer in model:
+            if type(layer) in hooks:
+                handles.enter_context(layer.register_forward_pre_hook(hooks[type(layer)]))
+        yield distances
+
+
 class Comparison:
-    """One job, run by PyTorch on construction and by Yoke on each call of `check`."""
+    """One job, run by PyTorch on construction and by Yoke on each call of `check`.
+
+    A gradient jumps at a kink, and rounding, which follows the order in which pushes arrive, picks
+    the side. So the initial weights are the first from which PyTorch stays clear of every kink.
+    """
 
     def __init__(self, project, model, optimizer, schedule, batch=23, slice_size=5, epochs=2):
-        torch.manual_seed(0)
         self.project = project
-        self.model = oracle.build_model((3, 9, 10), CLASSES, [12], CHANNELS[model])
-        save_file(self.model.state_dict(), project.folder / "start.safetensors")
         sizes = {"batch": batch, "slice_size": slice_size, "epochs": epochs}
-        self.steps = oracle.train(
-            self.model, project.x, project.y, optimizer=optimizer, schedule=schedule, **sizes
-        )
+        for seed in range(20):
+            torch.manual_seed(seed)
+            self.model = oracle.build_model((3, 9, 10), CLASSES, [12], CHANNELS[model])
+            save_file(self.model.state_dict(), project.folder / "start.safetensors")
+            with watch_kinks(self.model) as distances:
+                self.steps = oracle.train(
+                    self.model,
+                    project.x,
+                    project.y,
+                    optimizer=optimizer,
+                    schedule=schedule,
+                    **sizes,
+                )
+            if min(distances) > KINK_MARGIN:
+                break
+        else:
+            pytest.fail("from every start, training comes within rounding of a kink")
         self.valid = oracle.score(self.model, project.vx, project.vy)
         self.words = [f"model={model}", "model.weights=start.safetensors", "--overwrite"]
         self.words += [f"optimizer={json.dumps(optimizer)}", f"schedule={json.dumps(schedule)}"]
