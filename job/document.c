@@ -183,8 +183,9 @@ yk_status yk_document_override(const char *override, yk_job *job, yk_error *err)
     char name[MAX_NAME] = "";
     YK_APPEND(name, "%.*s", (int)length, override);
     const char *value = override + length + 1;
-    const yk_key *key = yk_key_find(name);
-    const bool is_path = key != NULL && key->kind == YK_KEY_PATH;
+    const yk_key *key = yk_key_meant(name);
+    const bool is_path =
+        key != NULL && key->kind == YK_KEY_PATH && !(yk_key_is_section(name) && value[0] == '{');
     reader r = {.setter.job = job};
     /* An empty value is taken at its word and refused: it is most often an unset shell variable. */
     const yk_status status =

@@ -41,12 +41,27 @@ static yk_status enforce(const rule *rules, size_t count, const yk_job *job, con
 static yk_status check_model_and_data(const yk_job *job, const char *path, yk_error *err) {
     const yk_data_config *data = &job->data;
     const bool native = job->model.name != YK_MODEL_EXTERNAL;
+    const bool takes_pairs = data->format == YK_FORMAT_IDX || data->format == YK_FORMAT_NPY;
+    const bool is_lstm = job->model.name == YK_MODEL_LSTM;
     const rule rules[] = {
         {!is_set(job, "model.name"), "model.name", "is missing",
-         "add `model: {name: mlp}`, or cnn"},
-        {!is_set(job, "data.format"), "data.format", "is missing", "set it to npy or idx"},
+         "add `model: {name: cnn}`; docs/job-file.md lists the models"},
+        {!is_set(job, "data.format"), "data.format", "is missing",
+         "set it to folder, cifar, text, npy or idx"},
         {native == (data->format == YK_FORMAT_EXTERNAL), "data.format", "and `model.name` disagree",
          "make both of them `external`, or neither"},
+        {is_lstm != (data->format == YK_FORMAT_TEXT), "data.format", "and `model.name` disagree",
+         "`lstm` reads `text`, and the other models read images or arrays"},
+        {takes_pairs && (data->train.path[0] != '\0' || data->valid.path[0] != '\0'),
+         data->train.path[0] != '\0' ? "data.train.path" : "data.valid.path",
+         "is one path, but this format takes two", "write it like this: {x: x.npy, y: y.npy}"},
+        {native && !takes_pairs && (data->train.x[0] != '\0' || data->valid.x[0] != '\0'),
+         data->train.x[0] != '\0' ? "data.train.x" : "data.valid.x",
+         "is half of a pair, but this format takes one path", "write it like this: train: PATH"},
+        {is_lstm && job->model.hidden.count != 1, "model.hidden", "is not one number",
+         "all layers of `lstm` have one size, and `model.layers` counts them"},
+        {(data->augment & YK_CROP) && (data->augment & YK_RESIZED_CROP), "data.augment",
+         "has two kinds of crop", "keep one"},
         {(data->train.x[0] == '\0') != (data->train.y[0] == '\0'),
          data->train.x[0] == '\0' ? "data.train.x" : "data.train.y", "is missing",
          "give `data.train` both x, the samples, and y, their labels"},
@@ -64,7 +79,7 @@ static yk_status check_model_and_data(const yk_job *job, const char *path, yk_er
 static yk_status check_training(const yk_job *job, const char *path, yk_error *err) {
     const yk_optimizer_config *optimizer = &job->optimizer;
     const bool lacks_validation =
-        job->model.name != YK_MODEL_EXTERNAL && job->data.valid.x[0] == '\0';
+        job->model.name != YK_MODEL_EXTERNAL && !yk_split_is_given(&job->data.valid);
     const rule rules[] = {
         {job->epochs > 0 && job->steps > 0, "steps", "and `epochs` are both set", "keep one"},
         {optimizer->betas.count != 2, "optimizer.betas", "is not two numbers",
@@ -104,6 +119,11 @@ static yk_status settle(yk_job *job, const char *path, yk_error *err) {
     if (epochs == YK_ORIGIN_OVERRIDE && steps != YK_ORIGIN_OVERRIDE) job->steps = 0;
     if (job->epochs == 0 && job->steps == 0) job->epochs = 1;
 
+    const yk_model_name model = job->model.name;
+    if (!is_set(job, "model.dropout") &&
+        (model == YK_MODEL_MOBILENET_V2 || model == YK_MODEL_EFFICIENTNET_B0))
+        job->model.dropout = 0.2;
+    if (!is_set(job, "model.hidden") && model == YK_MODEL_LSTM) job->model.hidden.at[0] = 256;
     if (!is_set(job, "optimizer.weight_decay") && job->optimizer.name == YK_ADAMW)
         job->optimizer.weight_decay = 0.01;
     /* Flatten takes an array's elements as they were saved, whatever its axes mean. */

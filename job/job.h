@@ -24,8 +24,26 @@ enum {
     YK_MAX_WORKERS = 1024,
 };
 
-typedef enum { YK_MODEL_MLP, YK_MODEL_CNN, YK_MODEL_EXTERNAL } yk_model_name;
-typedef enum { YK_FORMAT_IDX, YK_FORMAT_NPY, YK_FORMAT_EXTERNAL } yk_data_format;
+typedef enum {
+    YK_MODEL_MLP,
+    YK_MODEL_CNN,
+    YK_MODEL_RESNET18,
+    YK_MODEL_RESNET34,
+    YK_MODEL_RESNET50,
+    YK_MODEL_MOBILENET_V2,
+    YK_MODEL_EFFICIENTNET_B0,
+    YK_MODEL_LSTM,
+    YK_MODEL_EXTERNAL,
+} yk_model_name;
+typedef enum {
+    YK_FORMAT_IDX,
+    YK_FORMAT_NPY,
+    YK_FORMAT_CIFAR,
+    YK_FORMAT_FOLDER,
+    YK_FORMAT_TEXT,
+    YK_FORMAT_EXTERNAL,
+} yk_data_format;
+enum { YK_FLIP = 1, YK_CROP = 2, YK_RESIZED_CROP = 4 }; /* The bits of `data.augment`. */
 typedef enum { YK_AXES_AUTO, YK_AXES_NCHW, YK_AXES_NHWC } yk_data_axes;
 typedef enum {
     YK_CONSTANT,
@@ -45,13 +63,19 @@ typedef struct {
     yk_model_name name;
     int64_t classes; /* 0: one more than the largest training label. */
     yk_numbers channels, hidden;
+    int64_t embedding, layers;
     double dropout;
     char weights[YK_MAX_PATH];
 } yk_model_config;
 
 typedef struct {
-    char x[YK_MAX_PATH], y[YK_MAX_PATH]; /* Both empty when the split is absent. */
+    char x[YK_MAX_PATH], y[YK_MAX_PATH]; /* Of idx and npy. */
+    char path[YK_MAX_PATH];              /* Of the other formats. */
 } yk_split_config;
+
+static inline bool yk_split_is_given(const yk_split_config *split) {
+    return split->x[0] != '\0' || split->path[0] != '\0';
+}
 
 typedef struct {
     yk_data_format format;
@@ -59,6 +83,10 @@ typedef struct {
     bool shuffle;
     yk_data_axes layout;
     yk_numbers mean, std;
+    int64_t size; /* Of the square that images are scaled to. 0: the format's own. */
+    unsigned augment;
+    bool skip_bad;
+    int64_t length; /* Of a window of text, in characters. */
 } yk_data_config;
 
 typedef struct {
@@ -106,6 +134,7 @@ typedef struct {
     yk_data_config data;
     int64_t batch, slice, seed;
     int64_t epochs, steps; /* One of the two is 0. */
+    double label_smoothing;
     yk_optimizer_config optimizer;
     yk_schedule_config schedule;
     yk_precision precision;

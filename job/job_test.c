@@ -88,7 +88,7 @@ TEST(mistakes_are_given_their_place_and_a_remedy) {
         {BASE "checkpoint: {every: 0.5}", "a number of steps, or a duration"},
         {BASE "reproducible: true\nprecision: auto", "its own loss scale"},
         {BASE "---\n- a", "second YAML document"},
-        {BASE "data.valid: v.npy", "put keys under it: `x` `y`"},
+        {BASE "data.valid: v.npy", "this format takes two"},
         {BASE "optimizer:\n\tlr: 1", "indent with spaces"},
         {BASE "---\nbatch: 1", "second YAML document"},
         {BASE "cluster: &loop {timeout: *loop}", "cannot have keys"},

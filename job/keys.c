@@ -14,6 +14,11 @@
 #define ONLY(section, bits) .parent = #section ".name", .parent_choices = (bits)
 
 #define NATIVE ONLY(model, ~(1U << YK_MODEL_EXTERNAL))
+#define ONLY_LSTM ONLY(model, 1U << YK_MODEL_LSTM)
+#define ONLY_OF(bits) .parent = "data.format", .parent_choices = (bits)
+#define PAIRS (1U << YK_FORMAT_IDX | 1U << YK_FORMAT_NPY)
+#define IMAGES (PAIRS | 1U << YK_FORMAT_CIFAR | 1U << YK_FORMAT_FOLDER)
+#define ONE_PATH (1U << YK_FORMAT_CIFAR | 1U << YK_FORMAT_FOLDER | 1U << YK_FORMAT_TEXT)
 #define ONLY_SGD ONLY(optimizer, 1U << YK_SGD)
 #define ONLY_ADAM ONLY(optimizer, ~(1U << YK_SGD))
 #define ONLY_STEP ONLY(schedule, 1U << YK_STEP)
@@ -23,28 +28,39 @@
 
 /* In the order of a written job file. A key's section must not be split. */
 const yk_key yk_keys[] = {
-    {KEY(model.name, CHOICE), ONE_OF("mlp", "cnn", "external")},
-    {KEY(model.classes, INTEGER), FROM(2, YK_MAX_CLASSES), NATIVE},
+    {KEY(model.name, CHOICE), ONE_OF("mlp", "cnn", "resnet18", "resnet34", "resnet50",
+                                     "mobilenet_v2", "efficientnet_b0", "lstm", "external")},
+    {KEY(model.classes, INTEGER), FROM(2, YK_MAX_CLASSES), ONLY_OF(IMAGES)},
     {KEY(model.channels, INTEGERS), "16, 32", FROM(1, 1 << 14), ONLY(model, 1U << YK_MODEL_CNN)},
-    {KEY(model.hidden, INTEGERS), "128", FROM(1, 1 << 20), NATIVE},
-    {KEY(model.dropout, REAL), "0", FROM(0, 1), .below = true, NATIVE},
+    {KEY(model.hidden, INTEGERS), "128", FROM(1, 1 << 20),
+     ONLY(model, 1U << YK_MODEL_MLP | 1U << YK_MODEL_CNN | 1U << YK_MODEL_LSTM)},
+    {KEY(model.embedding, INTEGER), "64", FROM(1, 1 << 14), ONLY_LSTM},
+    {KEY(model.layers, INTEGER), "2", FROM(1, 16), ONLY_LSTM},
+    {KEY(model.dropout, REAL), FROM(0, 1), .below = true, NATIVE},
     {KEY(model.weights, PATH), NATIVE},
 
-    {KEY(data.format, CHOICE), ONE_OF("idx", "npy", "external")},
-    {KEY(data.train.x, PATH), NATIVE},
-    {KEY(data.train.y, PATH), NATIVE},
-    {KEY(data.valid.x, PATH), NATIVE},
-    {KEY(data.valid.y, PATH), NATIVE},
+    {KEY(data.format, CHOICE), ONE_OF("idx", "npy", "cifar", "folder", "text", "external")},
+    {KEY(data.train.x, PATH), ONLY_OF(PAIRS)},
+    {KEY(data.train.y, PATH), ONLY_OF(PAIRS)},
+    {KEY(data.train.path, PATH), ONLY_OF(ONE_PATH)},
+    {KEY(data.valid.x, PATH), ONLY_OF(PAIRS)},
+    {KEY(data.valid.y, PATH), ONLY_OF(PAIRS)},
+    {KEY(data.valid.path, PATH), ONLY_OF(ONE_PATH)},
     {KEY(data.shuffle, FLAG), "true"},
-    {KEY(data.layout, CHOICE), "auto", ONE_OF("auto", "nchw", "nhwc"), NATIVE},
-    {KEY(data.mean, REALS), "0", FROM(-1e12, 1e12), NATIVE},
-    {KEY(data.std, REALS), "1", FROM(1e-12, 1e12), NATIVE},
+    {KEY(data.layout, CHOICE), "auto", ONE_OF("auto", "nchw", "nhwc"), ONLY_OF(PAIRS)},
+    {KEY(data.size, INTEGER), FROM(1, 4096), ONLY_OF(IMAGES)},
+    {KEY(data.augment, CHOICES), ONE_OF("flip", "crop", "resized_crop"), ONLY_OF(IMAGES)},
+    {KEY(data.mean, REALS), "0", FROM(-1e12, 1e12), ONLY_OF(IMAGES)},
+    {KEY(data.std, REALS), "1", FROM(1e-12, 1e12), ONLY_OF(IMAGES)},
+    {KEY(data.skip_bad, FLAG), "false", ONLY_OF(1U << YK_FORMAT_FOLDER)},
+    {KEY(data.length, INTEGER), "64", FROM(1, 1 << 14), ONLY_OF(1U << YK_FORMAT_TEXT)},
 
     {KEY(batch, INTEGER), "128", FROM(1, 1 << 20)},
     {KEY(slice, INTEGER), "16", FROM(1, 1 << 20)},
     {KEY(epochs, INTEGER), FROM(1, 1e6)},
     {KEY(steps, INTEGER), FROM(1, 1e12)},
     {KEY(seed, INTEGER), "0", FROM(0, 0x1p63)},
+    {KEY(label_smoothing, REAL), "0", FROM(0, 1), .below = true, NATIVE},
 
     {KEY(optimizer.name, CHOICE), "adamw", ONE_OF("sgd", "adam", "adamw")},
     {KEY(optimizer.lr, REAL), "0.001", FROM(0, 1e30)},
@@ -102,6 +118,17 @@ const yk_key *yk_key_find(const char *name) {
     for (size_t i = 0; i < yk_key_count; i++)
         if (strcmp(yk_keys[i].name, name) == 0) return &yk_keys[i];
     return NULL;
+}
+
+const yk_key *yk_key_meant(const char *name) {
+    static const char *const endings[] = {"", ".name", ".path"};
+    const yk_key *key = NULL;
+    for (size_t i = 0; key == NULL && i < YK_COUNT(endings); i++) {
+        yk_phrase whole = {""};
+        YK_APPEND(whole.text, "%s%s", name, endings[i]);
+        key = yk_key_find(whole.text);
+    }
+    return key;
 }
 
 bool yk_key_is_in(const yk_key *key, const char *section) {

@@ -11,6 +11,7 @@ typedef enum {
     YK_KEY_REAL,     /* double */
     YK_KEY_FLAG,     /* bool */
     YK_KEY_CHOICE,   /* an enum that indexes `choices` */
+    YK_KEY_CHOICES,  /* an unsigned, with a bit for each of `choices` */
     YK_KEY_PATH,     /* char[YK_MAX_PATH] */
     YK_KEY_INTEGERS, /* yk_numbers */
     YK_KEY_REALS,    /* yk_numbers */
@@ -34,7 +35,9 @@ extern const size_t yk_key_count;
 /* The values of yk_job.origins that are not a line of the file. */
 enum { YK_ORIGIN_DEFAULT = 0, YK_ORIGIN_OVERRIDE = -1 };
 
-const yk_key *yk_key_find(const char *name);               /* Or NULL. */
+const yk_key *yk_key_find(const char *name); /* Or NULL. */
+/* Also `optimizer` for `optimizer.name`, and `data.train` for `data.train.path`. */
+const yk_key *yk_key_meant(const char *name);
 bool yk_key_is_in(const yk_key *key, const char *section); /* "data.train.x" is in "data". */
 bool yk_key_is_section(const char *name);
 bool yk_key_applies(const yk_key *key, const yk_job *job);

@@ -36,10 +36,7 @@ static yk_status fail_not_a_value(const char *section, yk_error *err) {
 
 yk_status yk_setting_apply(const yk_setter *setter, const char *name, const yk_value_text *text,
                            yk_error *err) {
-    yk_phrase its_name = {""}; /* `optimizer: adam` is short for `optimizer.name: adam`. */
-    YK_APPEND(its_name.text, "%s.name", name);
-    const yk_key *key = yk_key_find(name);
-    if (key == NULL) key = yk_key_find(its_name.text);
+    const yk_key *key = yk_key_meant(name);
     if (key == NULL)
         return yk_key_is_section(name) ? fail_not_a_value(name, err)
                                        : yk_key_fail_unknown(name, err);

@@ -30,6 +30,7 @@ static yk_phrase wanted(const yk_key *key) {
         [YK_KEY_REAL] = "a number",
         [YK_KEY_FLAG] = "true or false",
         [YK_KEY_CHOICE] = "one of:",
+        [YK_KEY_CHOICES] = "a list in [ ] of any of:",
         [YK_KEY_PATH] = "a path",
         [YK_KEY_INTEGERS] = "a list of up to 16 whole numbers in [ ]",
         [YK_KEY_REALS] = "a list of up to 16 numbers in [ ]",
@@ -77,6 +78,25 @@ static bool read_choice(const yk_key *key, const char *word, int *out) {
     return false;
 }
 
+/* Adds to a set. One word may hold several, as `data.augment=flip,crop` does. A flag is the first
+ * two, or none. */
+static bool read_choices(const yk_key *key, const char *word, unsigned *bits) {
+    char copy[512], *rest = NULL;
+    bool flag = false;
+    if (read_flag(word, &flag)) {
+        *bits |= flag ? 3 : 0;
+        return true;
+    }
+    if (word[0] == '\0' || !YK_COPY_TEXT(copy, word)) return false;
+    for (char *item = strtok_r(copy, ", ", &rest); item != NULL;
+         item = strtok_r(NULL, ", ", &rest)) {
+        int choice = 0;
+        if (!read_choice(key, item, &choice)) return false;
+        *bits |= 1U << choice;
+    }
+    return true;
+}
+
 /* Adds to a list. One word may hold several numbers, as `model.hidden=256,128` does. */
 static bool read_numbers(const yk_key *key, const char *word, yk_numbers *list) {
     static const char between[] = ", ()";
@@ -112,6 +132,7 @@ static bool read_word(const yk_key *key, const char *word, void *field) {
     case YK_KEY_PERIOD: return read_period(word, field);
     case YK_KEY_FLAG: return read_flag(word, field);
     case YK_KEY_CHOICE: return read_choice(key, word, field);
+    case YK_KEY_CHOICES: return read_choices(key, word, field);
     default: return read_numbers(key, word, field);
     }
 }
@@ -129,6 +150,7 @@ yk_status yk_value_read(const yk_key *key, const yk_value_text *text, const char
                         yk_job *job, yk_error *err) {
     void *field = (char *)job + key->offset;
     if (is_list(key)) *(yk_numbers *)field = (yk_numbers){0};
+    else if (key->kind == YK_KEY_CHOICES) *(unsigned *)field = 0;
     else if (text->is_list) return refuse(key, "a list", err);
     if (key->kind == YK_KEY_PATH) return read_path(key, text->words[0], folder, field, err);
     for (size_t i = 0; i < text->count; i++)
@@ -141,6 +163,7 @@ void yk_value_reset(const yk_key *key, yk_job *job) {
     switch (key->kind) {
     case YK_KEY_PATH: memset(field, 0, YK_MAX_PATH); break;
     case YK_KEY_FLAG: *(bool *)field = false; break;
+    case YK_KEY_CHOICES:
     case YK_KEY_CHOICE: *(int *)field = 0; break;
     case YK_KEY_REAL: *(double *)field = 0; break;
     case YK_KEY_INTEGERS:
@@ -168,6 +191,13 @@ static void write_numbers(const yk_numbers *list, FILE *out) {
         if (i > 0) fputs(", ", out);
         write_real(list->at[i], out);
     }
+    fputc(']', out);
+}
+
+static void write_choices(const yk_key *key, unsigned bits, FILE *out) {
+    fputc('[', out);
+    for (unsigned i = 0; key->choices[i] != NULL; i++)
+        if (bits >> i & 1) fprintf(out, "%s%s", key->choices[i], bits >> i > 1 ? ", " : "");
     fputc(']', out);
 }
 
@@ -206,6 +236,7 @@ void yk_value_write(const yk_key *key, const yk_job *job, FILE *out) {
     case YK_KEY_PATH: write_path(field, out); break;
     case YK_KEY_FLAG: fputs(*(const bool *)field ? "true" : "false", out); break;
     case YK_KEY_CHOICE: fputs(key->choices[*(const int *)field], out); break;
+    case YK_KEY_CHOICES: write_choices(key, *(const unsigned *)field, out); break;
     case YK_KEY_PERIOD: write_period(field, out); break;
     case YK_KEY_REAL: write_real(*(const double *)field, out); break;
     case YK_KEY_INTEGERS:

@@ -23,6 +23,7 @@ struct yk_passes {
     yk_backend *backend;
     bool couples_samples;
     yk_dtype activations;
+    yk_freezing frozen;
     yk_allowance allowance;
     ladder ladders[MOST_LADDERS];
     size_t count;
@@ -70,7 +71,8 @@ static yk_status compile_ladder(const yk_passes *passes, ladder *l, const yk_mod
     for (uint64_t units = l->most_units;; units = yk_divide_up(units, 2)) {
         const bool has_groups = l->trains && passes->couples_samples;
         const yk_pass_shape shape = {l->trains, (int64_t)(units * l->unit_samples),
-                                     has_groups ? (int)units : 1, passes->activations};
+                                     has_groups ? (int)units : 1, passes->activations,
+                                     .frozen = passes->frozen};
         rung *r = &l->rungs[l->count];
         yk_graph *graph = NULL;
         r->units = units;
@@ -188,12 +190,14 @@ static yk_status passes_init(yk_passes *passes, const yk_workload *workload, yk_
 }
 
 static yk_status prepare(const yk_workload *workload, yk_backend *backend, yk_budget budget,
-                         size_t workspace_bytes, yk_passes **out, yk_error *err) {
+                         yk_freezing frozen, size_t workspace_bytes, yk_passes **out,
+                         yk_error *err) {
     const yk_precision precision = yk_backend_precision(backend, workload->job->precision);
     yk_passes *passes = NULL;
     YK_TRY(YK_NEW(passes, 1, err));
     passes->couples_samples = workload->catalog.couples_samples;
     passes->backend = backend;
+    passes->frozen = frozen;
     passes->activations = yk_activation_dtype(precision);
     passes->allowance = (yk_allowance){precision == YK_PRECISION_TF32, workspace_bytes,
                                        yk_workload_must_repeat(workload)};
@@ -203,13 +207,14 @@ static yk_status prepare(const yk_workload *workload, yk_backend *backend, yk_bu
 /* A kernel may take an eighth of the budget for a faster algorithm, unless that is what keeps the
  * smallest pass from fitting. */
 yk_status yk_passes_prepare(const yk_workload *workload, yk_backend *backend, yk_budget budget,
-                            yk_passes **out, yk_error *err) {
+                            yk_freezing frozen, yk_passes **out, yk_error *err) {
     if (yk_workload_must_repeat(workload))
-        return prepare(workload, backend, budget, YK_REPEATABLE_WORKSPACE_BYTES, out, err);
-    const yk_status status = prepare(workload, backend, budget, budget.total_bytes / 8, out, err);
+        return prepare(workload, backend, budget, frozen, YK_REPEATABLE_WORKSPACE_BYTES, out, err);
+    const yk_status status =
+        prepare(workload, backend, budget, frozen, budget.total_bytes / 8, out, err);
     if (backend->is_host || (status != YK_NO_MEMORY && status != YK_BAD_INPUT)) return status;
     yk_error ignored;
-    return prepare(workload, backend, budget, 0, out, &ignored) == YK_OK ? YK_OK : status;
+    return prepare(workload, backend, budget, frozen, 0, out, &ignored) == YK_OK ? YK_OK : status;
 }
 
 void yk_passes_destroy(yk_passes *passes) {

@@ -20,7 +20,7 @@ typedef struct {
 } yk_budget;
 
 yk_status yk_passes_prepare(const yk_workload *workload, yk_backend *backend, yk_budget budget,
-                            yk_passes **out, yk_error *err);
+                            yk_freezing frozen, yk_passes **out, yk_error *err);
 void yk_passes_destroy(yk_passes *passes); /* Accepts NULL. */
 
 yk_room yk_passes_room(const yk_passes *passes);

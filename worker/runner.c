@@ -63,7 +63,8 @@ static yk_status find_budget(yk_runner *runner, yk_error *err) {
 static yk_status plan(yk_runner *runner, yk_error *err) {
     const yk_workload *workload = runner->config.workload;
     const yk_span inbox = runner->config.inbox;
-    YK_TRY(yk_passes_prepare(workload, runner->backend, runner->budget, &runner->passes, err));
+    YK_TRY(yk_passes_prepare(workload, runner->backend, runner->budget, runner->config.frozen,
+                             &runner->passes, err));
     const yk_room room = yk_passes_room(runner->passes);
     YK_TRY(yk_executor_create(runner->backend, workload->model.outline, &room, inbox,
                               &runner->executor, err));
@@ -97,14 +98,24 @@ yk_status yk_runner_shrink(yk_runner *runner, yk_error *err) {
                    "%.900s, even for the smallest pass", want.cause);
 }
 
+static yk_status plan_or_shrink(yk_runner *runner, yk_error *err) {
+    const yk_status status = plan(runner, err);
+    const bool was_refused = status == YK_NO_MEMORY && runner->passes != NULL;
+    return was_refused ? yk_runner_shrink(runner, err) : status;
+}
+
+yk_status yk_runner_freeze(yk_runner *runner, yk_freezing frozen, yk_error *err) {
+    runner->config.frozen = frozen;
+    forget_plan(runner);
+    return plan_or_shrink(runner, err);
+}
+
 static yk_status runner_init(yk_runner *runner, yk_error *err) {
     const yk_workload *workload = runner->config.workload;
     YK_TRY(
         yk_loader_create(workload->job, &workload->train, &workload->valid, &runner->loader, err));
     YK_TRY(find_budget(runner, err));
-    const yk_status status = plan(runner, err);
-    const bool was_refused = status == YK_NO_MEMORY && runner->passes != NULL;
-    return was_refused ? yk_runner_shrink(runner, err) : status;
+    return plan_or_shrink(runner, err);
 }
 
 yk_status yk_runner_create(yk_backend *backend, const yk_runner_config *config, yk_runner **out,

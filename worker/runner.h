@@ -9,6 +9,7 @@ typedef struct {
     size_t memory_bytes;    /* 0: what is free. On the CPU, it is for the whole process. */
     yk_interrupt interrupt; /* Looked at between passes. */
     yk_span inbox;          /* Shared by several devices, whose speeds then matter; or zeroed. */
+    yk_freezing frozen;     /* At first. Its list must stay until the next one is given. */
 } yk_runner_config;
 
 typedef struct {
@@ -37,6 +38,9 @@ yk_status yk_runner_run(yk_runner *runner, const yk_stint *stint, const yk_excha
 /* Leaves a task that has failed, or of which this device has no share. It still takes part in the
  * task's merges. Fails if the device has. */
 yk_status yk_runner_stand_down(yk_runner *runner, const yk_exchange *exchange, yk_error *err);
+
+/* Plans again, between tasks, for what a stage trains. */
+yk_status yk_runner_freeze(yk_runner *runner, yk_freezing frozen, yk_error *err);
 
 /* Plans again with smaller passes, after the want of memory that `err` tells of. */
 yk_status yk_runner_shrink(yk_runner *runner, yk_error *err);

@@ -17,13 +17,14 @@ static yk_status open_valid(yk_workload *w, int64_t classes, yk_error *err) {
 }
 
 static yk_status build_model(yk_workload *w, yk_shape sample, int64_t classes, yk_error *err) {
-    YK_TRY(yk_model_init(&w->model, &w->job->model, sample, classes, err));
-    w->catalog = (yk_catalog){w->model.tensors,
-                              w->model.outline->parameter_count,
-                              w->train.count,
-                              w->valid.count,
-                              w->model.outline->couples_samples,
-                              .data_digest = yk_split_digest(&w->valid, yk_split_digest(&w->train, 0))};
+    YK_TRY(yk_model_init(&w->model, w->job, sample, classes, err));
+    w->catalog =
+        (yk_catalog){w->model.tensors,
+                     w->model.outline->parameter_count,
+                     w->train.count,
+                     w->valid.count,
+                     w->model.outline->couples_samples,
+                     .data_digest = yk_split_digest(&w->valid, yk_split_digest(&w->train, 0))};
     return YK_OK;
 }
 
@@ -61,7 +62,7 @@ static yk_status classes_in_weights(yk_workload *w, const char *path, int64_t *c
     yk_model model = {0};
     yk_weights *weights = NULL;
     *classes = YK_MAX(w->valid.largest_label + 1, 2);
-    yk_status status = yk_model_init(&model, &w->job->model, w->valid.sample, *classes, err);
+    yk_status status = yk_model_init(&model, w->job, w->valid.sample, *classes, err);
     if (status == YK_OK) status = yk_weights_open(&model, path, true, 0, &weights, err);
     if (status == YK_OK) *classes = YK_MAX(*classes, yk_weights_replaced_classes(weights));
     yk_weights_destroy(weights);

@@ -306,6 +306,10 @@ yk_status yk_executor_finish(yk_executor *executor, const yk_exchange *exchange,
     return YK_OK;
 }
 
+const float *yk_executor_logits(const yk_executor *executor) {
+    return (const float *)executor->running->pinned[YK_PORT_LOGITS].at;
+}
+
 yk_status yk_executor_merge_rest(yk_executor *executor, const yk_program *program,
                                  const yk_exchange *exchange, yk_error *err) {
     size_t seen = 0;

@@ -66,6 +66,7 @@ yk_status yk_executor_poll(yk_executor *executor, const yk_exchange *exchange, b
 /* Waits for the device, delivers what is left, and sums the task's output ports. */
 yk_status yk_executor_finish(yk_executor *executor, const yk_exchange *exchange, yk_scores *scores,
                              yk_error *err);
+const float *yk_executor_logits(const yk_executor *executor); /* The last pass's, once finished. */
 yk_status yk_executor_abandon(yk_executor *executor, yk_error *err);
 
 /* Other devices wait for each of a task's merges. This makes those that have not been made, in the

@@ -15,11 +15,12 @@ enum { YK_NO_VALUE = -1 };
 /* What goes into a pass and comes out of it, besides the model's tensors. One row a sample. */
 typedef enum {
     YK_PORT_SAMPLES,       /* F32 */
-    YK_PORT_LABELS,        /* I32 */
+    YK_PORT_LABELS,        /* I32. A window of text has one for each character. */
     YK_PORT_KEYS,          /* U64, for random draws. */
     YK_PORT_LOSS_GRADIENT, /* F32: where the backward pass starts, and so the loss scale. */
     YK_PORT_LOSS,          /* Out, F32. */
     YK_PORT_RIGHT,         /* Out, F32: 1 where the prediction is right. */
+    YK_PORT_LOGITS,        /* Out, F32: a number for each class, for each label. */
     YK_PORT_COUNT,
     YK_FIRST_OUTPUT_PORT = YK_PORT_LOSS,
 } yk_port;

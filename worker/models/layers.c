@@ -7,6 +7,10 @@ static yk_parameter *parameter(yk_sequential *s, const char *name, yk_tensor ten
     yk_phrase full_name = {""};
     YK_APPEND(full_name.text, "%d.%s", s->index, name);
     tensor.name = full_name.text;
+    const bool *frozen = s->pass.frozen.tensors;
+    if (tensor.role == YK_TRAINED ? frozen != NULL && frozen[s->graph->parameter_count]
+                                  : s->pass.frozen.statistics)
+        tensor.role = YK_FROZEN;
     return yk_graph_parameter(s->graph, &tensor, initial);
 }
 
@@ -138,6 +142,12 @@ void yk_dropout(yk_sequential *s, double probability) {
 }
 
 void yk_cross_entropy(yk_sequential *s) {
+    if (s->pass.predicts) {
+        const yk_type logits = {YK_F32, .shape = yk_graph_type(s->graph, s->x).shape};
+        s->graph->ports[YK_PORT_LOGITS] =
+            YK_NODE(s->graph, YK_OP_REORDER, YK_WITH(.to = logits), s->x);
+        return;
+    }
     const yk_value labels = per_sample(s, YK_PORT_LABELS, YK_I32);
     const yk_value loss = YK_NODE(s->graph, YK_OP_CROSS_ENTROPY, YK_PLAIN, s->x, labels);
     s->graph->ports[YK_PORT_LOSS] = loss;

@@ -5,18 +5,27 @@
 #include "job/job.h"
 #include "worker/graph/graph.h"
 
+/* What a training pass leaves alone. It makes no contribution for any of it. */
+typedef struct {
+    const bool *tensors; /* By index in the catalog; read for trained ones only. May be NULL. */
+    bool statistics;     /* Every BatchNorm normalises by its running statistics, and keeps them. */
+} yk_freezing;
+
 /* Which graph to build. */
 typedef struct {
     bool trains;
     int64_t samples;
     int groups; /* Equal slices, over each of which BatchNorm takes its statistics. */
     yk_dtype activations;
+    yk_freezing frozen;
+    bool predicts; /* It ends in YK_PORT_LOGITS, and has no labels and no loss. */
 } yk_pass_shape;
 
 typedef struct {
     yk_graph *graph;
     yk_pass_shape pass;
     const yk_model_config *config;
+    double label_smoothing;
     yk_shape sample;
     int64_t classes;
     yk_value x; /* The output so far. */

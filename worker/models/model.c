@@ -13,19 +13,20 @@ yk_status yk_model_graph(const yk_model *model, yk_pass_shape pass, yk_graph **o
     yk_sequential layers = {
         .graph = graph,
         .pass = pass,
-        .config = model->config,
+        .config = &model->job->model,
+        .label_smoothing = model->job->label_smoothing,
         .sample = model->sample,
         .classes = model->classes,
     };
-    builders[model->config->name](&layers);
+    builders[model->job->model.name](&layers);
     yk_graph_fuse(graph);
     if (pass.trains) yk_graph_differentiate(graph);
     YK_HAND_OVER(yk_graph_check(graph, err), graph, out, yk_graph_destroy);
 }
 
-yk_status yk_model_init(yk_model *model, const yk_model_config *config, yk_shape sample,
-                        int64_t classes, yk_error *err) {
-    *model = (yk_model){.config = config, .sample = sample, .classes = classes};
+yk_status yk_model_init(yk_model *model, const yk_job *job, yk_shape sample, int64_t classes,
+                        yk_error *err) {
+    *model = (yk_model){.job = job, .sample = sample, .classes = classes};
     YK_TRY(yk_model_graph(model, (yk_pass_shape){.samples = 1, .groups = 1}, &model->outline, err));
     YK_TRY(YK_NEW(model->tensors, model->outline->parameter_count, err));
     for (size_t i = 0; i < model->outline->parameter_count; i++) {
