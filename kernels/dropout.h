@@ -8,6 +8,7 @@
 static inline YK_ANY_DEVICE float yk_dropout_factor(const yk_attributes *attributes,
                                                     uint64_t sample_key, uint64_t feature) {
     const float probability = attributes->dropout.probability;
-    const float draw = yk_random_unit(yk_random(sample_key, attributes->dropout.layer), feature);
+    const float draw = yk_random_unit(yk_random(sample_key, attributes->dropout.layer),
+                                      attributes->dropout.whole ? 0 : feature);
     return draw < probability ? 0 : 1 / (1 - probability);
 }

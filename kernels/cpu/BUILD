@@ -36,10 +36,14 @@ module(
 library_per_isa(
     "simd",
     srcs = [
+        "activation.h",
         "batch_norm.c",
+        "depthwise.c",
         "loss.c",
         "pointwise.c",
         "pool.c",
+        "runs.c",
+        "text.c",
         "thin_conv.c",
         "vector.h",
     ],

@@ -1,51 +1,61 @@
-/* BatchNorm with the ReLU and the 2 x 2 max pool that follow it, in two sweeps each way:
+/* BatchNorm with the residual, the activation and the 2 x 2 max pool that follow it, in two sweeps
+ * each way:
  *
- *     forward    sum x and x^2 per sample ─ combine per group ─ y = pool(relu(scale x + shift))
- *     backward   sum g and g x per sample ─ combine per group ─ dx = scale g + slope x + offset
+ *     forward    sum x and x^2 per band ─ combine per group ─ y = pool(f(scale x + shift + r))
+ *     backward   sum g and g x per band ─ combine per group ─ dx = scale g + slope x + offset
  *
- * where g is dy routed back through the pool and the ReLU. The route is worked out again from x,
- * which costs less than storing it, and the full-size activation is never written. Samples are
- * summed apart and combined in order, so the result does not depend on the number of threads. */
+ * where g is dy routed back through the pool and the activation. The route is worked out again from
+ * x, which costs less than storing it, and the full-size activation is never written. A band is
+ * some rows of a sample. Bands are summed apart and combined in order, so the result does not
+ * depend on the number of threads. */
 #include <math.h>
 
+#include "base/arithmetic.h"
+#include "kernels/cpu/activation.h"
 #include "kernels/cpu/ops.h"
-#include "kernels/cpu/vector.h"
 
-/* Per-channel rows in the workspace: these for each group, then two sums for each sample. */
+/* Per-channel rows in the workspace: these for each group, then two sums for each band. */
 enum { SCALE, SHIFT, MEAN, SLOPE, OFFSET, GROUP_ROWS };
+enum { BAND_ROWS = 16, RUN_FLOATS = 512, LEAST_RUN = 7 };
 
 typedef struct {
     yk_image in, out;
-    int64_t groups, group_size;
+    int64_t groups, group_size, bands; /* The last is for each sample. */
     bool pool;
-    float floor; /* 0 with a ReLU, and -infinity without. */
-    const float *x, *gamma, *beta;
+    yk_activation activation;
+    const float *x, *gamma, *beta, *residual;
     float *workspace;
 } norm;
 
-/* `first` is the index of x among the inputs; gamma and beta follow it. */
-static norm norm_of(const yk_cpu_kernel *kernel, const yk_operands *operands, int first) {
-    const yk_attributes *attributes = &kernel->kernel.desc.attributes;
-    const yk_image in = yk_image_of(&kernel->kernel.desc.inputs[first]);
-    const int pool = attributes->norm.pool ? 2 : 1;
+static int64_t bands_of(yk_image image) { return (image.h + BAND_ROWS - 1) / BAND_ROWS; }
+
+static norm norm_of(const yk_cpu_kernel *kernel, const yk_operands *operands) {
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    const bool is_backward = desc->op == YK_OP_BATCH_NORM_BACKWARD;
+    const void *const *inputs = operands->inputs + is_backward;
+    const yk_image in = yk_image_of(&desc->inputs[is_backward]);
+    const int pool = desc->attributes.norm.pool ? 2 : 1, last = yk_residual_input(desc->op);
     return (norm){
         .in = in,
         .out = {in.n, in.c, in.h / pool, in.w / pool},
-        .groups = attributes->norm.groups,
-        .group_size = in.n / attributes->norm.groups,
-        .pool = attributes->norm.pool,
-        .floor = attributes->norm.relu ? 0 : -INFINITY,
-        .x = operands->inputs[first],
-        .gamma = operands->inputs[first + 1],
-        .beta = operands->inputs[first + 2],
+        .groups = desc->attributes.norm.groups,
+        .group_size = in.n / desc->attributes.norm.groups,
+        .bands = bands_of(in),
+        .pool = desc->attributes.norm.pool,
+        .activation = desc->attributes.activation,
+        .x = inputs[0],
+        .gamma = inputs[1],
+        .beta = inputs[2],
+        .residual = !is_backward && desc->input_count > last ? inputs[last] : NULL,
         .workspace = operands->workspace,
     };
 }
 
 static yk_status prepare(yk_cpu_kernel *kernel, yk_error *err) {
-    const yk_image image = yk_image_of(&kernel->kernel.desc.inputs[0]);
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    const yk_image image = yk_image_of(&desc->inputs[desc->op == YK_OP_BATCH_NORM_BACKWARD]);
     const int64_t rows =
-        kernel->kernel.desc.attributes.norm.groups * (int64_t)GROUP_ROWS + 2 * image.n;
+        desc->attributes.norm.groups * (int64_t)GROUP_ROWS + 2 * image.n * bands_of(image);
     kernel->kernel.workspace_bytes = (size_t)(rows * image.c) * sizeof(float);
     return YK_OK;
 }
@@ -54,14 +64,18 @@ static float *group_row(const norm *b, int64_t group, int row) {
     return b->workspace + (group * GROUP_ROWS + row) * b->in.c;
 }
 
-static float *sample_sums(const norm *b, int64_t n, int which) {
-    return b->workspace + (b->groups * GROUP_ROWS + 2 * n + which) * b->in.c;
+static float *band_sums(const norm *b, int64_t band, int which) {
+    return b->workspace + (b->groups * GROUP_ROWS + 2 * band + which) * b->in.c;
+}
+
+static void clear_sums(const norm *b) {
+    memset(band_sums(b, 0, 0), 0, (size_t)(2 * b->in.n * b->bands * b->in.c) * sizeof(float));
 }
 
 static double group_mean(const norm *b, int64_t group, int which, int64_t c) {
+    const int64_t bands = b->group_size * b->bands;
     double sum = 0;
-    for (int64_t n = 0; n < b->group_size; n++)
-        sum += sample_sums(b, group * b->group_size + n, which)[c];
+    for (int64_t i = 0; i < bands; i++) sum += band_sums(b, group * bands + i, which)[c];
     return sum / (double)(b->group_size * b->in.h * b->in.w);
 }
 
@@ -76,62 +90,73 @@ static void set_coefficients(const norm *b, const float *means, const float *var
     }
 }
 
-/* One vector of channels of one sample. */
+/* A few neighbouring pixels of a row, which are done vector by vector. They are few, so that memory
+ * is read nearly in order. With a pool they are those of the output. */
 typedef struct {
-    int64_t n, c, lanes;
-    vec scale, shift, mean, slope, offset, floor;
+    int64_t in, out, pixels;   /* Where it starts in each image, and its length. */
+    const float *rows, *pivot; /* The group's coefficients, and its first pixel. */
+    float *sums;               /* The band's. */
+    const float *from;
+    float *to;
+} run;
+
+/* One vector of channels' coefficients. */
+typedef struct {
+    vec scale, shift, mean, slope, offset;
 } strip;
 
-INLINE strip strip_of(const norm *b, int64_t n, int64_t c, int64_t lanes) {
-    const float *rows = group_row(b, n / b->group_size, 0) + c;
-    return (strip){
-        .n = n,
-        .c = c,
-        .lanes = lanes,
-        .scale = load(rows + SCALE * b->in.c, lanes),
-        .shift = load(rows + SHIFT * b->in.c, lanes),
-        .mean = load(rows + MEAN * b->in.c, lanes),
-        .slope = load(rows + SLOPE * b->in.c, lanes),
-        .offset = load(rows + OFFSET * b->in.c, lanes),
-        .floor = splat(b->floor),
-    };
+INLINE strip strip_of(const norm *b, const float *rows, int64_t lanes) {
+    return (strip){load(rows + SCALE * b->in.c, lanes), load(rows + SHIFT * b->in.c, lanes),
+                   load(rows + MEAN * b->in.c, lanes), load(rows + SLOPE * b->in.c, lanes),
+                   load(rows + OFFSET * b->in.c, lanes)};
 }
-
-/* Defines a threaded sweep, whose `body` is compiled apart for whole vectors and for each pool. */
-#define SWEEP(name, body)                                                                          \
-    static void name(const norm *shared, const float *from, float *to) {                           \
-        _Pragma("omp parallel for collapse(2)") for (int64_t n = 0; n < shared->in.n; n++) {       \
-            for (int64_t c = 0; c < shared->in.c; c += LANES) {                                    \
-                const norm b = *shared; /* A copy, which no store can be thought to change. */     \
-                if (b.in.c - c < LANES)                                                            \
-                    body(&b, strip_of(&b, n, c, b.in.c - c), b.pool, from, to);                    \
-                else if (b.pool) body(&b, strip_of(&b, n, c, LANES), true, from, to);              \
-                else body(&b, strip_of(&b, n, c, LANES), false, from, to);                         \
-            }                                                                                      \
-        }                                                                                          \
-    }
 
 /* Sums are of x less the group's first pixel, lest the variance cancel against a large mean. */
 static const float *pivot_of(const norm *b, int64_t group) {
     return b->x + yk_image_at(b->in, group * b->group_size, 0, 0);
 }
 
-INLINE void sum_strip(const norm *b, strip s, bool pool, const float *from, float *to) {
-    const vec pivot = load(pivot_of(b, s.n / b->group_size) + s.c, s.lanes);
-    const float *x = b->x + yk_image_at(b->in, s.n, 0, 0) + s.c;
-    vec sum = {0}, squares = {0};
-    for (int64_t h = 0; h < b->in.h; h++) {
-        vec row_sum = {0}, row_squares = {0}; /* Short sums round less, and rows can overlap. */
-        for (int64_t w = 0; w < b->in.w; w++, x += b->in.c) {
-            const vec d = load(x, s.lanes) - pivot;
-            row_sum += d;
-            row_squares += d * d;
-        }
-        sum += row_sum;
-        squares += row_squares;
+/* Defines a threaded sweep, whose `body` is compiled apart for each pool and activation. */
+#define SWEEP(name, body)                                                                          \
+    INLINE void name##_band(norm b, int64_t band, run r, bool pool, yk_activation activation) {    \
+        const int64_t n = band / b.bands, top = band % b.bands * BAND_ROWS >> pool;                \
+        const int64_t longest = YK_MAX(LEAST_RUN, RUN_FLOATS / b.in.c);                            \
+        r.rows = group_row(&b, n / b.group_size, 0);                                               \
+        r.pivot = pivot_of(&b, n / b.group_size);                                                  \
+        r.sums = band_sums(&b, band, 0);                                                           \
+        for (int64_t h = top; h < YK_MIN(top + (BAND_ROWS >> pool), b.out.h); h++) {               \
+            for (int64_t w = 0; w < b.out.w; w += longest) {                                       \
+                r.in = yk_image_at(b.in, n, h << pool, w << pool);                                 \
+                r.out = yk_image_at(b.out, n, h, w);                                               \
+                r.pixels = YK_MIN(longest, b.out.w - w);                                           \
+                EACH_VECTOR(b.in.c, body, &b, &r, pool, activation)                                \
+            }                                                                                      \
+        }                                                                                          \
+    }                                                                                              \
+    static void name(const norm *b, const float *from, float *to) {                                \
+        const run r = {.from = from, .to = to};                                                    \
+        _Pragma("omp parallel for") for (int64_t band = 0; band < b->in.n * b->bands; band++) {    \
+            if (b->pool && b->activation == YK_RELU) name##_band(*b, band, r, true, YK_RELU);      \
+            else if (b->pool) name##_band(*b, band, r, true, YK_IDENTITY);                         \
+            else WITH_ACTIVATION(b->activation, name##_band, *b, band, r, false)                   \
+        }                                                                                          \
     }
-    store(sample_sums(b, s.n, 0) + s.c, s.lanes, sum);
-    store(sample_sums(b, s.n, 1) + s.c, s.lanes, squares);
+
+INLINE void add_to_sums(const norm *b, float *sums, int64_t lanes, vec first, vec second) {
+    store(sums, lanes, load(sums, lanes) + first);
+    store(sums + b->in.c, lanes, load(sums + b->in.c, lanes) + second);
+}
+
+INLINE void sum_run(int64_t c, int64_t lanes, const norm *b, const run *r, bool pool,
+                    yk_activation activation) {
+    const vec pivot = load(r->pivot + c, lanes);
+    vec sum = {0}, squares = {0};
+    for (int64_t i = 0; i < r->pixels; i++) {
+        const vec d = load(b->x + r->in + i * b->in.c + c, lanes) - pivot;
+        sum += d;
+        squares += d * d;
+    }
+    add_to_sums(b, r->sums + c, lanes, sum, squares);
 }
 
 /* The inputs that one output pixel pools, normalised. */
@@ -141,44 +166,44 @@ typedef struct {
     vec x[4], z[4], largest;
 } window;
 
-INLINE window window_at(const norm *b, const strip *s, bool pool, int64_t h, int64_t w) {
+INLINE window window_at(const norm *b, const strip *s, int64_t corner, int64_t lanes, bool pool) {
     window win = {.taps = pool ? 4 : 1};
-    const int64_t corner = yk_image_at(b->in, s->n, h << pool, w << pool) + s->c;
     for (int i = 0; i < win.taps; i++) {
         win.at[i] = corner + yk_image_at(b->in, 0, i / 2, i % 2);
-        win.x[i] = load(b->x + win.at[i], s->lanes);
+        win.x[i] = load(b->x + win.at[i], lanes);
         win.z[i] = s->scale * win.x[i] + s->shift;
         win.largest = i == 0 ? win.z[0] : larger(win.z[i], win.largest);
     }
     return win;
 }
 
-INLINE void normalise_strip(const norm *b, strip s, bool pool, const float *from, float *y) {
-    y += yk_image_at(b->out, s.n, 0, 0) + s.c;
-    for (int64_t h = 0; h < b->out.h; h++)
-        for (int64_t w = 0; w < b->out.w; w++, y += b->out.c)
-            store(y, s.lanes, larger(s.floor, window_at(b, &s, pool, h, w).largest));
-}
+#define EACH_PIXEL(b, r, c)                                                                        \
+    for (int64_t i = 0, in = (r)->in + (c), out = (r)->out + (c); i < (r)->pixels;                 \
+         i++, in += (b)->in.c << pool, out += (b)->in.c)
 
-INLINE vec through_relu(const strip *s, const window *win, const float *dy) {
-    return pick(win->largest <= s->floor, splat(0), load(dy, s->lanes));
-}
-
-INLINE void sum_gradient_strip(const norm *b, strip s, bool pool, const float *dy, float *to) {
-    dy += yk_image_at(b->out, s.n, 0, 0) + s.c;
-    vec sum = {0}, products = {0};
-    for (int64_t h = 0; h < b->out.h; h++) {
-        for (int64_t w = 0; w < b->out.w; w++, dy += b->out.c) {
-            const window win = window_at(b, &s, pool, h, w);
-            const vec g = through_relu(&s, &win, dy);
-            vec x = win.x[win.taps - 1];
-            for (int i = win.taps - 2; i >= 0; i--) x = pick(win.z[i] == win.largest, win.x[i], x);
-            sum += g;
-            products += g * (x - s.mean);
-        }
+INLINE void normalise_run(int64_t c, int64_t lanes, const norm *b, const run *r, bool pool,
+                          yk_activation activation) {
+    const strip s = strip_of(b, r->rows + c, lanes);
+    EACH_PIXEL(b, r, c) {
+        vec z = window_at(b, &s, in, lanes, pool).largest;
+        if (b->residual != NULL) z += load(b->residual + out, lanes);
+        store(r->to + out, lanes, activated(activation, z));
     }
-    store(sample_sums(b, s.n, 0) + s.c, s.lanes, sum);
-    store(sample_sums(b, s.n, 1) + s.c, s.lanes, products);
+}
+
+INLINE void sum_gradient_run(int64_t c, int64_t lanes, const norm *b, const run *r, bool pool,
+                             yk_activation activation) {
+    const strip s = strip_of(b, r->rows + c, lanes);
+    vec sum = {0}, products = {0};
+    EACH_PIXEL(b, r, c) {
+        const window win = window_at(b, &s, in, lanes, pool);
+        const vec g = activation_gradient(activation, win.largest, load(r->from + out, lanes));
+        vec x = win.x[win.taps - 1];
+        for (int t = win.taps - 2; t >= 0; t--) x = pick(win.z[t] == win.largest, win.x[t], x);
+        sum += g;
+        products += g * (x - s.mean);
+    }
+    add_to_sums(b, r->sums + c, lanes, sum, products);
 }
 
 /* The part of dx that comes through the group's statistics. */
@@ -186,37 +211,49 @@ INLINE vec through_statistics(const strip *s, vec x) {
     return s->slope * (x - s->mean) + s->offset;
 }
 
-INLINE void differentiate_strip(const norm *b, strip s, bool pool, const float *dy, float *dx) {
-    dy += yk_image_at(b->out, s.n, 0, 0) + s.c;
-    for (int64_t h = 0; h < b->out.h; h++) {
-        for (int64_t w = 0; w < b->out.w; w++, dy += b->out.c) {
-            const window win = window_at(b, &s, pool, h, w);
-            vec unclaimed = s.scale * through_relu(&s, &win, dy);
-            for (int i = 0; i < win.taps; i++) {
-                const vec g = pick(win.z[i] == win.largest, unclaimed, splat(0));
-                store(dx + win.at[i], s.lanes, g + through_statistics(&s, win.x[i]));
-                unclaimed -= g;
-            }
-        }
-    }
-    /* An odd last row or column is in no window, but it did count toward the statistics. */
-    for (int64_t h = 0; pool && h < b->in.h; h++) {
-        for (int64_t w = h < 2 * b->out.h ? 2 * b->out.w : 0; w < b->in.w; w++) {
-            const int64_t at = yk_image_at(b->in, s.n, h, w) + s.c;
-            store(dx + at, s.lanes, through_statistics(&s, load(b->x + at, s.lanes)));
+INLINE void differentiate_run(int64_t c, int64_t lanes, const norm *b, const run *r, bool pool,
+                              yk_activation activation) {
+    const strip s = strip_of(b, r->rows + c, lanes);
+    EACH_PIXEL(b, r, c) {
+        const window win = window_at(b, &s, in, lanes, pool);
+        vec unclaimed =
+            s.scale * activation_gradient(activation, win.largest, load(r->from + out, lanes));
+        for (int t = 0; t < win.taps; t++) {
+            const vec g = pool ? pick(win.z[t] == win.largest, unclaimed, splat(0)) : unclaimed;
+            store(r->to + win.at[t], lanes, g + through_statistics(&s, win.x[t]));
+            unclaimed -= g;
         }
     }
 }
 
-SWEEP(sum_samples, sum_strip)
-SWEEP(normalise, normalise_strip)
-SWEEP(sum_gradients, sum_gradient_strip)
-SWEEP(differentiate, differentiate_strip)
+SWEEP(sum_samples, sum_run)
+SWEEP(normalise, normalise_run)
+SWEEP(sum_gradients, sum_gradient_run)
+SWEEP(differentiate, differentiate_run)
+
+INLINE void differentiate_edge(int64_t c, int64_t lanes, const norm *b, const float *rows,
+                               int64_t at, float *dx) {
+    const strip s = strip_of(b, rows + c, lanes);
+    store(dx + at + c, lanes, through_statistics(&s, load(b->x + at + c, lanes)));
+}
+
+/* An odd last row or column is in no window of a pool, but it did count toward the statistics. */
+static void differentiate_edges(const norm *b, float *dx) {
+    for (int64_t n = 0; n < b->in.n; n++)
+        for (int64_t h = 0; h < b->in.h; h++)
+            for (int64_t w = h < 2 * b->out.h ? 2 * b->out.w : 0; w < b->in.w; w++)
+                EACH_VECTOR(b->in.c, differentiate_edge, b, group_row(b, n / b->group_size, 0),
+                            yk_image_at(b->in, n, h, w), dx)
+}
 
 static yk_status forward(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
-    const norm b = norm_of(kernel, operands, 0);
+    const norm b = norm_of(kernel, operands);
     float *means = operands->outputs[1], *variances = operands->outputs[2];
-    sum_samples(&b, NULL, NULL);
+    norm whole = b; /* Every pixel counts, pooled or not. */
+    whole.pool = false;
+    whole.out = b.in;
+    clear_sums(&b);
+    sum_samples(&whole, NULL, NULL);
     for (int64_t group = 0, at = 0; group < b.groups; group++) {
         for (int64_t c = 0; c < b.in.c; c++, at++) {
             const double lead = group_mean(&b, group, 0, c);
@@ -231,24 +268,26 @@ static yk_status forward(const yk_cpu_kernel *kernel, const yk_operands *operand
 }
 
 static yk_status fixed(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
-    const norm b = norm_of(kernel, operands, 0);
+    const norm b = norm_of(kernel, operands);
     set_coefficients(&b, operands->inputs[3], operands->inputs[4]);
     normalise(&b, NULL, operands->outputs[0]);
     return YK_OK;
 }
 
 static yk_status backward(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
-    const norm b = norm_of(kernel, operands, 1);
+    const norm b = norm_of(kernel, operands);
     const float *dy = operands->inputs[0], *variances = operands->inputs[5];
     float *dgamma = operands->outputs[1], *dbeta = operands->outputs[2];
+    const bool is_fixed = kernel->kernel.desc.attributes.norm.fixed;
     const double size = (double)(b.group_size * b.in.h * b.in.w);
     set_coefficients(&b, operands->inputs[4], variances);
+    clear_sums(&b);
     sum_gradients(&b, dy, NULL);
     for (int64_t c = 0; c < b.in.c; c++) {
         double gamma_sum = 0, beta_sum = 0;
         for (int64_t group = 0; group < b.groups; group++) {
             const double variance = (double)variances[group * b.in.c + c] + YK_NORM_EPSILON;
-            const double scale = group_row(&b, group, SCALE)[c];
+            const double scale = is_fixed ? 0 : group_row(&b, group, SCALE)[c];
             const double g = group_mean(&b, group, 0, c), gx = group_mean(&b, group, 1, c);
             group_row(&b, group, SLOPE)[c] = (float)(-scale * gx / variance);
             group_row(&b, group, OFFSET)[c] = (float)(-scale * g);
@@ -259,6 +298,7 @@ static yk_status backward(const yk_cpu_kernel *kernel, const yk_operands *operan
         dbeta[c] = (float)beta_sum;
     }
     differentiate(&b, dy, operands->outputs[0]);
+    if (b.pool) differentiate_edges(&b, operands->outputs[0]);
     return YK_OK;
 }
 

@@ -6,6 +6,7 @@
 typedef struct {
     int64_t best;
     float largest, sum; /* The sum of exp(logit - largest). */
+    float lag;          /* The mean of largest - logit. */
 } softmax;
 
 /* A class this far behind counts as impossible, which keeps denormals out of the backward pass. */
@@ -16,9 +17,13 @@ static softmax softmax_of(const float *logits, int64_t classes) {
     for (int64_t c = 1; c < classes; c++)
         if (logits[c] > logits[s.best]) s.best = c;
     s.largest = logits[s.best];
-    double sum = 0;
-    for (int64_t c = 0; c < classes; c++) sum += weight_of(logits[c] - s.largest);
+    double sum = 0, lag = 0;
+    for (int64_t c = 0; c < classes; c++) {
+        sum += weight_of(logits[c] - s.largest);
+        lag += s.largest - logits[c];
+    }
     s.sum = (float)sum;
+    s.lag = (float)(lag / (double)classes);
     return s;
 }
 
@@ -26,12 +31,14 @@ static yk_status forward(const yk_cpu_kernel *kernel, const yk_operands *operand
     const int64_t *dims = kernel->kernel.desc.inputs[0].shape.dims;
     const int64_t samples = dims[0], classes = dims[1];
     const int32_t *labels = operands->inputs[1];
+    const float smoothing = kernel->kernel.desc.attributes.smoothing;
     float *loss = operands->outputs[0], *right = operands->outputs[1];
 #pragma omp parallel for if (samples * classes >= YK_WORTH_THREADS)
     for (int64_t n = 0; n < samples; n++) {
         const float *logits = (const float *)operands->inputs[0] + n * classes;
         const softmax s = softmax_of(logits, classes);
-        loss[n] = logf(s.sum) - (logits[labels[n]] - s.largest);
+        loss[n] =
+            logf(s.sum) + (1 - smoothing) * (s.largest - logits[labels[n]]) + smoothing * s.lag;
         right[n] = s.best == labels[n] && !isnan(loss[n]) ? 1 : 0;
     }
     return YK_OK;
@@ -42,6 +49,8 @@ static yk_status backward(const yk_cpu_kernel *kernel, const yk_operands *operan
     const int64_t samples = dims[0], classes = dims[1];
     const float *dloss = operands->inputs[0];
     const int32_t *labels = operands->inputs[2];
+    const float smoothing = kernel->kernel.desc.attributes.smoothing;
+    const float shared = smoothing / (float)classes;
 #pragma omp parallel for if (samples * classes >= YK_WORTH_THREADS)
     for (int64_t n = 0; n < samples; n++) {
         const float *logits = (const float *)operands->inputs[1] + n * classes;
@@ -49,7 +58,8 @@ static yk_status backward(const yk_cpu_kernel *kernel, const yk_operands *operan
         const softmax s = softmax_of(logits, classes);
         for (int64_t c = 0; c < classes; c++) {
             const float probability = weight_of(logits[c] - s.largest) / s.sum;
-            dlogits[c] = dloss[n] * (c == labels[n] ? probability - 1 : probability);
+            dlogits[c] =
+                dloss[n] * (probability - (c == labels[n] ? 1 - smoothing + shared : shared));
         }
     }
     return YK_OK;

@@ -1,8 +1,9 @@
-/* Operators that do little more than move memory. The compiler vectorises them. */
+/* Operators that do little more than move memory. */
 #include <string.h>
 #include <xmmintrin.h>
 
 #include "base/arithmetic.h"
+#include "kernels/cpu/activation.h"
 #include "kernels/cpu/ops.h"
 #include "kernels/dropout.h"
 
@@ -19,39 +20,51 @@ static yk_status add(const yk_cpu_kernel *kernel, const yk_operands *operands, y
     return YK_OK;
 }
 
-static yk_status relu(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
-    const int64_t count = output_elements(kernel);
-    const float *x = operands->inputs[0];
-    float *y = operands->outputs[0];
-#pragma omp parallel for simd if (parallel : count >= YK_WORTH_THREADS)
-    for (int64_t i = 0; i < count; i++) y[i] = x[i] < 0 ? 0 : x[i];
-    return YK_OK;
+enum { PIECE = 4096 }; /* Elements that a thread takes at a time. */
+
+INLINE void activate_vector(int64_t at, int64_t lanes, const float *dy, const float *x, float *out,
+                            yk_activation activation) {
+    const vec value = load(x + at, lanes);
+    store(out + at, lanes,
+          dy == NULL ? activated(activation, value)
+                     : activation_gradient(activation, value, load(dy + at, lanes)));
 }
 
-static yk_status relu_backward(const yk_cpu_kernel *kernel, const yk_operands *operands,
-                               yk_error *err) {
+INLINE void activate_piece(int64_t count, const float *dy, const float *x, float *out,
+                           yk_activation activation) {
+    EACH_VECTOR(count, activate_vector, dy, x, out, activation)
+}
+
+/* Either way. */
+static yk_status activate(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
     const int64_t count = output_elements(kernel);
-    const float *dy = operands->inputs[0], *y = operands->inputs[1];
-    float *dx = operands->outputs[0];
-#pragma omp parallel for simd if (parallel : count >= YK_WORTH_THREADS)
-    for (int64_t i = 0; i < count; i++) {
-        const float passed = dy[i]; /* Loaded either way, so that this is a select. */
-        dx[i] = y[i] <= 0 ? 0 : passed;
-    }
+    const float *dy = operands->inputs[0], *x = operands->inputs[desc->input_count - 1];
+    float *out = operands->outputs[0];
+#pragma omp parallel for if (count >= YK_WORTH_THREADS)
+    for (int64_t at = 0; at < count; at += PIECE)
+        WITH_ACTIVATION(desc->attributes.activation, activate_piece, YK_MIN(PIECE, count - at),
+                        desc->op == YK_OP_ACTIVATE ? NULL : dy + at, x + at, out + at)
     return YK_OK;
 }
 
 static yk_status dropout(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
     const yk_attributes attributes = kernel->kernel.desc.attributes;
-    const int64_t *dims = kernel->kernel.desc.inputs[0].shape.dims;
-    const int64_t samples = dims[0], features = dims[1];
-    const float *x = operands->inputs[0];
+    const int64_t samples = kernel->kernel.desc.inputs[1].shape.dims[0];
+    const int64_t features = output_elements(kernel) / samples;
     const uint64_t *keys = operands->inputs[1];
-    float *y = operands->outputs[0];
 #pragma omp parallel for if (samples * features >= YK_WORTH_THREADS)
-    for (int64_t n = 0; n < samples; n++)
-        for (int64_t f = 0, at = n * features; f < features; f++, at++)
-            y[at] = x[at] * yk_dropout_factor(&attributes, keys[n], (uint64_t)f);
+    for (int64_t n = 0; n < samples; n++) {
+        const float *x = (const float *)operands->inputs[0] + n * features;
+        float *y = (float *)operands->outputs[0] + n * features;
+        const uint64_t key = keys[n];
+        const float first = yk_dropout_factor(&attributes, key, 0);
+        if (attributes.dropout.whole)
+            for (int64_t f = 0; f < features; f++) y[f] = x[f] * first;
+        else
+            for (int64_t f = 0; f < features; f++)
+                y[f] = x[f] * yk_dropout_factor(&attributes, key, (uint64_t)f);
+    }
     return YK_OK;
 }
 
@@ -114,6 +127,7 @@ static yk_status reorder(const yk_cpu_kernel *kernel, const yk_operands *operand
 }
 
 YK_CPU_FAMILY(YK_FOR_ISA(yk_cpu_pointwise), {.op = YK_OP_ADD, .run = add},
-              {.op = YK_OP_RELU, .run = relu}, {.op = YK_OP_RELU_BACKWARD, .run = relu_backward},
+              {.op = YK_OP_ACTIVATE, .run = activate},
+              {.op = YK_OP_ACTIVATE_BACKWARD, .run = activate},
               {.op = YK_OP_DROPOUT, .run = dropout}, {.op = YK_OP_COLUMN_SUM, .run = column_sum},
               {.op = YK_OP_REORDER, .run = reorder});

@@ -66,3 +66,21 @@ INLINE vec larger(vec a, vec b) {
     return _mm_max_ps(a, b);
 #endif
 }
+
+/* `b` when they are equal, or when either is NaN. */
+INLINE vec smaller(vec a, vec b) {
+#if defined(__AVX512F__)
+    return _mm512_min_ps(a, b);
+#elif defined(__AVX2__)
+    return _mm256_min_ps(a, b);
+#else
+    return _mm_min_ps(a, b);
+#endif
+}
+
+/* Runs `body(c, lanes, ...)` on each vector of a row. It is compiled apart for whole vectors. */
+#define EACH_VECTOR(count, body, ...)                                                              \
+    for (int64_t first_ = 0; first_ < (count); first_ += LANES) {                                  \
+        if ((count)-first_ >= LANES) body(first_, LANES, __VA_ARGS__);                             \
+        else body(first_, (count)-first_, __VA_ARGS__);                                            \
+    }

@@ -6,6 +6,7 @@ module(
         "formulas.c",
         "formulas.h",
         "image_formulas.c",
+        "text_formulas.c",
     ],
     visibility = [
         "//kernels/select:__pkg__",

@@ -55,26 +55,90 @@ static void matmul(const yk_kernel_desc *desc, const yk_operands *operands) {
     }
 }
 
-static void relu(const yk_kernel_desc *desc, const yk_operands *operands) {
+static void sum_runs(const yk_kernel_desc *desc, const yk_operands *operands) {
+    const yk_runs r = yk_runs_of(desc->outputs, desc->inputs);
     const float *x = operands->inputs[0];
     float *y = operands->outputs[0];
-    YK_FOR(i, output_elements(desc)) y[i] = x[i] < 0 ? 0 : x[i]; /* NaN passes through. */
+    YK_FOR(n, r.n) YK_FOR(c, r.c) {
+        double sum = 0;
+        YK_FOR(i, r.run) sum += x[(n * r.run + i) * r.c + c];
+        y[n * r.c + c] = (float)(desc->attributes.scale * sum);
+    }
 }
 
-static void relu_backward(const yk_kernel_desc *desc, const yk_operands *operands) {
-    const float *dy = operands->inputs[0], *y = operands->inputs[1];
+static void spread(const yk_kernel_desc *desc, const yk_operands *operands) {
+    const yk_runs r = yk_runs_of(desc->inputs, desc->outputs);
+    const float *x = operands->inputs[0], *b = operands->inputs[1];
+    float *y = operands->outputs[0];
+    YK_FOR(n, r.n) YK_FOR(i, r.run) YK_FOR(c, r.c) {
+        const int64_t at = (n * r.run + i) * r.c + c;
+        const double added = desc->input_count > 1 ? b[at] : 0;
+        y[at] = (float)((double)desc->attributes.scale * x[n * r.c + c] + added);
+    }
+}
+
+double yk_sigmoid(double x) { return 1 / (1 + exp(-x)); }
+
+double yk_activated(yk_activation activation, double x) { /* NaN passes through. */
+    if (activation == YK_SILU) return x * yk_sigmoid(x);
+    if (activation != YK_IDENTITY && x < 0) return 0;
+    return activation == YK_RELU6 && x > 6 ? 6 : x;
+}
+
+double yk_activation_gradient(yk_activation activation, double x, double dy) {
+    if (activation == YK_SILU) return dy * yk_sigmoid(x) * (1 + x * (1 - yk_sigmoid(x)));
+    if (activation != YK_IDENTITY && x <= 0) return 0;
+    return activation == YK_RELU6 && x >= 6 ? 0 : dy;
+}
+
+static void activate(const yk_kernel_desc *desc, const yk_operands *operands) {
+    const float *x = operands->inputs[0];
+    float *y = operands->outputs[0];
+    YK_FOR(i, output_elements(desc)) y[i] = (float)yk_activated(desc->attributes.activation, x[i]);
+}
+
+static void activate_backward(const yk_kernel_desc *desc, const yk_operands *operands) {
+    const float *dy = operands->inputs[0], *x = operands->inputs[1];
     float *dx = operands->outputs[0];
-    YK_FOR(i, output_elements(desc)) dx[i] = y[i] <= 0 ? 0 : dy[i];
+    YK_FOR(i, output_elements(desc))
+    dx[i] = (float)yk_activation_gradient(desc->attributes.activation, x[i], dy[i]);
 }
 
 static void dropout(const yk_kernel_desc *desc, const yk_operands *operands) {
-    const int64_t samples = desc->inputs[0].shape.dims[0], features = desc->inputs[0].shape.dims[1];
+    const int64_t samples = desc->inputs[1].shape.dims[0];
+    const int64_t features = (int64_t)output_elements(desc) / samples;
     const float *x = operands->inputs[0];
     const uint64_t *keys = operands->inputs[1];
     float *y = operands->outputs[0];
     YK_FOR(n, samples) YK_FOR(f, features) {
         const float factor = yk_dropout_factor(&desc->attributes, keys[n], (uint64_t)f);
         y[n * features + f] = factor * x[n * features + f];
+    }
+}
+
+static void gate(const yk_kernel_desc *desc, const yk_operands *operands) {
+    const yk_runs r = yk_runs_of(&desc->inputs[1], &desc->inputs[0]);
+    const float *x = operands->inputs[0], *z = operands->inputs[1];
+    float *y = operands->outputs[0];
+    YK_FOR(n, r.n) YK_FOR(i, r.run) YK_FOR(c, r.c) {
+        const int64_t at = (n * r.run + i) * r.c + c;
+        y[at] = (float)(x[at] * yk_sigmoid(z[n * r.c + c]));
+    }
+}
+
+static void gate_backward(const yk_kernel_desc *desc, const yk_operands *operands) {
+    const yk_runs r = yk_runs_of(&desc->inputs[2], &desc->inputs[0]);
+    const float *dy = operands->inputs[0], *x = operands->inputs[1], *z = operands->inputs[2];
+    float *dx = operands->outputs[0], *dz = operands->outputs[1];
+    YK_FOR(n, r.n) YK_FOR(c, r.c) {
+        const double open = yk_sigmoid(z[n * r.c + c]);
+        double sum = 0;
+        YK_FOR(i, r.run) {
+            const int64_t at = (n * r.run + i) * r.c + c;
+            sum += (double)dy[at] * x[at];
+            dx[at] = (float)(dy[at] * open);
+        }
+        dz[n * r.c + c] = (float)(sum * open * (1 - open));
     }
 }
 
@@ -91,13 +155,20 @@ static double log_sum_exp(const float *logits, int64_t classes) {
     return largest + log(sum);
 }
 
+static double target(const yk_kernel_desc *desc, int64_t classes, bool is_label) {
+    const double smoothing = desc->attributes.smoothing;
+    return smoothing / (double)classes + (is_label ? 1 - smoothing : 0);
+}
+
 static void cross_entropy(const yk_kernel_desc *desc, const yk_operands *operands) {
     const int64_t samples = desc->inputs[0].shape.dims[0], classes = desc->inputs[0].shape.dims[1];
     const int32_t *labels = operands->inputs[1];
     float *loss = operands->outputs[0], *right = operands->outputs[1];
     YK_FOR(n, samples) {
         const float *logits = (const float *)operands->inputs[0] + n * classes;
-        loss[n] = (float)(log_sum_exp(logits, classes) - logits[labels[n]]);
+        double sum = log_sum_exp(logits, classes);
+        YK_FOR(c, classes) sum -= target(desc, classes, c == labels[n]) * logits[c];
+        loss[n] = (float)sum;
         right[n] = first_largest(logits, classes) == labels[n] && !isnan(loss[n]) ? 1 : 0;
     }
 }
@@ -111,7 +182,8 @@ static void cross_entropy_backward(const yk_kernel_desc *desc, const yk_operands
         float *dlogits = (float *)operands->outputs[0] + n * classes;
         const double total = log_sum_exp(logits, classes);
         YK_FOR(c, classes)
-        dlogits[c] = (float)(dloss[n] * (exp(logits[c] - total) - (c == labels[n])));
+        dlogits[c] =
+            (float)(dloss[n] * (exp(logits[c] - total) - target(desc, classes, c == labels[n])));
     }
 }
 
@@ -120,17 +192,28 @@ yk_formula *const yk_formulas[YK_OP_COUNT] = {
     [YK_OP_REORDER] = reorder,
     [YK_OP_COLUMN_SUM] = column_sum,
     [YK_OP_MATMUL] = matmul,
-    [YK_OP_RELU] = relu,
-    [YK_OP_RELU_BACKWARD] = relu_backward,
+    [YK_OP_SUM_RUNS] = sum_runs,
+    [YK_OP_SPREAD] = spread,
+    [YK_OP_ACTIVATE] = activate,
+    [YK_OP_ACTIVATE_BACKWARD] = activate_backward,
     [YK_OP_DROPOUT] = dropout,
+    [YK_OP_GATE] = gate,
+    [YK_OP_GATE_BACKWARD] = gate_backward,
     [YK_OP_CONV] = yk_formula_conv,
     [YK_OP_CONV_BACKWARD_DATA] = yk_formula_conv_backward_data,
     [YK_OP_CONV_BACKWARD_WEIGHT] = yk_formula_conv_backward_weight,
+    [YK_OP_DEPTHWISE] = yk_formula_depthwise,
+    [YK_OP_DEPTHWISE_BACKWARD_DATA] = yk_formula_depthwise_backward_data,
+    [YK_OP_DEPTHWISE_BACKWARD_WEIGHT] = yk_formula_depthwise_backward_weight,
     [YK_OP_MAX_POOL] = yk_formula_max_pool,
     [YK_OP_MAX_POOL_BACKWARD] = yk_formula_max_pool_backward,
     [YK_OP_BATCH_NORM] = yk_formula_batch_norm,
     [YK_OP_BATCH_NORM_FIXED] = yk_formula_batch_norm_fixed,
     [YK_OP_BATCH_NORM_BACKWARD] = yk_formula_batch_norm_backward,
+    [YK_OP_EMBED] = yk_formula_embed,
+    [YK_OP_EMBED_BACKWARD] = yk_formula_embed_backward,
+    [YK_OP_LSTM] = yk_formula_lstm,
+    [YK_OP_LSTM_BACKWARD] = yk_formula_lstm_backward,
     [YK_OP_CROSS_ENTROPY] = cross_entropy,
     [YK_OP_CROSS_ENTROPY_BACKWARD] = cross_entropy_backward,
 };

@@ -7,9 +7,16 @@ typedef void yk_formula(const yk_kernel_desc *desc, const yk_operands *operands)
 
 extern yk_formula *const yk_formulas[YK_OP_COUNT];
 
-/* Those on images, which have a file of their own. */
+/* Those on images and on text, which have files of their own. */
 yk_formula yk_formula_conv, yk_formula_conv_backward_data, yk_formula_conv_backward_weight;
+yk_formula yk_formula_depthwise, yk_formula_depthwise_backward_data,
+    yk_formula_depthwise_backward_weight;
 yk_formula yk_formula_max_pool, yk_formula_max_pool_backward;
 yk_formula yk_formula_batch_norm, yk_formula_batch_norm_fixed, yk_formula_batch_norm_backward;
+yk_formula yk_formula_embed, yk_formula_embed_backward, yk_formula_lstm, yk_formula_lstm_backward;
+
+double yk_sigmoid(double x);
+double yk_activated(yk_activation activation, double x);
+double yk_activation_gradient(yk_activation activation, double x, double dy);
 
 #define YK_FOR(i, count) for (int64_t i = 0; (i) < (int64_t)(count); (i)++)

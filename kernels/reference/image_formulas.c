@@ -72,6 +72,50 @@ void yk_formula_conv_backward_weight(const yk_kernel_desc *desc, const yk_operan
     }
 }
 
+void yk_formula_depthwise(const yk_kernel_desc *desc, const yk_operands *operands) {
+    const yk_image in = yk_image_of(&desc->inputs[0]), out = yk_image_of(&desc->outputs[0]);
+    const yk_window window = desc->attributes.window;
+    const float *x = operands->inputs[0], *weights = operands->inputs[1];
+    float *y = operands->outputs[0];
+    EACH_PIXEL(out) YK_FOR(c, out.c) {
+        double sum = 0;
+        EACH_TAP(window) {
+            const int64_t at = under_tap(in, window, n, h, w, r, s);
+            if (at != PADDING)
+                sum += (double)x[at + c] * weights[weight_at(in, window, 0, c, r, s)];
+        }
+        y[yk_image_at(out, n, h, w) + c] = (float)sum;
+    }
+}
+
+void yk_formula_depthwise_backward_data(const yk_kernel_desc *desc, const yk_operands *operands) {
+    const yk_image out = yk_image_of(&desc->inputs[0]), in = yk_image_of(&desc->outputs[0]);
+    const yk_window window = desc->attributes.window;
+    const float *dy = operands->inputs[0], *weights = operands->inputs[1];
+    float *dx = operands->outputs[0];
+    memset(dx, 0, yk_type_bytes(&desc->outputs[0]));
+    EACH_PIXEL(out) EACH_TAP(window) {
+        const int64_t at = under_tap(in, window, n, h, w, r, s), from = yk_image_at(out, n, h, w);
+        if (at == PADDING) continue;
+        YK_FOR(c, in.c) dx[at + c] += dy[from + c] * weights[weight_at(in, window, 0, c, r, s)];
+    }
+}
+
+void yk_formula_depthwise_backward_weight(const yk_kernel_desc *desc, const yk_operands *operands) {
+    const yk_image out = yk_image_of(&desc->inputs[0]), in = yk_image_of(&desc->inputs[1]);
+    const yk_window window = desc->attributes.window;
+    const float *dy = operands->inputs[0], *x = operands->inputs[1];
+    float *dw = operands->outputs[0];
+    YK_FOR(c, in.c) EACH_TAP(window) {
+        double sum = 0;
+        EACH_PIXEL(out) {
+            const int64_t at = under_tap(in, window, n, h, w, r, s);
+            if (at != PADDING) sum += (double)dy[yk_image_at(out, n, h, w) + c] * x[at + c];
+        }
+        dw[weight_at(in, window, 0, c, r, s)] = (float)sum;
+    }
+}
+
 /* The first element of a window at which `gain` x is largest. */
 static int64_t winner(const float *x, double gain, yk_image in, yk_window window, int64_t n,
                       int64_t h, int64_t w, int64_t c) {
@@ -108,7 +152,8 @@ typedef struct {
     const float *x; /* The group's first sample. */
     yk_image in, out;
     yk_window pool; /* Of size 1 when there is none. */
-    bool relu;
+    yk_activation activation;
+    bool is_fixed;
     int64_t c, size;
     int64_t in_offset, out_offset; /* Of the group, in the whole tensors. */
     double gamma, beta, mean, variance;
@@ -121,7 +166,8 @@ static population population_of(const yk_kernel_desc *desc, const yk_type *x_typ
     population p = {.in = yk_image_of(x_type), .pool = {pool, pool, 0}, .c = c};
     p.in.n /= desc->attributes.norm.groups;
     p.out = (yk_image){p.in.n, p.in.c, p.in.h / pool, p.in.w / pool};
-    p.relu = desc->attributes.norm.relu;
+    p.activation = desc->attributes.activation;
+    p.is_fixed = desc->attributes.norm.fixed;
     p.size = p.in.n * p.in.h * p.in.w;
     p.in_offset = yk_image_at(p.in, group * p.in.n, 0, 0);
     p.out_offset = yk_image_at(p.out, group * p.in.n, 0, 0);
@@ -144,10 +190,15 @@ static double affine(const population *p, int64_t at) {
     return p->gamma * standard(p, at) + p->beta;
 }
 
-static void normalise(const population *p, float *y) {
+static void normalise(const population *p, const yk_kernel_desc *desc,
+                      const yk_operands *operands) {
+    const int last = yk_residual_input(desc->op);
+    const float *residual = desc->input_count > last ? operands->inputs[last] : NULL;
+    float *y = operands->outputs[0];
     EACH_PIXEL(p->out) {
+        const int64_t at = p->out_offset + yk_image_at(p->out, n, h, w) + p->c;
         const double z = affine(p, winner(p->x, p->gamma, p->in, p->pool, n, h, w, p->c));
-        y[p->out_offset + yk_image_at(p->out, n, h, w) + p->c] = p->relu && z < 0 ? 0 : (float)z;
+        y[at] = (float)yk_activated(p->activation, z + (residual != NULL ? residual[at] : 0));
     }
 }
 
@@ -160,15 +211,17 @@ void yk_formula_batch_norm(const yk_kernel_desc *desc, const yk_operands *operan
         YK_FOR(i, p.size) p.variance += pow(p.x[i * channels + c] - p.mean, 2) / (double)p.size;
         means[group * channels + c] = (float)p.mean;
         variances[group * channels + c] = (float)p.variance;
-        normalise(&p, operands->outputs[0]);
+        take_statistics(&p, (const void *[]){[3] = means, variances},
+                        group); /* As a replay will. */
+        normalise(&p, desc, operands);
     }
 }
 
 void yk_formula_batch_norm_fixed(const yk_kernel_desc *desc, const yk_operands *operands) {
-    YK_FOR(c, yk_image_of(&desc->inputs[0]).c) {
-        population p = population_of(desc, &desc->inputs[0], operands->inputs, 0, c);
-        take_statistics(&p, operands->inputs, 0);
-        normalise(&p, operands->outputs[0]);
+    YK_FOR(group, desc->attributes.norm.groups) YK_FOR(c, yk_image_of(&desc->inputs[0]).c) {
+        population p = population_of(desc, &desc->inputs[0], operands->inputs, group, c);
+        take_statistics(&p, operands->inputs, group);
+        normalise(&p, desc, operands);
     }
 }
 
@@ -177,17 +230,17 @@ static void differentiate(const population *p, const float *dy, float *dx, doubl
                           double *dbeta) {
     double sum = 0, sum_standard = 0;
     YK_FOR(i, p->size) dx[i * p->in.c + p->c] = 0;
-    EACH_PIXEL(p->out) { /* Back through the pool and the ReLU. */
+    EACH_PIXEL(p->out) { /* Back through the pool and the activation. */
         const int64_t at = winner(p->x, p->gamma, p->in, p->pool, n, h, w, p->c);
-        if (p->relu && affine(p, at) <= 0) continue;
-        dx[at] = dy[yk_image_at(p->out, n, h, w) + p->c];
+        dx[at] = (float)yk_activation_gradient(p->activation, affine(p, at),
+                                               dy[yk_image_at(p->out, n, h, w) + p->c]);
         sum += dx[at];
         sum_standard += dx[at] * standard(p, at);
     }
     YK_FOR(i, p->size) { /* Back through the normalisation, whose statistics depend on every x. */
         const int64_t at = i * p->in.c + p->c;
         const double shared = (sum + standard(p, at) * sum_standard) / (double)p->size;
-        dx[at] = (float)(p->gamma / deviation(p) * (dx[at] - shared));
+        dx[at] = (float)(p->gamma / deviation(p) * (dx[at] - (p->is_fixed ? 0 : shared)));
     }
     *dgamma += sum_standard;
     *dbeta += sum;

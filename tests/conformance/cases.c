@@ -30,29 +30,69 @@
      {IMAGES(n, c, SLID(h, size, stride, padding), SLID(w, size, stride, padding)),                \
       IMAGES(n, c, h, w)}, {FILL_SIGNED, x_fill}, ROUNDING}
 
-#define NORM(name, n, c, h, w, groups, relu, pool, x_fill)                                         \
-    {"batch_norm/" name, YK_OP_BATCH_NORM, {.norm = {groups, relu, pool}},                         \
+#define DEPTHWISE(name, n, c, h, w, size, stride)                                                  \
+    {"depthwise/" name, YK_OP_DEPTHWISE, {.window = {size, stride, (size) / 2}},                   \
+     {IMAGES(n, c, h, w), ARRAY(c, 1, size, size)}, ROUNDING},                                     \
+    {"depthwise_backward_data/" name, YK_OP_DEPTHWISE_BACKWARD_DATA,                               \
+     {.window = {size, stride, (size) / 2}, .to = IMAGES(n, c, h, w)},                             \
+     {IMAGES(n, c, SLID(h, 1, stride, 0), SLID(w, 1, stride, 0)), ARRAY(c, 1, size, size)},        \
+     ROUNDING},                                                                                    \
+    {"depthwise_backward_weight/" name, YK_OP_DEPTHWISE_BACKWARD_WEIGHT,                           \
+     {.window = {size, stride, (size) / 2}},                                                       \
+     {IMAGES(n, c, SLID(h, 1, stride, 0), SLID(w, 1, stride, 0)), IMAGES(n, c, h, w)}, ROUNDING}
+
+#define NORM(name, n, c, h, w, groups, f, pool, x_fill)                                            \
+    {"batch_norm/" name, YK_OP_BATCH_NORM, {.activation = (f), .norm = {groups, pool}},            \
      {IMAGES(n, c, h, w), ARRAY(c), ARRAY(c)}, {x_fill}, ROUNDING},                                \
-    {"batch_norm_fixed/" name, YK_OP_BATCH_NORM_FIXED, {.norm = {1, relu, pool}},                  \
-     {IMAGES(n, c, h, w), ARRAY(c), ARRAY(c), ARRAY(c), ARRAY(c)},                                 \
+    {"batch_norm_fixed/" name, YK_OP_BATCH_NORM_FIXED, {.activation = (f), .norm = {groups, pool}},\
+     {IMAGES(n, c, h, w), ARRAY(c), ARRAY(c), ARRAY(groups, c), ARRAY(groups, c)},                 \
      {x_fill, [4] = FILL_POSITIVE}, ROUNDING},                                                     \
-    {"batch_norm_backward/" name, YK_OP_BATCH_NORM_BACKWARD, {.norm = {groups, relu, pool}},       \
+    {"batch_norm_backward/" name, YK_OP_BATCH_NORM_BACKWARD,                                       \
+     {.activation = (f), .norm = {groups, pool}},                                                  \
      {IMAGES(n, c, (h) >> (pool), (w) >> (pool)), IMAGES(n, c, h, w), ARRAY(c), ARRAY(c),          \
       ARRAY(groups, c), ARRAY(groups, c)}, {[1] = (x_fill), [5] = FILL_POSITIVE}, ROUNDING}
 
-#define LOSS(name, n, classes, logit_fill)                                                         \
-    {"cross_entropy/" name, YK_OP_CROSS_ENTROPY,                                                   \
+#define ACTIVATE(name, f, count, x_fill, tolerance_)                                               \
+    {"activate/" name, YK_OP_ACTIVATE, {.activation = (f)}, {ROWS(count)}, {x_fill}, tolerance_},  \
+    {"activate_backward/" name, YK_OP_ACTIVATE_BACKWARD, {.activation = (f)},                      \
+     {ROWS(count), ROWS(count)}, {[1] = (x_fill)}, tolerance_}
+
+#define RUNS(name, n, c, h, w)                                                                     \
+    {"sum_runs/" name, YK_OP_SUM_RUNS, {.to = ROWS(n, c), .scale = 0.3f}, {IMAGES(n, c, h, w)},    \
+     ROUNDING},                                                                                    \
+    {"spread/" name, YK_OP_SPREAD, {.to = IMAGES(n, c, h, w), .scale = 0.3f}, {ROWS(n, c)},        \
+     ROUNDING},                                                                                    \
+    {"spread/adding_" name, YK_OP_SPREAD, {.to = IMAGES(n, c, h, w), .scale = 0.3f},               \
+     {ROWS(n, c), IMAGES(n, c, h, w)}, ROUNDING},                                                  \
+    {"gate/" name, YK_OP_GATE, .inputs = {IMAGES(n, c, h, w), ROWS(n, c)}, {[1] = FILL_WIDE},      \
+     ROUNDING},                                                                                    \
+    {"gate_backward/" name, YK_OP_GATE_BACKWARD,                                                   \
+     .inputs = {IMAGES(n, c, h, w), IMAGES(n, c, h, w), ROWS(n, c)}, {[2] = FILL_WIDE}, ROUNDING}
+
+#define LSTM(name, n, t, units)                                                                    \
+    {"lstm/" name, YK_OP_LSTM, {.steps = (t)},                                                     \
+     {ROWS((n) * (t), 4 * (units)), ARRAY(4 * (units), units)}, {[1] = FILL_SMALL}, ROUNDING},     \
+    {"lstm_backward/" name, YK_OP_LSTM_BACKWARD, {.steps = (t)},                                   \
+     {ROWS((n) * (t), units), ROWS((n) * (t), 4 * (units)), ARRAY((n) * (t), units),               \
+      ARRAY(4 * (units), units), ROWS((n) * (t), units)}, {[1] = FILL_UNIT, [3] = FILL_SMALL},     \
+     ROUNDING}
+
+#define LOSS(name, n, classes, logit_fill, share)                                                  \
+    {"cross_entropy/" name, YK_OP_CROSS_ENTROPY, {.smoothing = (share)},                           \
      .inputs = {ROWS(n, classes), VECTOR(YK_I32, n)}, {logit_fill, FILL_LABELS}, ROUNDING},        \
-    {"cross_entropy_backward/" name, YK_OP_CROSS_ENTROPY_BACKWARD,                                 \
+    {"cross_entropy_backward/" name, YK_OP_CROSS_ENTROPY_BACKWARD, {.smoothing = (share)},         \
      .inputs = {ARRAY(n), ROWS(n, classes), VECTOR(YK_I32, n)},                                    \
      {FILL_SIGNED, logit_fill, FILL_LABELS}, ROUNDING}
 
 const conformance_case conformance_cases[] = {
     {"add/ragged_tail", YK_OP_ADD, .inputs = {ROWS(3, 257), ROWS(3, 257)}},
     {"add/threaded", YK_OP_ADD, .inputs = {ARRAY(40001), ARRAY(40001)}},
-    {"relu/ragged_tail", YK_OP_RELU, .inputs = {ROWS(3, 257)}},
-    {"relu/threaded", YK_OP_RELU, .inputs = {ROWS(40001)}},
-    {"relu_backward/zeros", YK_OP_RELU_BACKWARD, .inputs = {ROWS(40001), ROWS(40001)}, {[1] = FILL_TIES}},
+    ACTIVATE("relu", YK_RELU, 771, FILL_SIGNED, 0),
+    ACTIVATE("relu_of_zeros", YK_RELU, 40001, FILL_TIES, 0),
+    ACTIVATE("relu6", YK_RELU6, 771, FILL_WIDE, 0),
+    ACTIVATE("silu", YK_SILU, 771, FILL_WIDE, 2e-6),
+    ACTIVATE("silu_of_extremes", YK_SILU, 771, FILL_EXTREME, 2e-6),
+    {"dropout/whole", YK_OP_DROPOUT, {.dropout = {0.5f, 2, true}}, .inputs = {IMAGES(9, 5, 3, 2), VECTOR(YK_U64, 9)}},
     {"dropout/threaded", YK_OP_DROPOUT, {.dropout = {0.3f, 2}}, .inputs = {ROWS(7, 5003), VECTOR(YK_U64, 7)}},
     {"column_sum/scaled", YK_OP_COLUMN_SUM, {.scale = 2.5f}, {ARRAY(37, 19)}, ROUNDING},
     {"column_sum/wide", YK_OP_COLUMN_SUM, {.scale = 1}, {ROWS(21, 70)}, ROUNDING},
@@ -88,21 +128,52 @@ const conformance_case conformance_cases[] = {
     POOL("ties",       2, 16, 6, 6, 2, 2, 0, FILL_TIES),
     POOL("overlapping",2,  5, 7, 8, 3, 2, 1, FILL_TIES),
 
-    /*                 n   c  h  w  groups relu  pool */
-    NORM("plain",      4, 19, 5, 3, 1, false, false, FILL_SIGNED),
-    NORM("relu",       6, 16, 4, 4, 3, true,  false, FILL_SIGNED),
-    NORM("pool",       4,  3, 6, 4, 2, false, true,  FILL_SIGNED),
-    NORM("odd_edges",  6, 37, 7, 5, 2, true,  true,  FILL_SIGNED),
-    NORM("ties",       4, 32, 6, 6, 2, true,  true,  FILL_TIES),
-    NORM("many_rows",  2, 68, 19, 18, 1, true, true,  FILL_SIGNED),
-    NORM("many_groups",20,17, 2, 3, 10, true, false, FILL_SIGNED),
+    /*                     n   c   h   w size stride */
+    DEPTHWISE("3",         2, 19,  5, 16, 3, 1),
+    DEPTHWISE("3_strided", 3, 32,  8, 30, 3, 2),
+    DEPTHWISE("3_odd",     2,  5,  7, 15, 3, 2),
+    DEPTHWISE("5",         2, 36,  7,  9, 5, 1),
+    DEPTHWISE("5_strided", 2, 17,  9, 28, 5, 2),
+    DEPTHWISE("5_odd",     1, 16,  4, 17, 5, 2),
+    DEPTHWISE("one_pixel", 3, 20,  1,  1, 5, 2),
+
+    RUNS("ragged", 3, 19, 5, 7),
+    RUNS("wide", 2, 144, 3, 3),
+    RUNS("one_channel", 5, 1, 8, 9),
+
+    /*                 n   c  h  w  groups */
+    NORM("plain",      4, 19, 5, 3, 1, YK_IDENTITY, false, FILL_SIGNED),
+    NORM("relu",       6, 16, 4, 4, 3, YK_RELU,     false, FILL_SIGNED),
+    NORM("relu6",      4, 24, 4, 4, 2, YK_RELU6,    false, FILL_WIDE),
+    NORM("silu",       4, 40, 3, 5, 2, YK_SILU,     false, FILL_WIDE),
+    NORM("pool",       4,  3, 6, 4, 2, YK_IDENTITY, true,  FILL_SIGNED),
+    NORM("odd_edges",  6, 37, 7, 5, 2, YK_RELU,     true,  FILL_SIGNED),
+    NORM("ties",       4, 32, 6, 6, 2, YK_RELU,     true,  FILL_TIES),
+    NORM("many_rows",  2, 68, 19, 18, 1, YK_RELU,   true,  FILL_SIGNED),
+    NORM("many_groups",20,17, 2, 3, 10, YK_RELU,    false, FILL_SIGNED),
+    {"batch_norm/residual", YK_OP_BATCH_NORM, {.activation = YK_RELU, .norm = {2}},
+     {IMAGES(4, 20, 3, 5), ARRAY(20), ARRAY(20), IMAGES(4, 20, 3, 5)}, ROUNDING},
+    {"batch_norm_fixed/residual", YK_OP_BATCH_NORM_FIXED, {.norm = {1}},
+     {IMAGES(3, 7, 3, 5), ARRAY(7), ARRAY(7), ARRAY(7), ARRAY(7), IMAGES(3, 7, 3, 5)},
+     {[4] = FILL_POSITIVE}, ROUNDING},
+    {"batch_norm_backward/fixed", YK_OP_BATCH_NORM_BACKWARD, {.activation = YK_RELU, .norm = {1, .fixed = true}},
+     {IMAGES(3, 20, 3, 5), IMAGES(3, 20, 3, 5), ARRAY(20), ARRAY(20), ARRAY(20), ARRAY(20)},
+     {[5] = FILL_POSITIVE}, ROUNDING},
     /* The mean is 170 deviations from zero, so its own rounding is already 1e-5 of the output. */
     {"batch_norm/large_mean", YK_OP_BATCH_NORM, {.norm = {1}},
      {IMAGES(8, 5, 16, 16), ARRAY(5), ARRAY(5)}, {FILL_OFFSET}, 2e-5},
 
-    LOSS("ten", 33, 10, FILL_SIGNED),
-    LOSS("ties", 20, 4, FILL_TIES),
-    LOSS("extreme", 40, 1000, FILL_EXTREME),
+    {"embed/ragged", YK_OP_EMBED, {TO_ROWS}, {ARRAY(3, 7), ARRAY(IDS, 19)}, {FILL_IDS}, 0},
+    {"embed_backward/ragged", YK_OP_EMBED_BACKWARD, {.to = ARRAY(IDS + 1, 19)},
+     {ROWS(90, 19), ARRAY(10, 9)}, {[1] = FILL_IDS}, ROUNDING},
+    LSTM("ragged", 7, 4, 21),
+    LSTM("wide", 2, 3, 72),
+    LSTM("one_step", 3, 1, 8),
+
+    LOSS("ten", 33, 10, FILL_SIGNED, 0),
+    LOSS("smoothed", 9, 70, FILL_WIDE, 0.1f),
+    LOSS("ties", 20, 4, FILL_TIES, 0),
+    LOSS("extreme", 40, 1000, FILL_EXTREME, 0),
 };
 // clang-format on
 

@@ -6,8 +6,14 @@
 /* In a case, this dtype stands for whichever the precision stores activations in. */
 #define ACTIVATION YK_F16
 
+enum { IDS = 11 };
+
 typedef enum {
     FILL_SIGNED,   /* Uniform in [-1, 1). */
+    FILL_WIDE,     /* In [-8, 8), which is past every activation's bend. */
+    FILL_SMALL,    /* In [-1/8, 1/8), for recurrent weights, which then damp a rounding. */
+    FILL_UNIT,     /* In [0, 1), for gates. */
+    FILL_IDS,      /* Whole, and below IDS. */
     FILL_POSITIVE, /* In [0.5, 1.5), for variances. */
     FILL_TIES,     /* A few distinct values, zero among them. */
     FILL_OFFSET,   /* Near 100, which a careless variance loses its digits to. */

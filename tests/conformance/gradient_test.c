@@ -9,7 +9,7 @@
 #include "worker/graph/executor.h"
 #include "worker/graph/registry.h"
 
-enum { SAMPLES = 4, MOST_PARAMETERS = 4, MOST_ELEMENTS = 256 };
+enum { SAMPLES = 4, STEPS = 3, MOST_PARAMETERS = 4, MOST_ELEMENTS = 256 };
 
 /* Differences are wrong across a kink. Values are 1/128 apart and none is zero, so a nudge crosses
  * no kink of a pool or a ReLU; and their seed is one that keeps it so after a BatchNorm. */
@@ -25,7 +25,7 @@ typedef struct {
 static bool differentiated[YK_OP_COUNT];
 
 static yk_value array(yk_graph *g, yk_shape shape) {
-    return yk_graph_parameter(g, &(yk_tensor){"p", .shape = shape}, (yk_initial){0, 0})->value;
+    return yk_graph_parameter(g, &(yk_tensor){"p", .shape = shape}, (yk_initial){0})->value;
 }
 
 static yk_value images(yk_graph *g, int64_t c, int64_t h, int64_t w) {
@@ -58,6 +58,8 @@ static double loss_of(yk_executor *executor, const yk_program *program, store *s
         if (program->port_bytes[YK_PORT_KEYS] > 0)
             ((uint64_t *)ports[YK_PORT_KEYS])[n] = (uint64_t)n;
     }
+    for (size_t i = 0; i < program->port_bytes[YK_PORT_SAMPLES] / sizeof(float); i++)
+        ((float *)ports[YK_PORT_SAMPLES])[i] = (float)(i * i % 5);
     yk_scores scores;
     assert_ok(yk_executor_run(executor, (yk_pass){true, true}, &exchange, test_error));
     assert_ok(yk_executor_finish(executor, &exchange, &scores, test_error));
@@ -88,18 +90,19 @@ static void compare_with_differences(yk_executor *executor, const yk_program *pr
     require(steepest > 100 * TOLERANCE, "the gradient is too flat to check");
 }
 
-/* Takes the graph over. */
-static void check(yk_graph *g, yk_value output, bool fuses) {
+/* Takes the graph over. Fusion is tried if `fused` nodes should vanish in it. */
+static void check(yk_graph *g, yk_value output, size_t fused) {
     const yk_type type = yk_graph_type(g, output);
     const yk_type rows = {
         YK_F32, .shape = YK_SHAPE(SAMPLES, (int64_t)yk_shape_elements(&type.shape) / SAMPLES)};
     const yk_value logits = YK_NODE(g, YK_OP_REORDER, YK_WITH(.to = rows), output);
     const yk_value labels = per_sample(g, YK_PORT_LABELS, YK_I32);
-    g->ports[YK_PORT_LOSS] = YK_NODE(g, YK_OP_CROSS_ENTROPY, YK_PLAIN, logits, labels);
+    g->ports[YK_PORT_LOSS] =
+        YK_NODE(g, YK_OP_CROSS_ENTROPY, YK_WITH(.smoothing = 0.1f), logits, labels);
     g->ports[YK_PORT_RIGHT] = g->ports[YK_PORT_LOSS] + 1;
     const size_t unfused = g->node_count;
-    if (fuses) yk_graph_fuse(g);
-    assert_int_equal(g->node_count, unfused - (fuses ? 2 : 0));
+    if (fused > 0) yk_graph_fuse(g);
+    assert_int_equal(g->node_count, unfused - fused);
     for (size_t i = 0; i < g->node_count; i++) differentiated[g->nodes[i].op] = true;
     yk_graph_differentiate(g);
 
@@ -129,7 +132,7 @@ TEST(matmul_with_each_transpose) {
         const yk_attributes attributes = {.transpose_a = flips & 1, .transpose_b = flips >> 1};
         const yk_value a = array(g, flips & 1 ? YK_SHAPE(5, SAMPLES) : YK_SHAPE(SAMPLES, 5));
         const yk_value b = array(g, flips >> 1 ? YK_SHAPE(3, 5) : YK_SHAPE(5, 3));
-        check(g, YK_NODE(g, YK_OP_MATMUL, attributes, a, b, array(g, YK_SHAPE(3))), false);
+        check(g, YK_NODE(g, YK_OP_MATMUL, attributes, a, b, array(g, YK_SHAPE(3))), 0);
     }
 }
 
@@ -137,26 +140,27 @@ TEST(values_that_are_used_twice) {
     yk_graph *g = new_graph();
     const yk_value a = array(g, YK_SHAPE(SAMPLES, 5)), b = array(g, YK_SHAPE(SAMPLES, 5));
     const yk_value c = array(g, YK_SHAPE(SAMPLES, 5)), both = YK_NODE(g, YK_OP_ADD, YK_PLAIN, b, c);
-    const yk_value skip = YK_NODE(g, YK_OP_ADD, YK_PLAIN, YK_NODE(g, YK_OP_RELU, YK_PLAIN, a), a);
-    check(g, YK_NODE(g, YK_OP_ADD, YK_PLAIN, skip, both), false);
+    const yk_value skip = YK_NODE(g, YK_OP_ADD, YK_PLAIN,
+                                  YK_NODE(g, YK_OP_ACTIVATE, YK_WITH(.activation = YK_RELU), a), a);
+    check(g, YK_NODE(g, YK_OP_ADD, YK_PLAIN, skip, both), 0);
 }
 
 TEST(dropout) {
     yk_graph *g = new_graph();
     const yk_value x = array(g, YK_SHAPE(SAMPLES, 9)), keys = per_sample(g, YK_PORT_KEYS, YK_U64);
-    check(g, YK_NODE(g, YK_OP_DROPOUT, YK_WITH(.dropout = {0.4f, 1}), x, keys), false);
+    check(g, YK_NODE(g, YK_OP_DROPOUT, YK_WITH(.dropout = {0.4f, 1}), x, keys), 0);
 }
 
 TEST(convolution_and_pooling) {
     for (int stride = 1; stride <= 2; stride++) {
         yk_graph *g = new_graph();
         const yk_value x = images(g, 2, 5, 4), w = array(g, YK_SHAPE(3, 2, 3, 3));
-        check(g, YK_NODE(g, YK_OP_CONV, YK_WITH(.window = {3, stride, 1}), x, w), false);
+        check(g, YK_NODE(g, YK_OP_CONV, YK_WITH(.window = {3, stride, 1}), x, w), 0);
         g = new_graph();
         check(g,
               YK_NODE(g, YK_OP_MAX_POOL, YK_WITH(.window = {4 - stride, 2, 2 - stride}),
                       images(g, 2, 5, 4)),
-              false);
+              0);
     }
 }
 
@@ -169,9 +173,60 @@ TEST(batch_norm_alone_and_fused) {
                              gamma, beta);
         if (variant > 0)
             y = YK_NODE(g, YK_OP_MAX_POOL, YK_WITH(.window = {2, 2, 0}),
-                        YK_NODE(g, YK_OP_RELU, YK_PLAIN, y));
-        check(g, y, variant == 2);
+                        YK_NODE(g, YK_OP_ACTIVATE, YK_WITH(.activation = YK_RELU), y));
+        check(g, y, variant == 2 ? 2 : 0);
     }
+}
+
+TEST(depthwise_convolution) {
+    for (int stride = 1; stride <= 2; stride++) {
+        yk_graph *g = new_graph();
+        const int size = 1 + 2 * stride;
+        const yk_value x = images(g, 2, 5, 4), w = array(g, YK_SHAPE(2, 1, size, size));
+        check(g, YK_NODE(g, YK_OP_DEPTHWISE, YK_WITH(.window = {size, stride, size / 2}), x, w), 0);
+    }
+}
+
+/* Its statistics come from the samples, since every parameter here is trained. */
+static yk_value fixed_norm(yk_graph *g, yk_value x, yk_value gamma, yk_value beta) {
+    const yk_value given = yk_graph_input(g, YK_PORT_SAMPLES, (yk_type){.shape = YK_SHAPE(2, 3)});
+    const yk_value mean = YK_NODE(g, YK_OP_COLUMN_SUM, YK_WITH(.scale = 0.01f), given);
+    const yk_value variance = YK_NODE(g, YK_OP_COLUMN_SUM, YK_WITH(.scale = 0.3f), given);
+    return YK_NODE(g, YK_OP_BATCH_NORM_FIXED, YK_WITH(.norm.groups = 1), x, gamma, beta, mean,
+                   variance);
+}
+
+TEST(batch_norm_with_a_residual_or_silu) {
+    for (int variant = 0; variant < 4; variant++) {
+        yk_graph *g = new_graph();
+        const bool has_residual = variant % 2;
+        const yk_value x = images(g, 3, 2, 2), gamma = array(g, YK_SHAPE(3)),
+                       beta = array(g, YK_SHAPE(3));
+        const yk_value residual = has_residual ? images(g, 3, 2, 2) : YK_NO_VALUE;
+        yk_value y = variant < 2
+                         ? YK_NODE(g, YK_OP_BATCH_NORM, YK_WITH(.norm.groups = 2), x, gamma, beta)
+                         : fixed_norm(g, x, gamma, beta);
+        if (has_residual) y = YK_NODE(g, YK_OP_ADD, YK_PLAIN, residual, y);
+        const yk_attributes last = {.activation = has_residual ? YK_RELU : YK_SILU};
+        check(g, YK_NODE(g, YK_OP_ACTIVATE, last, y), 1 + (size_t)has_residual);
+    }
+}
+
+TEST(squeeze_and_excitation) {
+    yk_graph *g = new_graph();
+    const yk_value x = images(g, 3, 2, 2);
+    const yk_attributes mean = {.to.shape = YK_SHAPE(SAMPLES, 3), .scale = 0.75f};
+    const yk_value z = YK_NODE(g, YK_OP_ACTIVATE, YK_WITH(.activation = YK_SILU),
+                               YK_NODE(g, YK_OP_SUM_RUNS, mean, x));
+    check(g, YK_NODE(g, YK_OP_GATE, YK_PLAIN, x, z), 0);
+}
+
+TEST(embedding_and_lstm) {
+    yk_graph *g = new_graph();
+    const yk_value ids =
+        yk_graph_input(g, YK_PORT_SAMPLES, (yk_type){.shape = YK_SHAPE(SAMPLES, STEPS)});
+    const yk_value x = YK_NODE(g, YK_OP_EMBED, YK_PLAIN, ids, array(g, YK_SHAPE(5, 12)));
+    check(g, YK_NODE(g, YK_OP_LSTM, YK_WITH(.steps = STEPS), x, array(g, YK_SHAPE(12, 3))), 0);
 }
 
 TEST(no_rule_was_left_out) {
@@ -181,4 +236,6 @@ TEST(no_rule_was_left_out) {
 }
 
 TEST_MAIN(RUN(matmul_with_each_transpose), RUN(values_that_are_used_twice), RUN(dropout),
-          RUN(convolution_and_pooling), RUN(batch_norm_alone_and_fused), RUN(no_rule_was_left_out))
+          RUN(convolution_and_pooling), RUN(batch_norm_alone_and_fused), RUN(depthwise_convolution),
+          RUN(batch_norm_with_a_residual_or_silu), RUN(squeeze_and_excitation),
+          RUN(embedding_and_lstm), RUN(no_rule_was_left_out))

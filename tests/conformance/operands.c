@@ -27,6 +27,10 @@ yk_kernel_desc conformance_describe(const conformance_case *c, yk_precision prec
 static float draw(fill kind, uint64_t key, size_t i) {
     const float unit = yk_random_unit(key, i);
     switch (kind) {
+    case FILL_WIDE: return 16 * unit - 8;
+    case FILL_SMALL: return unit / 4 - 0.125f;
+    case FILL_UNIT: return unit;
+    case FILL_IDS: return floorf(IDS * unit);
     case FILL_POSITIVE: return unit + 0.5f;
     case FILL_TIES: return floorf(3 * unit) - 1;
     case FILL_OFFSET: return 2 * unit + 99;
@@ -35,8 +39,11 @@ static float draw(fill kind, uint64_t key, size_t i) {
     }
 }
 
+static bool is_recurrent(yk_op op) { return op == YK_OP_LSTM || op == YK_OP_LSTM_BACKWARD; }
+
 static bool is_product(yk_op op) {
-    return op == YK_OP_MATMUL || (op >= YK_OP_CONV && op <= YK_OP_CONV_BACKWARD_WEIGHT);
+    return op == YK_OP_MATMUL || is_recurrent(op) ||
+           (op >= YK_OP_CONV && op <= YK_OP_CONV_BACKWARD_WEIGHT);
 }
 
 /* The bits of a float, cut down to one that `precision` holds exactly. */
@@ -76,10 +83,15 @@ static double one_rounding(yk_dtype dtype) {
 /* A GPU's libraries may add a thousand terms one by one in any order, which alone comes to 2^-19,
  * or use Winograd's method. TF32 in the place of F32 would be ten times the 2^-17 allowed for that.
  * Tensor cores truncate as they accumulate, which over a few hundred steps comes to 2^-15. And
- * cuDNN gives a weight gradient in the activations' type, however it is stored in the end. */
+ * cuDNN gives a weight gradient in the activations' type, however it is stored in the end.
+ * An LSTM also multiplies by its own last step, rounded as a factor, which every output feels. */
 double conformance_tolerance(const conformance_case *c, yk_precision precision, yk_dtype dtype,
                              bool is_on_gpu) {
     const double summing = precision == YK_PRECISION_FP32 ? 0x1p-17 : 0x1p-15;
     if (c->op == YK_OP_CONV_BACKWARD_WEIGHT) dtype = yk_activation_dtype(precision);
-    return c->tolerance + one_rounding(dtype) + (is_on_gpu && is_product(c->op) ? summing : 0);
+    const double fed_back = !is_recurrent(c->op) || precision == YK_PRECISION_FP32
+                                ? 0
+                                : one_rounding(precision == YK_PRECISION_BF16 ? YK_BF16 : YK_F16);
+    return c->tolerance + one_rounding(dtype) + fed_back +
+           (is_on_gpu && is_product(c->op) ? summing : 0);
 }

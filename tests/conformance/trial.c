@@ -40,7 +40,7 @@ static yk_status lay_out(trial *t, yk_error *err) {
         total += yk_round_up(t->sizes[i], YK_ALIGNMENT) + GUARD;
     }
     if (t->in_place)
-        t->offsets[OUTPUTS] = t->offsets[__builtin_ctz(yk_op_defs[t->desc.op]->overwrites)];
+        t->offsets[OUTPUTS] = t->offsets[yk_op_overwritten(t->desc.op, t->desc.input_count)];
     YK_TRY(CALL(t, reserve, YK_PINNED, total, &t->before, err));
     YK_TRY(CALL(t, reserve, YK_DEVICE, total, &t->device, err));
     YK_TRY(CALL(t, reserve, YK_PINNED, total, &t->after, err));
@@ -101,8 +101,8 @@ static yk_status check_case(yk_backend *backend, yk_backend *reference, const co
                             yk_precision precision, yk_error *err) {
     trial expected = {reference, .desc = conformance_describe(c, YK_PRECISION_FP32)};
     yk_status status = run(&expected, c, precision, err);
-    for (int in_place = 0; status == YK_OK && in_place <= (yk_op_defs[c->op]->overwrites != 0);
-         in_place++) {
+    const bool overwrites = yk_op_overwritten(c->op, expected.desc.input_count) >= 0;
+    for (int in_place = 0; status == YK_OK && in_place <= overwrites; in_place++) {
         trial got = {backend, conformance_describe(c, precision), .in_place = in_place};
         status = run(&got, c, precision, err);
         for (int i = 0; status == YK_OK && i < got.desc.output_count; i++)

@@ -16,6 +16,7 @@ module(
     srcs = [
         "autodiff.c",
         "fuse.c",
+        "recompute.c",
         "registry.c",
     ] + glob(["ops/*.c"]),
     hdrs = ["registry.h"],

@@ -18,14 +18,24 @@ static yk_node *only_reader(yk_graph *graph, yk_value value) {
     return reader;
 }
 
+/* Whether all else that `next` reads is there by the time that `node` runs. */
+static bool can_move_up(const yk_node *node, const yk_node *next) {
+    for (const yk_node *between = node + 1; between < next; between++)
+        for (int i = 0; i < next->input_count; i++)
+            for (int o = 0; o < between->output_count; o++)
+                if (next->inputs[i] == between->outputs[o]) return false;
+    return true;
+}
+
 void yk_graph_fuse(yk_graph *graph) {
     for (size_t i = 0; i < graph->node_count; i++) {
         yk_node *node = &graph->nodes[i];
         const yk_op_def *def = yk_op_defs[node->op];
         while (def->absorb != NULL) {
             yk_node *next = only_reader(graph, node->outputs[0]);
-            if (next == NULL || !def->absorb(node, next)) break;
+            if (next == NULL || !can_move_up(node, next) || !def->absorb(node, next)) break;
             node->outputs[0] = next->outputs[0];
+            node->ends_block = next->ends_block;
             const yk_node *end = graph->nodes + graph->node_count--;
             memmove(next, next + 1, (size_t)(end - next - 1) * sizeof *next);
         }

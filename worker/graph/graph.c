@@ -83,16 +83,19 @@ yk_kernel_desc yk_graph_describe(const yk_graph *graph, const yk_node *node) {
     return desc;
 }
 
+void yk_graph_append(yk_graph *graph, const yk_node *node) {
+    if (GROW(graph, nodes, node)) graph->nodes[graph->node_count++] = *node;
+}
+
 yk_value yk_graph_add(yk_graph *graph, yk_op op, yk_attributes attributes, const yk_value *inputs,
                       int input_count) {
-    if (!GROW(graph, nodes, node)) return YK_NO_VALUE;
+    if (graph->status != YK_OK) return YK_NO_VALUE;
     yk_node node = {.op = op, .attributes = attributes, .input_count = input_count};
     for (int i = 0; i < input_count; i++) node.inputs[i] = inputs[i];
     yk_kernel_desc desc = yk_graph_describe(graph, &node);
     yk_op_infer(&desc);
     for (; node.output_count < desc.output_count; node.output_count++)
         node.outputs[node.output_count] = add_value(graph, desc.outputs[node.output_count]);
-    if (graph->status != YK_OK) return YK_NO_VALUE;
-    graph->nodes[graph->node_count++] = node;
-    return node.outputs[0];
+    yk_graph_append(graph, &node);
+    return graph->status == YK_OK ? node.outputs[0] : YK_NO_VALUE;
 }

@@ -1,6 +1,6 @@
 /* One pass of a model, as nodes that turn values into values, in an order in which they can run.
  *
- *     build (models/) ─ fuse ─ differentiate ─ compile to a program ─ execute
+ *     build (models/) ─ fuse ─ differentiate ─ recompute ─ compile to a program ─ execute
  *
  * Building never stops for an error. The first one is kept in `status`, and every later call yields
  * YK_NO_VALUE, so that a model reads as its layers and is checked once at the end. */
@@ -30,11 +30,14 @@ typedef struct {
     yk_attributes attributes;
     int input_count, output_count;
     yk_value inputs[YK_MAX_INPUTS], outputs[YK_MAX_OUTPUTS];
+    bool
+        ends_block; /* Its output is kept for the backward pass, whatever else is computed again. */
 } yk_node;
 
-/* Initial values are uniform within `spread` of `centre`. */
+/* Initial values are uniform within `spread` of `centre`, or normal with that deviation. */
 typedef struct {
     float centre, spread;
+    bool is_normal;
 } yk_initial;
 
 /* One of the model's named tensors. */
@@ -78,6 +81,7 @@ yk_parameter *yk_graph_parameter(yk_graph *graph, const yk_tensor *tensor, yk_in
 /* Adds a node and yields its first output. The others follow it: first + 1, first + 2. */
 yk_value yk_graph_add(yk_graph *graph, yk_op op, yk_attributes attributes, const yk_value *inputs,
                       int input_count);
+void yk_graph_append(yk_graph *graph, const yk_node *node); /* One whose outputs exist. */
 #define YK_NODE(graph, op, attributes, ...)                                                        \
     yk_graph_add(graph, op, attributes, (const yk_value[]){__VA_ARGS__},                           \
                  sizeof((const yk_value[]){__VA_ARGS__}) / sizeof(yk_value))
@@ -95,3 +99,13 @@ void yk_graph_fuse(yk_graph *graph);
 
 /* Adds the backward pass of the loss port, and sets each trained parameter's contribution. */
 void yk_graph_differentiate(yk_graph *graph);
+
+/* What the backward pass computes again, in the place of keeping it from the forward pass. */
+typedef enum {
+    YK_RECOMPUTE_NOTHING,
+    YK_RECOMPUTE_CHEAP,  /* What normalisations and gates give: half of most models' activations. */
+    YK_RECOMPUTE_BLOCKS, /* All but the ends of blocks, at the cost of another forward pass. */
+} yk_recomputation;
+
+/* For a graph that has been differentiated. No result changes. */
+void yk_graph_recompute(yk_graph *graph, yk_recomputation what);

@@ -99,9 +99,9 @@ static void share_blocks(yk_program *program, yk_block *blocks) {
         homes[value].offset = value;
     for (size_t at = 0; at < program->command_count; at++) {
         const yk_node *node = program->commands[at].node;
-        if (node == NULL || yk_op_defs[node->op]->overwrites == 0) continue;
-        yk_home *in = &homes[node->inputs[__builtin_ctz(yk_op_defs[node->op]->overwrites)]],
-                *out = &homes[node->outputs[0]];
+        const int input = node != NULL ? yk_op_overwritten(node->op, node->input_count) : -1;
+        if (input < 0) continue;
+        yk_home *in = &homes[node->inputs[input]], *out = &homes[node->outputs[0]];
         if (in->kind != YK_HOME_ARENA || out->kind != YK_HOME_ARENA ||
             blocks[in->offset].last != at)
             continue;

@@ -21,6 +21,10 @@ typedef struct {
     void (*gradient)(yk_grad *grad, const yk_node *node, yk_value dy);
     /* Makes `node` do the work of `next` too, if it can. May be NULL. */
     bool (*absorb)(yk_node *node, const yk_node *next);
+    /* Turns a copy of a node into a cheaper one that gives its first output again, from its other
+     * outputs. May be NULL. */
+    void (*replay)(yk_node *node);
+    bool is_cheap;       /* To compute again: it is one sweep over memory. */
     unsigned overwrites; /* The bit of an input whose memory the first output may take, or 0. */
 } yk_op_def;
 
@@ -28,6 +32,9 @@ extern const yk_op_def *const yk_op_defs[YK_OP_COUNT];
 
 /* Completes a description that has its operator, attributes and inputs. */
 void yk_op_infer(yk_kernel_desc *desc);
+
+/* The input whose memory the first output may take, or -1. */
+int yk_op_overwritten(yk_op op, int input_count);
 
 void yk_shape_of_first_input(yk_kernel_desc *desc);
 void yk_shape_from_attribute(yk_kernel_desc *desc);

@@ -9,8 +9,12 @@ module(
     "model",
     srcs = [
         "cnn.c",
+        "image_layers.c",
+        "inverted.c",
         "layers.c",
+        "lstm.c",
         "mlp.c",
+        "resnet.c",
     ],
     hdrs = ["layers.h"],
     deps = [

@@ -5,6 +5,12 @@
 static void (*const builders[])(yk_sequential *) = {
     [YK_MODEL_MLP] = yk_build_mlp,
     [YK_MODEL_CNN] = yk_build_cnn,
+    [YK_MODEL_RESNET18] = yk_build_resnet,
+    [YK_MODEL_RESNET34] = yk_build_resnet,
+    [YK_MODEL_RESNET50] = yk_build_resnet,
+    [YK_MODEL_MOBILENET_V2] = yk_build_mobilenet_v2,
+    [YK_MODEL_EFFICIENTNET_B0] = yk_build_efficientnet_b0,
+    [YK_MODEL_LSTM] = yk_build_lstm,
 };
 
 yk_status yk_model_graph(const yk_model *model, yk_pass_shape pass, yk_graph **out, yk_error *err) {
@@ -20,7 +26,10 @@ yk_status yk_model_graph(const yk_model *model, yk_pass_shape pass, yk_graph **o
     };
     builders[model->job->model.name](&layers);
     yk_graph_fuse(graph);
-    if (pass.trains) yk_graph_differentiate(graph);
+    if (pass.trains) {
+        yk_graph_differentiate(graph);
+        yk_graph_recompute(graph, pass.recomputes);
+    }
     YK_HAND_OVER(yk_graph_check(graph, err), graph, out, yk_graph_destroy);
 }
 

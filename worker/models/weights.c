@@ -138,6 +138,15 @@ void yk_weights_destroy(yk_weights *weights) {
 
 int64_t yk_weights_replaced_classes(const yk_weights *weights) { return weights->replaced_classes; }
 
+/* The normal draw is Box and Muller's. In double, libraries' last bits do not reach the float. */
+static float draw(yk_initial initial, uint64_t key, size_t i) {
+    if (!initial.is_normal)
+        return initial.centre + initial.spread * (2 * yk_random_unit(key, i) - 1);
+    const double radius = sqrt(-2 * log(1.0 - yk_random_unit(key, 2 * i)));
+    const double angle = 2 * M_PI * yk_random_unit(key, 2 * i + 1);
+    return (float)(initial.centre + initial.spread * radius * cos(angle));
+}
+
 void yk_weights_get(const yk_weights *weights, size_t tensor, void *into) {
     const yk_parameter *parameter = &weights->model->outline->parameters[tensor];
     const yk_stored_tensor *stored = weights->sources[tensor];
@@ -150,8 +159,6 @@ void yk_weights_get(const yk_weights *weights, size_t tensor, void *into) {
         yk_elements_read(&stored->elements, 0, 1, count, into);
     } else {
         const uint64_t key = yk_random(weights->key, tensor);
-        const yk_initial initial = parameter->initial;
-        for (size_t i = 0; i < count; i++)
-            ((float *)into)[i] = initial.centre + initial.spread * (2 * yk_random_unit(key, i) - 1);
+        for (size_t i = 0; i < count; i++) ((float *)into)[i] = draw(parameter->initial, key, i);
     }
 }

@@ -37,6 +37,29 @@ const yk_op_def yk_op_column_sum = {
     .shape = column_sum_shape,
 };
 
+/* It adds as it spreads, to what the value's other readers have given. */
+static void sum_runs_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
+    const yk_value x = node->inputs[0], inputs[] = {dy, grad->gradients[x]};
+    const yk_attributes back = {.to = yk_graph_type(grad->graph, x),
+                                .scale = node->attributes.scale};
+    grad->gradients[x] =
+        yk_graph_add(grad->graph, YK_OP_SPREAD, back, inputs, inputs[1] != YK_NO_VALUE ? 2 : 1);
+}
+
+const yk_op_def yk_op_sum_runs = {
+    .name = "sum_runs",
+    .output_count = 1,
+    .shape = yk_shape_from_attribute,
+    .gradient = sum_runs_gradient,
+};
+
+const yk_op_def yk_op_spread = {
+    .name = "spread",
+    .output_count = 1,
+    .shape = yk_shape_from_attribute,
+    .overwrites = 1 << 1,
+};
+
 static void matmul_shape(yk_kernel_desc *desc) {
     const bool flip_a = desc->attributes.transpose_a, flip_b = desc->attributes.transpose_b;
     const int64_t *a = desc->inputs[0].shape.dims, *b = desc->inputs[1].shape.dims;

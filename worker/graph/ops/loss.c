@@ -9,9 +9,9 @@ static void backward_shape(yk_kernel_desc *desc) { desc->outputs[0] = desc->inpu
 
 static void gradient(yk_grad *grad, const yk_node *node, yk_value dloss) {
     const yk_value logits = node->inputs[0], labels = node->inputs[1];
-    YK_GRAD_ADD(
-        grad, logits,
-        YK_NODE(grad->graph, YK_OP_CROSS_ENTROPY_BACKWARD, YK_PLAIN, dloss, logits, labels));
+    YK_GRAD_ADD(grad, logits,
+                YK_NODE(grad->graph, YK_OP_CROSS_ENTROPY_BACKWARD, node->attributes, dloss, logits,
+                        labels));
 }
 
 const yk_op_def yk_op_cross_entropy = {

@@ -21,20 +21,56 @@ static void backward_shape(yk_kernel_desc *desc) {
     for (int i = 0; i < 3; i++) desc->outputs[i] = desc->inputs[i + 1];
 }
 
+static bool has_residual(const yk_node *node) {
+    return node->input_count > yk_residual_input(node->op);
+}
+
+/* The backward operator knows of no residual, so with one the activation is undone apart, from y.
+ */
 static void gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
-    const yk_value *in = node->inputs, *out = node->outputs;
-    const yk_value dx = YK_NODE(grad->graph, YK_OP_BATCH_NORM_BACKWARD, node->attributes, dy, in[0],
-                                in[1], in[2], out[1], out[2]);
+    const yk_value *in = node->inputs;
+    yk_attributes attributes = node->attributes;
+    attributes.norm.fixed = node->op == YK_OP_BATCH_NORM_FIXED;
+    if (has_residual(node)) {
+        if (attributes.activation != YK_IDENTITY)
+            dy = YK_NODE(grad->graph, YK_OP_ACTIVATE_BACKWARD, attributes, dy, node->outputs[0]);
+        attributes.activation = YK_IDENTITY;
+        YK_GRAD_ADD(grad, in[node->input_count - 1], dy);
+    }
+    if (!grad->wanted[in[0]] && !grad->wanted[in[1]] && !grad->wanted[in[2]]) return;
+    const yk_value *statistics = attributes.norm.fixed ? in + 3 : node->outputs + 1;
+    const yk_value dx = YK_NODE(grad->graph, YK_OP_BATCH_NORM_BACKWARD, attributes, dy, in[0],
+                                in[1], in[2], statistics[0], statistics[1]);
     for (int i = 0; i < 3; i++) YK_GRAD_ADD(grad, in[i], yk_output_after(dx, i));
 }
 
-/* ReLU and max pooling commute, so they may come in either order. */
 static bool absorb(yk_node *node, const yk_node *next) {
+    yk_attributes *own = &node->attributes;
     const yk_window window = next->attributes.window;
+    const yk_activation activation = next->attributes.activation;
     const bool halves = window.size == 2 && window.stride == 2 && window.padding == 0;
-    if (next->op == YK_OP_RELU) return node->attributes.norm.relu = true;
-    if (next->op != YK_OP_MAX_POOL || !halves || node->attributes.norm.pool) return false;
-    return node->attributes.norm.pool = true;
+    if (next->op == YK_OP_MAX_POOL && halves && !own->norm.pool && !has_residual(node) &&
+        own->activation <= YK_RELU)
+        return own->norm.pool = true;
+    if (own->activation != YK_IDENTITY) return false;
+    /* ReLU commutes with the pool, and can be undone from its output. */
+    if (next->op == YK_OP_ACTIVATE &&
+        (activation == YK_RELU || (!own->norm.pool && !has_residual(node)))) {
+        own->activation = activation;
+        return true;
+    }
+    if (next->op != YK_OP_ADD || own->norm.pool || has_residual(node)) return false;
+    node->inputs[node->input_count++] = next->inputs[next->inputs[0] == node->outputs[0]];
+    return true;
+}
+
+/* The statistics are small, and were kept. */
+static void replay(yk_node *node) {
+    node->op = YK_OP_BATCH_NORM_FIXED;
+    node->inputs[5] = node->inputs[3];
+    node->inputs[3] = node->outputs[1];
+    node->inputs[4] = node->outputs[2];
+    node->input_count += 2;
 }
 
 const yk_op_def yk_op_batch_norm = {
@@ -43,13 +79,17 @@ const yk_op_def yk_op_batch_norm = {
     .shape = forward_shape,
     .gradient = gradient,
     .absorb = absorb,
+    .replay = replay,
+    .is_cheap = true,
 };
 
 const yk_op_def yk_op_batch_norm_fixed = {
     .name = "batch_norm_fixed",
     .output_count = 1,
     .shape = fixed_shape,
+    .gradient = gradient,
     .absorb = absorb,
+    .is_cheap = true,
 };
 
 const yk_op_def yk_op_batch_norm_backward = {

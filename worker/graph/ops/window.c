@@ -1,4 +1,4 @@
-/* Operators that slide a window over images: convolution and max pooling. */
+/* Operators that slide a window over images: convolutions and max pooling. */
 #include "worker/graph/registry.h"
 
 static void slide(yk_kernel_desc *desc, int64_t channels) {
@@ -16,15 +16,19 @@ static void conv_shape(yk_kernel_desc *desc) { slide(desc, desc->inputs[1].shape
 static void conv_weight_shape(yk_kernel_desc *desc) {
     const int64_t size = desc->attributes.window.size;
     const yk_image out = yk_image_of(&desc->inputs[0]), in = yk_image_of(&desc->inputs[1]);
-    desc->outputs[0] = (yk_type){YK_F32, .shape = YK_SHAPE(out.c, in.c, size, size)};
+    const int64_t depth = desc->op == YK_OP_CONV_BACKWARD_WEIGHT ? in.c : 1;
+    desc->outputs[0] = (yk_type){YK_F32, .shape = YK_SHAPE(out.c, depth, size, size)};
 }
 
 static void conv_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
     const yk_value x = node->inputs[0], w = node->inputs[1];
     const yk_attributes attributes = {.window = node->attributes.window,
                                       .to = yk_graph_type(grad->graph, x)};
-    YK_GRAD_ADD(grad, w, YK_NODE(grad->graph, YK_OP_CONV_BACKWARD_WEIGHT, attributes, dy, x));
-    YK_GRAD_ADD(grad, x, YK_NODE(grad->graph, YK_OP_CONV_BACKWARD_DATA, attributes, dy, w));
+    const bool is_dense = node->op == YK_OP_CONV;
+    const yk_op of_w = is_dense ? YK_OP_CONV_BACKWARD_WEIGHT : YK_OP_DEPTHWISE_BACKWARD_WEIGHT;
+    const yk_op of_x = is_dense ? YK_OP_CONV_BACKWARD_DATA : YK_OP_DEPTHWISE_BACKWARD_DATA;
+    YK_GRAD_ADD(grad, w, YK_NODE(grad->graph, of_w, attributes, dy, x));
+    YK_GRAD_ADD(grad, x, YK_NODE(grad->graph, of_x, attributes, dy, w));
 }
 
 const yk_op_def yk_op_conv = {
@@ -42,6 +46,31 @@ const yk_op_def yk_op_conv_backward_data = {
 
 const yk_op_def yk_op_conv_backward_weight = {
     .name = "conv_backward_weight",
+    .output_count = 1,
+    .shape = conv_weight_shape,
+};
+
+static void depthwise_shape(yk_kernel_desc *desc) {
+    const yk_window w = desc->attributes.window;
+    YK_ASSERT((w.size == 3 || w.size == 5) && w.stride <= 2 && w.padding == w.size / 2);
+    conv_shape(desc);
+}
+
+const yk_op_def yk_op_depthwise = {
+    .name = "depthwise",
+    .output_count = 1,
+    .shape = depthwise_shape,
+    .gradient = conv_gradient,
+};
+
+const yk_op_def yk_op_depthwise_backward_data = {
+    .name = "depthwise_backward_data",
+    .output_count = 1,
+    .shape = yk_shape_from_attribute,
+};
+
+const yk_op_def yk_op_depthwise_backward_weight = {
+    .name = "depthwise_backward_weight",
     .output_count = 1,
     .shape = conv_weight_shape,
 };

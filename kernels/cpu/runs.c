@@ -1,0 +1,131 @@
+/* Operators between images and one number for each of their channels: sums, spreads and gates.
+ * Memory is read in order, a few pixels at a time. */
+#include "base/arithmetic.h"
+#include "kernels/cpu/activation.h"
+#include "kernels/cpu/ops.h"
+
+enum { PIXELS = 8 };
+
+/* A few pixels of one sample: `rows` rows of `c` floats, which start `at`. */
+typedef struct {
+    int64_t at, rows, c;
+    const float *a, *b, *factors; /* The last has one row, as have the `sums`. */
+    float *out, *sums;
+    float scale;
+} patch;
+
+#define EACH_ROW(p, c) for (int64_t i = 0, at = (p).at + (c); i < (p).rows; i++, at += (p).c)
+
+#define EACH_PATCH(runs, n, p, body)                                                               \
+    for (int64_t row = 0; row < (runs).run; row += PIXELS) {                                       \
+        (p).at = ((n) * (runs).run + row) * (runs).c;                                              \
+        (p).rows = YK_MIN(PIXELS, (runs).run - row);                                               \
+        EACH_VECTOR((runs).c, body, p)                                                             \
+    }
+
+INLINE void sum_vector(int64_t c, int64_t lanes, patch p) {
+    vec sum = {0};
+    EACH_ROW(p, c) sum += load(p.a + at, lanes);
+    store(p.sums + c, lanes, load(p.sums + c, lanes) + sum);
+}
+
+static yk_status sum_runs(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    const yk_runs r = yk_runs_of(desc->outputs, desc->inputs);
+    memset(operands->outputs[0], 0, yk_type_bytes(desc->outputs));
+#pragma omp parallel for if (r.n * r.run * r.c >= YK_WORTH_THREADS)
+    for (int64_t n = 0; n < r.n; n++) {
+        patch p = {
+            .c = r.c, .a = operands->inputs[0], .sums = (float *)operands->outputs[0] + n * r.c};
+        EACH_PATCH(r, n, p, sum_vector)
+        for (int64_t c = 0; c < r.c; c++) p.sums[c] *= desc->attributes.scale;
+    }
+    return YK_OK;
+}
+
+INLINE void spread_vector(int64_t c, int64_t lanes, patch p) {
+    const vec value = p.scale * load(p.factors + c, lanes);
+    EACH_ROW(p, c) store(p.out + at, lanes, p.b != NULL ? value + load(p.b + at, lanes) : value);
+}
+
+static yk_status spread(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    const yk_runs r = yk_runs_of(desc->inputs, desc->outputs);
+#pragma omp parallel for if (r.n * r.run * r.c >= YK_WORTH_THREADS)
+    for (int64_t n = 0; n < r.n; n++) {
+        patch p = {.c = r.c,
+                   .b = desc->input_count > 1 ? operands->inputs[1] : NULL,
+                   .factors = (const float *)operands->inputs[0] + n * r.c,
+                   .out = operands->outputs[0],
+                   .scale = desc->attributes.scale};
+        EACH_PATCH(r, n, p, spread_vector)
+    }
+    return YK_OK;
+}
+
+/* The workspace holds sigmoid(z). */
+static yk_status prepare_gate(yk_cpu_kernel *kernel, yk_error *err) {
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    kernel->kernel.workspace_bytes = yk_type_bytes(&desc->inputs[desc->input_count - 1]);
+    return YK_OK;
+}
+
+INLINE void open_vector(int64_t c, int64_t lanes, const float *z, float *open) {
+    store(open + c, lanes, sigmoid(load(z + c, lanes)));
+}
+
+INLINE void gate_vector(int64_t c, int64_t lanes, patch p) {
+    const vec open = load(p.factors + c, lanes);
+    EACH_ROW(p, c) store(p.out + at, lanes, open * load(p.a + at, lanes));
+}
+
+static yk_status gate(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
+    const yk_runs r = yk_runs_of(&kernel->kernel.desc.inputs[1], kernel->kernel.desc.inputs);
+    float *open = operands->workspace;
+    EACH_VECTOR(r.n * r.c, open_vector, operands->inputs[1], open)
+#pragma omp parallel for
+    for (int64_t n = 0; n < r.n; n++) {
+        patch p = {.c = r.c,
+                   .a = operands->inputs[0],
+                   .factors = open + n * r.c,
+                   .out = operands->outputs[0]};
+        EACH_PATCH(r, n, p, gate_vector)
+    }
+    return YK_OK;
+}
+
+INLINE void gate_backward_vector(int64_t c, int64_t lanes, patch p) {
+    const vec open = load(p.factors + c, lanes);
+    vec sum = {0};
+    EACH_ROW(p, c) {
+        const vec dy = load(p.a + at, lanes);
+        sum += dy * load(p.b + at, lanes);
+        store(p.out + at, lanes, open * dy);
+    }
+    store(p.sums + c, lanes, load(p.sums + c, lanes) + sum);
+}
+
+static yk_status gate_backward(const yk_cpu_kernel *kernel, const yk_operands *operands,
+                               yk_error *err) {
+    const yk_runs r = yk_runs_of(&kernel->kernel.desc.inputs[2], kernel->kernel.desc.inputs);
+    float *open = operands->workspace;
+    EACH_VECTOR(r.n * r.c, open_vector, operands->inputs[2], open)
+    memset(operands->outputs[1], 0, kernel->kernel.workspace_bytes);
+#pragma omp parallel for
+    for (int64_t n = 0; n < r.n; n++) {
+        patch p = {.c = r.c,
+                   .a = operands->inputs[0],
+                   .b = operands->inputs[1],
+                   .factors = open + n * r.c,
+                   .out = operands->outputs[0],
+                   .sums = (float *)operands->outputs[1] + n * r.c};
+        EACH_PATCH(r, n, p, gate_backward_vector)
+        for (int64_t c = 0; c < r.c; c++) p.sums[c] *= p.factors[c] * (1 - p.factors[c]);
+    }
+    return YK_OK;
+}
+
+YK_CPU_FAMILY(YK_FOR_ISA(yk_cpu_runs), {.op = YK_OP_SUM_RUNS, .run = sum_runs},
+              {.op = YK_OP_SPREAD, .run = spread},
+              {.op = YK_OP_GATE, .run = gate, .prepare = prepare_gate},
+              {.op = YK_OP_GATE_BACKWARD, .run = gate_backward, .prepare = prepare_gate});
