@@ -30,10 +30,18 @@ module(
 module("loss_scale")
 
 module(
+    "ladder",
+    deps = [
+        "//worker/graph:executor",
+        "//worker/models:model",
+    ],
+)
+
+module(
     "passes",
     deps = [
+        ":ladder",
         ":workload",
-        "//worker/graph:executor",
     ],
 )
 

@@ -1,9 +1,9 @@
 /* The programs that a worker prepares before step one, and which of them runs next.
  *
- * A share can be of any size, and a program is for one size. So each kind of pass has a ladder of
- * programs that halves down to a single unit, and any share is a sum of rungs. The unit is a slice
- * when BatchNorm couples its samples, and otherwise one sample. Rungs that do not fit in memory are
- * left off, which is why the batch never decides whether a job fits.
+ * A share can be of any size, and a program is for one size. So each kind of pass has a ladder,
+ * whose unit is a slice when BatchNorm couples its samples, and otherwise one sample. Rungs that do
+ * not fit in memory are left off, which is why the batch never decides whether a job fits. If a
+ * single unit does not, activations are computed again in the place of being kept.
  *
  * A reproducible job has no ladders: each task is one slice, and one pass. */
 #pragma once
@@ -25,6 +25,8 @@ void yk_passes_destroy(yk_passes *passes); /* Accepts NULL. */
 
 yk_room yk_passes_room(const yk_passes *passes);
 size_t yk_passes_bytes(const yk_passes *passes); /* Of the budget. */
+yk_recomputation yk_passes_recomputation(const yk_passes *passes);
+yk_phrase yk_passes_account(const yk_passes *passes); /* "1 GiB in all: weights 20 MiB, ..." */
 
 /* Each program in turn, those that train first; then NULL. */
 yk_program *yk_passes_at(const yk_passes *passes, size_t index);

@@ -134,15 +134,22 @@ void yk_runner_destroy(yk_runner *runner) {
 }
 
 yk_phrase yk_runner_phrase(const yk_runner *runner) {
+    static const char *const recomputing[] = {
+        [YK_RECOMPUTE_NOTHING] = "",
+        [YK_RECOMPUTE_CHEAP] = ", recomputing normalisations",
+        [YK_RECOMPUTE_BLOCKS] = ", recomputing each block",
+    };
     const yk_room room = yk_passes_room(runner->passes);
     const size_t training_bytes = room.port_bytes[YK_PORT_LOSS_GRADIENT];
     const size_t bytes = training_bytes > 0 ? training_bytes : room.port_bytes[YK_PORT_LOSS];
     yk_phrase phrase = {""};
-    YK_APPEND(phrase.text, "passes of up to %s in %s",
+    YK_APPEND(phrase.text, "passes of up to %s%s",
               yk_count_phrase(bytes / sizeof(float), "sample").text,
-              yk_size_phrase(yk_room_bytes(&room, YK_DEVICE)).text);
+              recomputing[yk_passes_recomputation(runner->passes)]);
     return phrase;
 }
+
+yk_phrase yk_runner_account(const yk_runner *runner) { return yk_passes_account(runner->passes); }
 
 double yk_runner_seconds(const yk_runner *runner, const yk_task *task) {
     double seconds = 0;

@@ -25,8 +25,9 @@ yk_status yk_runner_create(yk_backend *backend, const yk_runner_config *config, 
                            yk_error *err);
 void yk_runner_destroy(yk_runner *runner); /* Accepts NULL. */
 
-/* "passes of up to 64 samples in 12 MiB" */
+/* "passes of up to 64 samples, recomputing each block" */
 yk_phrase yk_runner_phrase(const yk_runner *runner);
+yk_phrase yk_runner_account(const yk_runner *runner); /* What takes how much memory. */
 
 /* How long a task would take, as measured at the start. Only for a runner with an inbox. */
 double yk_runner_seconds(const yk_runner *runner, const yk_task *task);

@@ -175,6 +175,7 @@ static void explain_device(const yk_team *team, size_t device, const yk_task *pa
                   yk_count_phrase(of, "slice").text);
     yk_log("%s: %s, %s%s", team->backends[device]->description.text, precision.text,
            yk_runner_phrase(team->members[device].runner).text, share.text);
+    yk_log("  %s", yk_runner_account(team->members[device].runner).text);
 }
 
 void yk_team_explain(const yk_team *team) {

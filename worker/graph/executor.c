@@ -52,6 +52,10 @@ void yk_room_include(yk_room *room, const yk_program *program) {
     room->arena_bytes = YK_MAX(room->arena_bytes, program->arena_bytes);
     for (int port = 0; port < YK_PORT_COUNT; port++)
         room->port_bytes[port] = YK_MAX(room->port_bytes[port], program->port_bytes[port]);
+    for (size_t i = 0; i < program->command_count; i++)
+        if (program->commands[i].kernel != NULL)
+            room->workspace_bytes =
+                YK_MAX(room->workspace_bytes, program->commands[i].kernel->workspace_bytes);
     room->parameter_bytes = yk_parameter_bytes(program->graph);
 }
 

@@ -36,6 +36,7 @@ typedef struct {
 /* The room that a set of programs needs. They must all have the same parameters. */
 typedef struct {
     size_t arena_bytes, parameter_bytes, port_bytes[YK_PORT_COUNT];
+    size_t workspace_bytes; /* The most of the arena that any one kernel takes. */
 } yk_room;
 
 void yk_room_include(yk_room *room, const yk_program *program);
