@@ -11,6 +11,7 @@ module(
         "onednn.c",
         "onednn.h",
     ],
+    copts = ["-fopenmp"],
     visibility = [
         "//kernels/select:__pkg__",
         "//tests/conformance:__pkg__",

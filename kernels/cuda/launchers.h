@@ -12,21 +12,31 @@ extern "C" {
 typedef cudaError_t yk_cuda_launcher(const yk_kernel_desc *desc, const yk_operands *operands,
                                      cudaStream_t stream);
 
-yk_cuda_launcher yk_cuda_add, yk_cuda_relu, yk_cuda_relu_backward, yk_cuda_dropout;
+yk_cuda_launcher yk_cuda_add, yk_cuda_activate, yk_cuda_activate_backward, yk_cuda_dropout;
 yk_cuda_launcher yk_cuda_reorder, yk_cuda_column_sum;
+yk_cuda_launcher yk_cuda_sum_runs, yk_cuda_spread, yk_cuda_gate, yk_cuda_gate_backward;
+yk_cuda_launcher yk_cuda_depthwise; /* Forward, or backward to the data. */
+yk_cuda_launcher yk_cuda_depthwise_backward_weight;
+yk_cuda_launcher yk_cuda_embed, yk_cuda_embed_backward;
 yk_cuda_launcher yk_cuda_max_pool, yk_cuda_max_pool_backward;
 yk_cuda_launcher yk_cuda_batch_norm, yk_cuda_batch_norm_fixed, yk_cuda_batch_norm_backward;
 yk_cuda_launcher yk_cuda_cross_entropy, yk_cuda_cross_entropy_backward;
 
 size_t yk_cuda_batch_norm_workspace(const yk_kernel_desc *desc); /* Forward or backward. */
+size_t yk_cuda_depthwise_workspace(const yk_kernel_desc *desc);
+
+/* Step `t` of an LSTM, either way. `products` has room for a row of gates for each sample, and
+ * starts with the last step's product. */
+cudaError_t yk_cuda_lstm_cells(const yk_kernel_desc *desc, const yk_operands *operands, int t,
+                               float *products, cudaStream_t stream);
 
 /* YK_OP_REORDER, for what lies in a workspace. */
 cudaError_t yk_cuda_convert(const yk_type *to_type, void *to, const yk_type *from_type,
                             const void *from, cudaStream_t stream);
 
-/* Makes every row of a matrix a copy of `row`. */
-cudaError_t yk_cuda_fill_rows(const yk_type *type, void *matrix, const float *row,
-                              cudaStream_t stream);
+/* Adds `bias` to every row of `products`, on which an F32 `matrix` may lie. */
+cudaError_t yk_cuda_add_bias(const yk_type *type, void *matrix, const float *products,
+                             const float *bias, cudaStream_t stream);
 
 #ifdef __cplusplus
 }

@@ -14,14 +14,15 @@ struct softmax {
     float largest;
     int first_largest;
     float total; /* Of exp(logit - largest). */
+    float lag;   /* The sum of largest - logit. */
 };
 
 /* The whole warp must call it, and every lane gets the result. */
 template <typename T> __device__ softmax softmax_of(const T *logits, unsigned classes) {
-    softmax s = {-INFINITY, INT_MAX, 0};
+    softmax s = {-INFINITY, INT_MAX, 0, 0};
     const auto consider = [&](float logit, int index) {
         if (logit > s.largest || (logit == s.largest && index < s.first_largest))
-            s = {logit, index, 0};
+            s = {logit, index, 0, 0};
     };
     for (unsigned c = threadIdx.x; c < classes; c += WARP)
         consider(static_cast<float>(logits[c]), int(c));
@@ -29,38 +30,43 @@ template <typename T> __device__ softmax softmax_of(const T *logits, unsigned cl
         const float logit = __shfl_xor_sync(WHOLE_WARP, s.largest, partner);
         consider(logit, __shfl_xor_sync(WHOLE_WARP, s.first_largest, partner));
     }
-    for (unsigned c = threadIdx.x; c < classes; c += WARP)
+    for (unsigned c = threadIdx.x; c < classes; c += WARP) {
         s.total += expf(static_cast<float>(logits[c]) - s.largest);
-    for (int partner = WARP / 2; partner > 0; partner /= 2)
+        s.lag += s.largest - static_cast<float>(logits[c]);
+    }
+    for (int partner = WARP / 2; partner > 0; partner /= 2) {
         s.total += __shfl_xor_sync(WHOLE_WARP, s.total, partner);
+        s.lag += __shfl_xor_sync(WHOLE_WARP, s.lag, partner);
+    }
     return s;
 }
 
 __device__ unsigned sample_index() { return blockIdx.x * blockDim.y + threadIdx.y; }
 
 template <typename T>
-__global__ void forward(unsigned samples, unsigned classes, const T *logits, const int32_t *labels,
-                        float *losses, float *right) {
+__global__ void forward(unsigned samples, unsigned classes, float smoothing, const T *logits,
+                        const int32_t *labels, float *losses, float *right) {
     const unsigned n = sample_index();
     if (n >= samples) return;
     const softmax s = softmax_of(logits + n * classes, classes);
     if (threadIdx.x != 0) return;
     const float margin = s.largest - static_cast<float>(logits[n * classes + labels[n]]);
-    const float loss = margin + logf(s.total);
+    const float loss =
+        (1 - smoothing) * margin + smoothing * s.lag / float(classes) + logf(s.total);
     losses[n] = loss;
     right[n] = s.first_largest == labels[n] && loss >= 0 ? 1 : 0; /* A NaN is never right. */
 }
 
 template <typename T>
-__global__ void backward(unsigned samples, unsigned classes, const float *dlosses, const T *logits,
-                         const int32_t *labels, T *dlogits) {
+__global__ void backward(unsigned samples, unsigned classes, float smoothing, const float *dlosses,
+                         const T *logits, const int32_t *labels, T *dlogits) {
     const unsigned n = sample_index();
     if (n >= samples) return;
     const softmax s = softmax_of(logits + n * classes, classes);
     for (unsigned c = threadIdx.x; c < classes; c += WARP) {
         const float chance =
             expf(static_cast<float>(logits[n * classes + c]) - s.largest) / s.total;
-        const float wanted = int(c) == labels[n] ? 1 : 0;
+        const float wanted = smoothing / float(classes) + (int(c) == labels[n] ? 1 - smoothing : 0);
         dlogits[n * classes + c] = static_cast<T>(dlosses[n] * (chance - wanted));
     }
 }
@@ -78,8 +84,9 @@ cudaError_t yk_cuda_cross_entropy(const yk_kernel_desc *desc, const yk_operands 
     return with_type(logits.dtype, [&](auto type) {
         using T = decltype(type);
         return launch(warp_for_each(dim(logits, 0), stream), forward<T>, dim(logits, 0),
-                      dim(logits, 1), input<T>(operands, 0), input<int32_t>(operands, 1),
-                      output<float>(operands, 0), output<float>(operands, 1));
+                      dim(logits, 1), desc->attributes.smoothing, input<T>(operands, 0),
+                      input<int32_t>(operands, 1), output<float>(operands, 0),
+                      output<float>(operands, 1));
     });
 }
 
@@ -89,7 +96,7 @@ cudaError_t yk_cuda_cross_entropy_backward(const yk_kernel_desc *desc, const yk_
     return with_type(logits.dtype, [&](auto type) {
         using T = decltype(type);
         return launch(warp_for_each(dim(logits, 0), stream), backward<T>, dim(logits, 0),
-                      dim(logits, 1), input<float>(operands, 0), input<T>(operands, 1),
-                      input<int32_t>(operands, 2), output<T>(operands, 0));
+                      dim(logits, 1), desc->attributes.smoothing, input<float>(operands, 0),
+                      input<T>(operands, 1), input<int32_t>(operands, 2), output<T>(operands, 0));
     });
 }

@@ -1,5 +1,6 @@
 /* Matrix products through cuBLAS. Factors that are wider than the activations, which is to say
- * weights, are rounded into the workspace first. */
+ * weights, are rounded into the workspace first. A bias is added to the product in F32: cuBLAS
+ * would round both to the output's type before it added them. */
 #include "base/arithmetic.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/ops.h"
@@ -10,9 +11,14 @@ static yk_dtype narrowest(const yk_kernel_desc *desc) {
     return desc->outputs[0].dtype;
 }
 
-static cudaDataType_t cuda_type(yk_dtype dtype) {
+cudaDataType_t yk_cuda_type(yk_dtype dtype) {
     if (dtype == YK_BF16) return CUDA_R_16BF;
     return dtype == YK_F16 ? CUDA_R_16F : CUDA_R_32F;
+}
+
+cublasComputeType_t yk_cuda_arithmetic(const yk_kernel_desc *desc, cudaDataType_t factors) {
+    const bool uses_tf32 = desc->allowance.tf32 && factors == CUDA_R_32F;
+    return uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
 }
 
 static yk_type as_factor(const yk_kernel_desc *desc, int input) {
@@ -25,9 +31,16 @@ static size_t rounded_bytes(const yk_kernel_desc *desc, int input) {
     return yk_round_up(yk_type_bytes(&type), YK_ALIGNMENT);
 }
 
+/* Of the product, if it cannot wait for its bias in the output. */
+static size_t waiting_bytes(const yk_kernel_desc *desc) {
+    if (desc->input_count < 3 || desc->outputs[0].dtype == YK_F32) return 0;
+    return yk_shape_elements(&desc->outputs[0].shape) * sizeof(float);
+}
+
 yk_status yk_cuda_matmul_prepare(yk_card *card, yk_cuda_kernel *kernel, yk_error *err) {
     const yk_kernel_desc *desc = &kernel->kernel.desc;
-    kernel->kernel.workspace_bytes = rounded_bytes(desc, 0) + rounded_bytes(desc, 1);
+    kernel->kernel.workspace_bytes =
+        rounded_bytes(desc, 0) + rounded_bytes(desc, 1) + waiting_bytes(desc);
     return YK_OK;
 }
 
@@ -55,19 +68,21 @@ yk_status yk_cuda_matmul_run(yk_card *card, const yk_cuda_kernel *kernel,
     const bool has_bias = desc->input_count > 2;
     const void *factors[2];
     YK_TRY(round_factors(card, desc, operands, factors, err));
-    if (has_bias)
-        TRY_CUDA(yk_cuda_fill_rows, desc->outputs, operands->outputs[0], operands->inputs[2],
-                 card->streams[YK_COMPUTE]);
+    char *end_of_room = (char *)operands->workspace + kernel->kernel.workspace_bytes;
+    void *products =
+        waiting_bytes(desc) > 0 ? end_of_room - waiting_bytes(desc) : operands->outputs[0];
 
     /* cuBLAS reads our rows as columns, so C = A B is asked for as C' = B' A'. */
     const int64_t *a = desc->inputs[0].shape.dims, *b = desc->inputs[1].shape.dims;
     const int m = (int)a[flip_a], k = (int)a[!flip_a], n = (int)b[!flip_b];
-    const float alpha = 1, beta = has_bias ? 1 : 0;
-    const cudaDataType_t type = cuda_type(narrowest(desc));
-    const bool uses_tf32 = desc->allowance.tf32 && type == CUDA_R_32F;
+    const float alpha = 1, beta = 0;
+    const cudaDataType_t type = yk_cuda_type(narrowest(desc));
     TRY_CUBLAS(cublasGemmEx, card->cublas, operation(flip_b), operation(flip_a), n, m, k, &alpha,
-               factors[1], type, (int)b[1], factors[0], type, (int)a[1], &beta,
-               operands->outputs[0], cuda_type(desc->outputs[0].dtype), n,
-               uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+               factors[1], type, (int)b[1], factors[0], type, (int)a[1], &beta, products,
+               yk_cuda_type(has_bias ? YK_F32 : desc->outputs[0].dtype), n,
+               yk_cuda_arithmetic(desc, type), CUBLAS_GEMM_DEFAULT);
+    if (has_bias)
+        TRY_CUDA(yk_cuda_add_bias, desc->outputs, operands->outputs[0], products,
+                 operands->inputs[2], card->streams[YK_COMPUTE]);
     return YK_OK;
 }

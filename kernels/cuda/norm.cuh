@@ -9,6 +9,7 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/activation.cuh"
 #include "kernels/cuda/tile.cuh"
 
 namespace yk {
@@ -16,7 +17,8 @@ namespace yk {
 struct population {
     unsigned groups, parts;
     image in; /* One group's. */
-    bool relu;
+    yk_activation activation;
+    bool is_fixed;
 
     __device__ unsigned group() const { return blockIdx.x / parts; }
     __device__ unsigned first_row() const { return blockIdx.x % parts * blockDim.y + threadIdx.y; }
@@ -98,7 +100,7 @@ inline norm_launches plan_norm(const yk_kernel_desc *desc, cudaStream_t stream) 
     constexpr unsigned ENOUGH_BLOCKS = 1024, LEAST_ROWS_A_THREAD = 8;
     const unsigned groups = desc->attributes.norm.groups;
     population p = {groups, 1, image_of(desc->inputs[desc->op == YK_OP_BATCH_NORM_BACKWARD]),
-                    desc->attributes.norm.relu};
+                    desc->attributes.activation, desc->attributes.norm.fixed};
     p.in.n /= groups;
     cudaLaunchConfig_t each_group = tiles_across(p.in.c, p.in.c % WIDE == 0 ? WIDE : 1, stream);
     each_group.gridDim.x = groups;

@@ -1,10 +1,9 @@
-/* Back through the max pool, the ReLU and BatchNorm at once. Which pixel won each square, and
- * whether the ReLU let it through, are worked out again from x, so neither is ever stored. With g
- * the gradient that reaches BatchNorm's own output, and s the standardised x:
+/* Back through the max pool, the activation and BatchNorm at once. Which pixel won each square, and
+ * the activation's slope there, are worked out again from x, so neither is ever stored. With g the
+ * gradient that reaches BatchNorm's own output, and s the standardised x:
  *
- *     dbeta = sum(g)      dgamma = sum(g s)      dx = gamma / deviation * (g - mean(g) - s mean(g
- * s))
- */
+ *     dbeta = sum(g)      dgamma = sum(g s)
+ *     dx = gamma / deviation * (g - mean(g) - s mean(g s)), without the means if they are fixed */
 #include "kernels/cuda/norm.cuh"
 
 using namespace yk;
@@ -46,10 +45,9 @@ __device__ void add_up_rows(const population &p, const float *table, unsigned ro
 }
 
 template <int V>
-__device__ floats<V> through_relu(const population &p, const normaliser<V> &f, floats<V> x,
-                                  floats<V> dy) {
-    for (int v = 0; v < V; v++)
-        if (p.relu && f.affine(v, x[v]) <= 0) dy[v] = 0;
+__device__ floats<V> through_activation(const population &p, const normaliser<V> &f, floats<V> x,
+                                        floats<V> dy) {
+    for (int v = 0; v < V; v++) dy[v] = activation_gradient(p.activation, f.affine(v, x[v]), dy[v]);
     return dy;
 }
 
@@ -62,7 +60,7 @@ __global__ void gather(population p, norm_inputs inputs, const T *dy, const T *x
         for (unsigned row = p.first_row(); row < rows; row += p.row_step()) {
             const T *const corner = x + p.at(p.pixels(), p.corner<SIDE>(row), c);
             const floats<V> best = scan_square<SIDE>(p, f, corner).x;
-            const floats<V> g = through_relu(p, f, best, load<V>(dy + p.at(rows, row, c)));
+            const floats<V> g = through_activation(p, f, best, load<V>(dy + p.at(rows, row, c)));
             for (int v = 0; v < V; v++) {
                 own.g[v] += g[v];
                 own.gs[v] += g[v] * f.standard(v, best[v]);
@@ -96,7 +94,7 @@ __device__ void write_dx(const population &p, const normaliser<V> &f, sums<V> me
             const unsigned line = n * (p.in.h / SIDE) + top / SIDE;
             const unsigned output = SIDE == 1 ? row : line * (p.in.w / SIDE) + left / SIDE;
             best = scan_square<SIDE>(p, f, x + p.at(p.pixels(), corner, c));
-            g = through_relu(p, f, best.x, load<V>(dy + p.at(p.outputs<SIDE>(), output, c)));
+            g = through_activation(p, f, best.x, load<V>(dy + p.at(p.outputs<SIDE>(), output, c)));
         }
         for (int tap = 0; tap < SIDE * SIDE; tap++) {
             if ((tap / SIDE > 0 && !is_tall) || (tap % SIDE > 0 && !is_wide)) continue;
@@ -118,7 +116,7 @@ __global__ void scatter(population p, norm_inputs inputs, const float *totals, c
     if (blockIdx.x == 0) add_up_rows<V>(p, totals, p.groups, dbeta, dgamma);
     const unsigned c = tile_column<V>();
     if (c >= p.in.c) return;
-    sums<V> means = load_sums<V>(p, totals, p.group(), c);
+    sums<V> means = p.is_fixed ? sums<V>{} : load_sums<V>(p, totals, p.group(), c);
     for (int v = 0; v < V; v++) {
         means.g[v] /= float(p.pixels());
         means.gs[v] /= float(p.pixels());

@@ -1,4 +1,4 @@
-/* BatchNorm, with the ReLU and the max pool after it. */
+/* BatchNorm, with the residual, the activation and the max pool after it. */
 #include "kernels/cuda/norm.cuh"
 
 using namespace yk;
@@ -64,16 +64,15 @@ __global__ void combine(population p, const float *partials, float *means, float
 
 template <typename T, int V, int SIDE>
 __global__ void normalise(population p, norm_inputs inputs, const T *__restrict__ x,
-                          T *__restrict__ y) {
+                          const T *__restrict__ residual, T *__restrict__ y) {
     const unsigned c = tile_column<V>(), rows = p.outputs<SIDE>();
     if (c >= p.in.c) return;
     const normaliser<V> f(p, inputs, c);
     for (unsigned row = p.first_row(); row < rows; row += p.row_step()) {
         floats<V> z = scan_square<SIDE>(p, f, x + p.at(p.pixels(), p.corner<SIDE>(row), c)).x;
-        for (int v = 0; v < V; v++) {
-            z[v] = f.affine(v, z[v]);
-            if (p.relu && z[v] < 0) z[v] = 0;
-        }
+        const floats<V> r =
+            residual != nullptr ? load<V>(residual + p.at(rows, row, c)) : floats<V>{};
+        for (int v = 0; v < V; v++) z[v] = activated(p.activation, f.affine(v, z[v]) + r[v]);
         store(y + p.at(rows, row, c), z);
     }
 }
@@ -83,10 +82,13 @@ cudaError_t launch_normalise(const yk_kernel_desc *desc, const yk_operands *oper
                              const float *variances) {
     const norm_inputs inputs = {input<float>(operands, 1), input<float>(operands, 2), means,
                                 variances};
+    const int last = yk_residual_input(desc->op);
     return with_norm_variant(desc, [&](auto type, auto width, auto side) {
         using T = decltype(type);
         return launch(plan.each_part, normalise<T, decltype(width)::value, decltype(side)::value>,
-                      plan.p, inputs, input<T>(operands, 0), output<T>(operands, 0));
+                      plan.p, inputs, input<T>(operands, 0),
+                      desc->input_count > last ? input<T>(operands, last) : nullptr,
+                      output<T>(operands, 0));
     });
 }
 

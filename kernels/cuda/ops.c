@@ -9,6 +9,11 @@ static yk_status prepare_norm(yk_card *card, yk_cuda_kernel *kernel, yk_error *e
     return YK_OK;
 }
 
+static yk_status prepare_depthwise(yk_card *card, yk_cuda_kernel *kernel, yk_error *err) {
+    kernel->kernel.workspace_bytes = yk_cuda_depthwise_workspace(&kernel->kernel.desc);
+    return YK_OK;
+}
+
 /* Each has a kernel of ours or else `run`, and may have `prepare`. */
 static const struct {
     yk_cuda_launcher *ours;
@@ -19,17 +24,29 @@ static const struct {
     [YK_OP_REORDER] = {.ours = yk_cuda_reorder},
     [YK_OP_COLUMN_SUM] = {.ours = yk_cuda_column_sum},
     [YK_OP_MATMUL] = {.run = yk_cuda_matmul_run, .prepare = yk_cuda_matmul_prepare},
-    [YK_OP_RELU] = {.ours = yk_cuda_relu},
-    [YK_OP_RELU_BACKWARD] = {.ours = yk_cuda_relu_backward},
+    [YK_OP_SUM_RUNS] = {.ours = yk_cuda_sum_runs},
+    [YK_OP_SPREAD] = {.ours = yk_cuda_spread},
+    [YK_OP_ACTIVATE] = {.ours = yk_cuda_activate},
+    [YK_OP_ACTIVATE_BACKWARD] = {.ours = yk_cuda_activate_backward},
     [YK_OP_DROPOUT] = {.ours = yk_cuda_dropout},
+    [YK_OP_GATE] = {.ours = yk_cuda_gate},
+    [YK_OP_GATE_BACKWARD] = {.ours = yk_cuda_gate_backward},
     [YK_OP_CONV] = {.run = yk_cuda_conv_run, .prepare = yk_cuda_conv_prepare},
     [YK_OP_CONV_BACKWARD_DATA] = {.run = yk_cuda_conv_run, .prepare = yk_cuda_conv_prepare},
     [YK_OP_CONV_BACKWARD_WEIGHT] = {.run = yk_cuda_conv_run, .prepare = yk_cuda_conv_prepare},
+    [YK_OP_DEPTHWISE] = {.ours = yk_cuda_depthwise, .prepare = prepare_depthwise},
+    [YK_OP_DEPTHWISE_BACKWARD_DATA] = {.ours = yk_cuda_depthwise, .prepare = prepare_depthwise},
+    [YK_OP_DEPTHWISE_BACKWARD_WEIGHT] = {.ours = yk_cuda_depthwise_backward_weight,
+                                         .prepare = prepare_depthwise},
     [YK_OP_MAX_POOL] = {.ours = yk_cuda_max_pool},
     [YK_OP_MAX_POOL_BACKWARD] = {.ours = yk_cuda_max_pool_backward},
     [YK_OP_BATCH_NORM] = {.ours = yk_cuda_batch_norm, .prepare = prepare_norm},
     [YK_OP_BATCH_NORM_FIXED] = {.ours = yk_cuda_batch_norm_fixed},
     [YK_OP_BATCH_NORM_BACKWARD] = {.ours = yk_cuda_batch_norm_backward, .prepare = prepare_norm},
+    [YK_OP_EMBED] = {.ours = yk_cuda_embed},
+    [YK_OP_EMBED_BACKWARD] = {.ours = yk_cuda_embed_backward},
+    [YK_OP_LSTM] = {.run = yk_cuda_lstm_run, .prepare = yk_cuda_lstm_prepare},
+    [YK_OP_LSTM_BACKWARD] = {.run = yk_cuda_lstm_run, .prepare = yk_cuda_lstm_prepare},
     [YK_OP_CROSS_ENTROPY] = {.ours = yk_cuda_cross_entropy},
     [YK_OP_CROSS_ENTROPY_BACKWARD] = {.ours = yk_cuda_cross_entropy_backward},
 };

@@ -15,8 +15,12 @@ typedef yk_status yk_cuda_runner(yk_card *card, const yk_cuda_kernel *kernel,
                                  const yk_operands *operands, yk_error *err);
 
 /* Those that call NVIDIA's libraries. */
-yk_cuda_preparer yk_cuda_conv_prepare, yk_cuda_matmul_prepare;
-yk_cuda_runner yk_cuda_conv_run, yk_cuda_matmul_run;
+yk_cuda_preparer yk_cuda_conv_prepare, yk_cuda_matmul_prepare, yk_cuda_lstm_prepare;
+yk_cuda_runner yk_cuda_conv_run, yk_cuda_matmul_run, yk_cuda_lstm_run;
+
+/* How cuBLAS is to read factors, and to multiply them. */
+cudaDataType_t yk_cuda_type(yk_dtype dtype);
+cublasComputeType_t yk_cuda_arithmetic(const yk_kernel_desc *desc, cudaDataType_t factors);
 
 /* The slots of the backend's table. */
 yk_status yk_cuda_prepare(yk_backend *backend, const yk_kernel_desc *desc, yk_kernel **out,

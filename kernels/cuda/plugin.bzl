@@ -12,6 +12,7 @@ HOST_SOURCES = [
     "conv.c",
     "conv_plan.c",
     "failures.c",
+    "lstm.c",
     "matmul.c",
     "nccl_link.c",
     "ops.c",
@@ -20,12 +21,15 @@ HOST_SOURCES = [
 
 DEVICE_SOURCES = [
     "column_sum.cu",
+    "depthwise.cu",
     "loss.cu",
     "norm_backward.cu",
     "norm_forward.cu",
     "pointwise.cu",
     "pool.cu",
     "reorder.cu",
+    "runs.cu",
+    "text.cu",
 ]
 
 def _nvcc(ctx):

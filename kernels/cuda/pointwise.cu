@@ -1,4 +1,5 @@
 /* Operators that take each element by itself. */
+#include "kernels/cuda/activation.cuh"
 #include "kernels/cuda/map.cuh"
 #include "kernels/dropout.h"
 
@@ -10,20 +11,20 @@ struct add {
     __device__ float operator()(float a, float b) const { return a + b; }
 };
 
-struct relu {
-    __device__ float operator()(float x) const { return x < 0 ? 0 : x; } /* NaN passes through. */
+struct activate {
+    yk_activation activation;
+    __device__ float operator()(float x) const { return activated(activation, x); }
+    __device__ float operator()(float dy, float x) const {
+        return activation_gradient(activation, x, dy);
+    }
 };
 
-struct relu_backward {
-    __device__ float operator()(float dy, float y) const { return y <= 0 ? 0 : dy; }
-};
-
-template <typename Function, int... INPUTS>
-cudaError_t map_inputs(const yk_kernel_desc *desc, const yk_operands *operands,
+template <int... INPUTS, typename Function>
+cudaError_t map_inputs(Function function, const yk_kernel_desc *desc, const yk_operands *operands,
                        cudaStream_t stream) {
     return with_type(desc->outputs[0].dtype, [&](auto type) {
         using T = decltype(type);
-        return map(stream, Function(), elements(desc->outputs[0]), output<T>(operands, 0),
+        return map(stream, function, elements(desc->outputs[0]), output<T>(operands, 0),
                    input<T>(operands, INPUTS)...);
     });
 }
@@ -37,27 +38,30 @@ __global__ void dropout(yk_attributes attributes, unsigned count, unsigned featu
     y[i] = static_cast<T>(factor * static_cast<float>(x[i]));
 }
 
-template <typename T>
-__global__ void fill_rows(unsigned count, unsigned columns, const float *row, T *matrix) {
-    const unsigned i = thread_index();
-    if (i < count) matrix[i] = static_cast<T>(row[i % columns]);
+template <typename T, int V>
+__global__ void add_bias(unsigned count, unsigned columns, const float *products, const float *bias,
+                         T *matrix) {
+    const unsigned i = V * thread_index();
+    if (i < count)
+        store(matrix + i,
+              apply_to_each<V>(add(), load<V>(products + i), load<V>(bias + i % columns)));
 }
 
 } // namespace
 
 cudaError_t yk_cuda_add(const yk_kernel_desc *desc, const yk_operands *operands,
                         cudaStream_t stream) {
-    return map_inputs<add, 0, 1>(desc, operands, stream);
+    return map_inputs<0, 1>(add(), desc, operands, stream);
 }
 
-cudaError_t yk_cuda_relu(const yk_kernel_desc *desc, const yk_operands *operands,
-                         cudaStream_t stream) {
-    return map_inputs<relu, 0>(desc, operands, stream);
+cudaError_t yk_cuda_activate(const yk_kernel_desc *desc, const yk_operands *operands,
+                             cudaStream_t stream) {
+    return map_inputs<0>(activate{desc->attributes.activation}, desc, operands, stream);
 }
 
-cudaError_t yk_cuda_relu_backward(const yk_kernel_desc *desc, const yk_operands *operands,
-                                  cudaStream_t stream) {
-    return map_inputs<relu_backward, 0, 1>(desc, operands, stream);
+cudaError_t yk_cuda_activate_backward(const yk_kernel_desc *desc, const yk_operands *operands,
+                                      cudaStream_t stream) {
+    return map_inputs<0, 1>(activate{desc->attributes.activation}, desc, operands, stream);
 }
 
 cudaError_t yk_cuda_dropout(const yk_kernel_desc *desc, const yk_operands *operands,
@@ -66,16 +70,17 @@ cudaError_t yk_cuda_dropout(const yk_kernel_desc *desc, const yk_operands *opera
     return with_type(x.dtype, [&](auto type) {
         using T = decltype(type);
         return launch(thread_for_each(elements(x), stream), dropout<T>, desc->attributes,
-                      elements(x), dim(x, 1), input<T>(operands, 0), input<uint64_t>(operands, 1),
-                      output<T>(operands, 0));
+                      elements(x), elements(x) / dim(desc->inputs[1], 0), input<T>(operands, 0),
+                      input<uint64_t>(operands, 1), output<T>(operands, 0));
     });
 }
 
-cudaError_t yk_cuda_fill_rows(const yk_type *type, void *matrix, const float *row,
-                              cudaStream_t stream) {
-    return with_type(type->dtype, [&](auto element) {
+cudaError_t yk_cuda_add_bias(const yk_type *type, void *matrix, const float *products,
+                             const float *bias, cudaStream_t stream) {
+    return with_type_and_width(*type, [&](auto element, auto width) {
         using T = decltype(element);
-        return launch(thread_for_each(elements(*type), stream), fill_rows<T>, elements(*type),
-                      dim(*type, 1), row, static_cast<T *>(matrix));
+        return launch(thread_for_each(elements(*type) / width, stream),
+                      add_bias<T, decltype(width)::value>, elements(*type), dim(*type, 1), products,
+                      bias, static_cast<T *>(matrix));
     });
 }

@@ -35,9 +35,10 @@ template <int V> __device__ floats<V> sum_down_tile(floats<V> values) {
 }
 
 /* Tiles across `columns`, `width` to a thread, in one row of blocks. */
-inline cudaLaunchConfig_t tiles_across(unsigned columns, unsigned width, cudaStream_t stream) {
+inline cudaLaunchConfig_t tiles_across(unsigned columns, unsigned width, cudaStream_t stream,
+                                       unsigned most_lanes = 32) {
     unsigned lanes = 1;
-    while (lanes < 32 && lanes * width < columns) lanes *= 2;
+    while (lanes < most_lanes && lanes * width < columns) lanes *= 2;
     const dim3 grid(1, divide_up(columns, lanes * width)), block(lanes, THREADS / lanes);
     return {grid, block, THREADS * width * sizeof(float), stream, nullptr, 0};
 }

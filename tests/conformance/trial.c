@@ -117,11 +117,16 @@ static yk_status check_case(yk_backend *backend, yk_backend *reference, const co
                          backend->description.text);
 }
 
-yk_status conformance_check(yk_backend *backend, yk_precision precision, yk_error *err) {
+yk_status conformance_check_from(yk_backend *backend, yk_precision precision, size_t *next,
+                                 yk_error *err) {
     yk_backend *reference = NULL;
     yk_status status = yk_reference_create(0, &reference, err);
-    for (size_t i = 0; status == YK_OK && i < conformance_case_count; i++)
-        status = check_case(backend, reference, &conformance_cases[i], precision, err);
+    while (status == YK_OK && *next < conformance_case_count)
+        status = check_case(backend, reference, &conformance_cases[(*next)++], precision, err);
     yk_backend_destroy(reference);
     return status;
+}
+
+yk_status conformance_check(yk_backend *backend, yk_precision precision, yk_error *err) {
+    return conformance_check_from(backend, precision, &(size_t){0}, err);
 }

@@ -6,3 +6,7 @@
 
 /* Fails at the first case that differs, and names it. */
 yk_status conformance_check(yk_backend *backend, yk_precision precision, yk_error *err);
+
+/* The same from case `*next`, which it leaves at the one after a failure. */
+yk_status conformance_check_from(yk_backend *backend, yk_precision precision, size_t *next,
+                                 yk_error *err);

@@ -78,7 +78,7 @@ def build_schedule(optimizer, steps, name, warmup=0, min_lr=0.0, **settings):
     return lr_scheduler.SequentialLR(optimizer, [rise, after_warmup], [warmup])
 
 
-def backward_in_slices(model, x, y, slice_size):
+def backward_in_slices(model, x, y, slice_size, smoothing=0.0):
     """Returns the mean loss. The running statistics move once, to the mean of the slices' moves."""
     count = math.ceil(len(x) / slice_size)
     before = {name: buffer.clone() for name, buffer in model.named_buffers()}
@@ -87,7 +87,9 @@ def backward_in_slices(model, x, y, slice_size):
     if before:
         count = min(count, len(x) // 2)
     for slice_x, slice_y in zip(x.tensor_split(count), y.tensor_split(count), strict=True):
-        loss = functional.cross_entropy(model(slice_x), slice_y, reduction="sum") / len(x)
+        logits, labels = model(slice_x).flatten(0, -2), slice_y.flatten()
+        loss = functional.cross_entropy(logits, labels, label_smoothing=smoothing)
+        loss = loss * len(slice_x) / len(x)
         loss.backward()
         total += loss.item()
         for name, buffer in model.named_buffers():

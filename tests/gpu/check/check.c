@@ -50,8 +50,14 @@ yk_status check_one_card(const yk_devices *card, yk_error *err) {
     printf("%s\n", backend->description.text);
     EACH_PRECISION(precision) {
         if (yk_backend_precision(backend, precision) != precision) continue;
-        const yk_status status = conformance_check(backend, precision, err);
-        printf("%s: %s\n", yk_precision_name(precision), status == YK_OK ? "passed" : err->cause);
+        size_t next = 0;
+        yk_status status = conformance_check_from(backend, precision, &next, err);
+        printf("%s: %s", yk_precision_name(precision), status == YK_OK ? "passed" : err->cause);
+        while (status == YK_JOB_FAILED) { /* A card is scarce, so every wrong case is named. */
+            status = conformance_check_from(backend, precision, &next, err);
+            if (status != YK_OK) printf("; %s", err->cause);
+        }
+        putchar('\n');
         fflush(stdout);
     }
     yk_backend_destroy(backend);

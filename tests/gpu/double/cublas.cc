@@ -1,6 +1,8 @@
 /* cuBLAS: column-major, and on stream 0 until it is told otherwise. */
 #include <cublas_v2.h>
 
+#include <numeric>
+
 #include "tests/gpu/double/numbers.h"
 #include "tests/gpu/double/world.h"
 
@@ -34,10 +36,14 @@ void check(const Matrix &m) {
     REQUIRE(m.leading >= (m.is_transposed ? m.columns : m.rows),
             "a leading dimension is too small");
     REQUIRE(lies_in(current, m.array.at, m.bytes()), "a matrix is not in the card's memory");
-    REQUIRE(uintptr_t(m.array.at) % 16 == 0, "a matrix is not aligned for the fast kernels");
+    const size_t alignment =
+        std::gcd(size_t(16), m.array.element_bytes() * (m.is_transposed ? m.columns : m.rows));
+    REQUIRE(uintptr_t(m.array.at) % alignment == 0,
+            "a matrix is less aligned than its sizes allow");
 }
 
-/* Unless it is told not to, cuBLAS may keep partial sums in the type of the output. */
+/* Unless it is told not to, cuBLAS may keep partial sums in the type of the output. On an H100
+ * it may round the product to that type in any case, before it adds what the output held. */
 void multiply(const Matrix &a, const Matrix &b, const Matrix &c, float alpha, float beta,
               bool uses_tf32, bool rounds_partial_sums) {
     for (int column = 0; column < c.columns; column++) {
@@ -46,7 +52,7 @@ void multiply(const Matrix &a, const Matrix &b, const Matrix &c, float alpha, fl
             for (int i = 0; i < a.columns; i++) {
                 const float x = a.array.get(a.index(row, i)), y = b.array.get(b.index(i, column));
                 sum += uses_tf32 ? as_tf32(x) * as_tf32(y) : x * y;
-                if (!rounds_partial_sums) continue;
+                if (!rounds_partial_sums && i + 1 < a.columns) continue;
                 const Array partial = {&scratch, c.array.type};
                 partial.blend(0, sum, 0);
                 sum = partial.get(0);

@@ -30,7 +30,8 @@ cudaError_t enqueue_grid(const cudaLaunchConfig_t &config,
                          const std::vector<const void *> &pointers, std::function<void()> thread);
 
 template <typename T> void note_pointer(std::vector<const void *> &pointers, const T &argument) {
-    if constexpr (std::is_pointer_v<T>) pointers.push_back(argument);
+    if constexpr (std::is_pointer_v<T>) /* NULL is an absent operand, and a crash if it is read. */
+        if (argument != nullptr) pointers.push_back(argument);
 }
 
 template <typename... Parameters, typename... Arguments>

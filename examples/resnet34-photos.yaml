@@ -1,0 +1,29 @@
+# A pretrained ResNet-34 fine-tuned on photos: first its head, then all of it with rates by depth.
+# docs/models.md says how to get the weights.
+#   yoke train examples/resnet34-photos.yaml data.train=FOLDER data.valid=FOLDER model.weights=FILE
+model: {name: resnet34, weights: resnet34.safetensors}
+
+data:
+  format: folder  # a folder for each class, of JPEG and PNG files
+  train: photos/train
+  valid: photos/valid
+  size: 224
+  augment: [flip, resized_crop]
+  mean: [0.485, 0.456, 0.406]
+  std: [0.229, 0.224, 0.225]
+
+batch: 64
+optimizer: {name: adamw}
+schedule: {name: one_cycle}
+checkpoint: {best: accuracy}
+
+stages:
+  - epochs: 4
+    freeze: ["conv1.*", "bn1.*", "layer*"]
+    optimizer: {lr: 0.003}
+  - epochs: 2
+    optimizer:
+      lr: 0.001
+      groups:
+        - {match: ["conv1.*", "bn1.*", "layer[12].*"], lr: 1e-5}
+        - {match: "layer[34].*", lr: 1e-4}

@@ -1,0 +1,25 @@
+/* The activations. NaN passes through them all. Every thread takes the same branch. */
+#pragma once
+
+#include "kernels/cuda/device.cuh"
+
+namespace yk {
+
+inline __device__ float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+
+inline __device__ float activated(yk_activation activation, float x) {
+    if (activation == YK_SILU) return x * sigmoid(x);
+    if (activation != YK_IDENTITY && x < 0) return 0;
+    return activation == YK_RELU6 && x > 6 ? 6 : x;
+}
+
+inline __device__ float activation_gradient(yk_activation activation, float x, float dy) {
+    if (activation == YK_SILU) {
+        const float open = sigmoid(x);
+        return dy * open * (1 + x * (1 - open));
+    }
+    if (activation != YK_IDENTITY && x <= 0) return 0;
+    return activation == YK_RELU6 && x >= 6 ? 0 : dy;
+}
+
+} // namespace yk

@@ -1,0 +1,65 @@
+/* An LSTM's steps: a product through cuBLAS, then the cells. One step's rows lie a window apart,
+ * which cuBLAS takes as their leading dimension. The workspace holds the weights, if they must be
+ * rounded, and then a step's product in F32. */
+#include "base/arithmetic.h"
+#include "kernels/cuda/launchers.h"
+#include "kernels/cuda/ops.h"
+
+static int weights_input(const yk_kernel_desc *desc) { return desc->op == YK_OP_LSTM ? 1 : 3; }
+
+static yk_type factor_type(const yk_kernel_desc *desc) {
+    return (yk_type){desc->outputs[0].dtype, .shape = desc->inputs[weights_input(desc)].shape};
+}
+
+static size_t rounded_bytes(const yk_kernel_desc *desc) {
+    const yk_type type = factor_type(desc);
+    return type.dtype == YK_F32 ? 0 : yk_round_up(yk_type_bytes(&type), YK_ALIGNMENT);
+}
+
+static int sample_count(const yk_kernel_desc *desc) {
+    return (int)(desc->outputs[0].shape.dims[0] / desc->attributes.steps);
+}
+
+yk_status yk_cuda_lstm_prepare(yk_card *card, yk_cuda_kernel *kernel, yk_error *err) {
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    const size_t gates = (size_t)sample_count(desc) * (size_t)factor_type(desc).shape.dims[0];
+    kernel->kernel.workspace_bytes = rounded_bytes(desc) + gates * sizeof(float);
+    return YK_OK;
+}
+
+/* Of step `t` of the first output: forward h w', and backward dz w. */
+static yk_status multiply(yk_card *card, const yk_kernel_desc *desc, const char *output, int t,
+                          const void *weights, float *products, yk_error *err) {
+    const yk_type w = factor_type(desc);
+    const bool is_forward = desc->op == YK_OP_LSTM;
+    const int depth = (int)w.shape.dims[is_forward], width = (int)w.shape.dims[!is_forward];
+    const cudaDataType_t type = yk_cuda_type(w.dtype);
+    const float one = 1, zero = 0;
+    TRY_CUBLAS(cublasGemmEx, card->cublas, is_forward ? CUBLAS_OP_T : CUBLAS_OP_N, CUBLAS_OP_N,
+               width, sample_count(desc), depth, &one, weights, type, (int)w.shape.dims[1],
+               output + (size_t)t * (size_t)depth * yk_dtype_bytes(w.dtype), type,
+               desc->attributes.steps * depth, &zero, products, CUDA_R_32F, width,
+               yk_cuda_arithmetic(desc, type), CUBLAS_GEMM_DEFAULT);
+    return YK_OK;
+}
+
+yk_status yk_cuda_lstm_run(yk_card *card, const yk_cuda_kernel *kernel, const yk_operands *operands,
+                           yk_error *err) {
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    const yk_type rounded = factor_type(desc);
+    const void *weights = operands->inputs[weights_input(desc)];
+    float *products = (float *)((char *)operands->workspace + rounded_bytes(desc));
+    cudaStream_t stream = card->streams[YK_COMPUTE];
+    if (rounded_bytes(desc) > 0) {
+        TRY_CUDA(yk_cuda_convert, &rounded, operands->workspace, &desc->inputs[weights_input(desc)],
+                 weights, stream);
+        weights = operands->workspace;
+    }
+    const int steps = desc->attributes.steps, onward = desc->op == YK_OP_LSTM ? 1 : -1;
+    for (int done = 0, t = onward > 0 ? 0 : steps - 1; done < steps; done++, t += onward) {
+        if (done > 0)
+            YK_TRY(multiply(card, desc, operands->outputs[0], t - onward, weights, products, err));
+        TRY_CUDA(yk_cuda_lstm_cells, desc, operands, t, products, stream);
+    }
+    return YK_OK;
+}

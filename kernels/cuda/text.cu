@@ -1,0 +1,123 @@
+/* The embedding, and the arithmetic of an LSTM's cells. lstm.c runs the products between them. */
+#include "kernels/cuda/activation.cuh"
+#include "kernels/cuda/tile.cuh"
+
+using namespace yk;
+
+namespace {
+
+template <typename T>
+__global__ void embed(unsigned count, unsigned width, const float *ids, const float *table, T *y) {
+    const unsigned i = thread_index();
+    if (i < count) y[i] = static_cast<T>(table[unsigned(ids[i / width]) * width + i % width]);
+}
+
+/* Each row of the table looks through all the ids, which takes no atomics and no sorting. */
+template <typename T>
+__global__ void embed_backward(unsigned rows, unsigned width, const T *dy, const float *ids,
+                               float *dtable) {
+    const unsigned e = tile_column<1>();
+    float own = 0;
+    for (unsigned row = threadIdx.y; e < width && row < rows; row += blockDim.y)
+        if (unsigned(ids[row]) == blockIdx.x) own += static_cast<float>(dy[row * width + e]);
+    const float total = sum_down_tile(floats<1>{{own}})[0];
+    if (e < width && threadIdx.y == 0) dtable[blockIdx.x * width + e] = total;
+}
+
+enum { INPUT, FORGET, CANDIDATE, OUTPUT, GATES };
+
+/* One step of every sample. A thread takes one unit of one. */
+struct step {
+    unsigned samples, steps, units, t;
+
+    __device__ bool is_spare() const { return thread_index() >= samples * units; }
+    __device__ unsigned sample() const { return thread_index() / units; }
+    __device__ unsigned state() const { return at(sample() * steps + t, 1, 0); }
+    __device__ unsigned gate(unsigned which) const {
+        return at(sample() * steps + t, GATES, which);
+    }
+    __device__ unsigned at(unsigned row, unsigned kinds, unsigned kind) const {
+        return (row * kinds + kind) * units + thread_index() % units;
+    }
+};
+
+template <typename T>
+__global__ void forward(step s, const T *from_input, const float *from_past, T *h, T *gates,
+                        float *cells) {
+    if (s.is_spare()) return;
+    float open[GATES];
+    for (unsigned g = 0; g < GATES; g++) {
+        const float z = static_cast<float>(from_input[s.gate(g)]) +
+                        (s.t > 0 ? from_past[s.at(s.sample(), GATES, g)] : 0);
+        open[g] = g == CANDIDATE ? tanhf(z) : sigmoid(z);
+        gates[s.gate(g)] = static_cast<T>(open[g]);
+    }
+    const float before = s.t > 0 ? cells[s.state() - s.units] : 0;
+    const float cell = open[FORGET] * before + open[INPUT] * open[CANDIDATE];
+    cells[s.state()] = cell;
+    h[s.state()] = static_cast<T>(open[OUTPUT] * tanhf(cell));
+}
+
+/* `carried` is what the next step gives this one's h, and then what it gives its cell. */
+template <typename T>
+__global__ void backward(step s, const T *dh, const T *gates, const float *cells, const T *h,
+                         float *carried, T *dz, T *earlier) {
+    if (s.is_spare()) return;
+    const bool has_future = s.t + 1 < s.steps;
+    float *const dcell = carried + s.samples * s.units + thread_index();
+    const auto open = [&](unsigned which) { return static_cast<float>(gates[s.gate(which)]); };
+    const float i = open(INPUT), f = open(FORGET), g = open(CANDIDATE), o = open(OUTPUT);
+    const float total =
+        static_cast<float>(dh[s.state()]) + (has_future ? carried[thread_index()] : 0);
+    const float squashed = tanhf(cells[s.state()]);
+    const float before = s.t > 0 ? cells[s.state() - s.units] : 0;
+    const float dc = (has_future ? *dcell : 0) + total * o * (1 - squashed * squashed);
+    dz[s.gate(INPUT)] = static_cast<T>(dc * g * i * (1 - i));
+    dz[s.gate(FORGET)] = static_cast<T>(dc * before * f * (1 - f));
+    dz[s.gate(CANDIDATE)] = static_cast<T>(dc * i * (1 - g * g));
+    dz[s.gate(OUTPUT)] = static_cast<T>(total * squashed * o * (1 - o));
+    *dcell = dc * f;
+    earlier[s.state()] = s.t > 0 ? h[s.state() - s.units] : static_cast<T>(0.0f);
+}
+
+} // namespace
+
+cudaError_t yk_cuda_embed(const yk_kernel_desc *desc, const yk_operands *operands,
+                          cudaStream_t stream) {
+    const yk_type &y = desc->outputs[0];
+    return with_type(y.dtype, [&](auto type) {
+        using T = decltype(type);
+        return launch(thread_for_each(elements(y), stream), embed<T>, elements(y), dim(y, 1),
+                      input<float>(operands, 0), input<float>(operands, 1), output<T>(operands, 0));
+    });
+}
+
+cudaError_t yk_cuda_embed_backward(const yk_kernel_desc *desc, const yk_operands *operands,
+                                   cudaStream_t stream) {
+    const yk_type &dy = desc->inputs[0];
+    cudaLaunchConfig_t each_id = tiles_across(dim(dy, 1), 1, stream);
+    each_id.gridDim.x = dim(desc->outputs[0], 0);
+    return with_type(dy.dtype, [&](auto type) {
+        using T = decltype(type);
+        return launch(each_id, embed_backward<T>, dim(dy, 0), dim(dy, 1), input<T>(operands, 0),
+                      input<float>(operands, 1), output<float>(operands, 0));
+    });
+}
+
+cudaError_t yk_cuda_lstm_cells(const yk_kernel_desc *desc, const yk_operands *operands, int t,
+                               float *products, cudaStream_t stream) {
+    const yk_type &h = desc->op == YK_OP_LSTM ? desc->outputs[0] : desc->inputs[0];
+    const unsigned steps = desc->attributes.steps;
+    const step s = {dim(h, 0) / steps, steps, dim(h, 1), unsigned(t)};
+    const cudaLaunchConfig_t config = thread_for_each(s.samples * s.units, stream);
+    return with_type(h.dtype, [&](auto type) {
+        using T = decltype(type);
+        if (desc->op == YK_OP_LSTM)
+            return launch(config, forward<T>, s, input<T>(operands, 0), products,
+                          output<T>(operands, 0), output<T>(operands, 1),
+                          output<float>(operands, 2));
+        return launch(config, backward<T>, s, input<T>(operands, 0), input<T>(operands, 1),
+                      input<float>(operands, 2), input<T>(operands, 4), products,
+                      output<T>(operands, 0), output<T>(operands, 1));
+    });
+}
