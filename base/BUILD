@@ -27,6 +27,7 @@ module(
     deps = [
         ":dtype",
         ":memory",
+        ":utf8",
     ],
 )
 
@@ -146,3 +147,5 @@ module(
 )
 
 module("optimizer")
+
+module("utf8")

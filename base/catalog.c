@@ -8,6 +8,7 @@
 #include "base/dtype.h"
 #include "base/memory.h"
 #include "base/shape.h"
+#include "base/utf8.h"
 
 static bool same_type(const yk_tensor *a, const yk_tensor *b) {
     return a->dtype == b->dtype && yk_shape_equal(&a->shape, &b->shape);
@@ -69,6 +70,15 @@ static yk_status check_samples(const yk_catalog *catalog, yk_error *err) {
     return YK_OK;
 }
 
+static yk_status check_class_names(const char *names, yk_error *err) {
+    if (names == NULL ||
+        (strlen(names) <= YK_MAX_CLASS_NAMES_BYTES && yk_is_utf8(names, strlen(names))))
+        return YK_OK;
+    return yk_fail(err, YK_BAD_INPUT, "use fewer classes, or shorter names",
+                   "the names of the classes are not UTF-8 of at most %s",
+                   yk_size_phrase(YK_MAX_CLASS_NAMES_BYTES).text);
+}
+
 yk_status yk_catalog_check(const yk_catalog *catalog, yk_error *err) {
     static const char remedy[] = "mend the model that the worker declares";
     if (catalog->tensor_count > YK_MAX_TENSORS)
@@ -87,6 +97,7 @@ yk_status yk_catalog_check(const yk_catalog *catalog, yk_error *err) {
     if (yk_catalog_trained_elements(catalog) == 0)
         return yk_fail(err, YK_BAD_INPUT, remedy, "the model has nothing to train");
     YK_TRY(check_names_differ(catalog, err));
+    YK_TRY(check_class_names(catalog->class_names, err));
     return check_samples(catalog, err);
 }
 
@@ -94,6 +105,7 @@ yk_status yk_catalog_copy(const yk_catalog *catalog, yk_catalog **out, yk_error 
     const size_t count = catalog->tensor_count;
     size_t size = sizeof *catalog + count * sizeof *catalog->tensors;
     for (size_t i = 0; i < count; i++) size += strlen(catalog->tensors[i].name) + 1;
+    if (catalog->class_names != NULL) size += strlen(catalog->class_names) + 1;
     yk_catalog *copy = yk_calloc(1, size);
     if (copy == NULL) return yk_fail_no_memory(err, size);
 
@@ -106,6 +118,8 @@ yk_status yk_catalog_copy(const yk_catalog *catalog, yk_catalog **out, yk_error 
     }
     *copy = *catalog;
     copy->tensors = tensors;
+    if (catalog->class_names != NULL)
+        copy->class_names = memcpy(names, catalog->class_names, strlen(catalog->class_names) + 1);
     *out = copy;
     return YK_OK;
 }
@@ -139,6 +153,11 @@ yk_status yk_catalog_compare(const yk_catalog *job, const yk_catalog *offered, y
     YK_TRY(compare_counts("tensor", job->tensor_count, offered->tensor_count, err));
     YK_TRY(compare_counts("training sample", job->train_samples, offered->train_samples, err));
     YK_TRY(compare_counts("validation sample", job->valid_samples, offered->valid_samples, err));
+    if (job->class_names != NULL && offered->class_names != NULL &&
+        strcmp(job->class_names, offered->class_names) != 0)
+        return yk_fail(err, YK_BAD_INPUT, "copy the job's data files to this host again",
+                       "this worker's classes are %.200s, and the job's are %.200s",
+                       offered->class_names, job->class_names);
     if (job->data_digest != offered->data_digest && job->data_digest != 0 &&
         offered->data_digest != 0)
         return yk_fail(err, YK_BAD_INPUT, "copy the job's data files to this host again",

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/tensor.h"
 
-enum { YK_MAX_TENSORS = 16384, YK_MAX_TENSOR_NAME = 255 };
+enum { YK_MAX_TENSORS = 16384, YK_MAX_TENSOR_NAME = 255, YK_MAX_CLASS_NAMES_BYTES = 2 << 20 };
 #define YK_MAX_MODEL_BYTES ((uint64_t)64 << 30)
 #define YK_MAX_SAMPLES ((uint64_t)1 << 40)
 

@@ -15,7 +15,12 @@
 #define YK_ANY_DEVICE
 #endif
 
-typedef enum { YK_DRAW_ORDER = 1, YK_DRAW_WEIGHTS = 2, YK_DRAW_SAMPLE = 3 } yk_draw;
+typedef enum {
+    YK_DRAW_ORDER = 1,
+    YK_DRAW_WEIGHTS = 2,
+    YK_DRAW_SAMPLE = 3,
+    YK_DRAW_VIEW = 4
+} yk_draw;
 
 static inline YK_ANY_DEVICE uint64_t yk_random(uint64_t key, uint64_t counter) {
     uint64_t z = key + (counter + 1) * 0x9e3779b97f4a7c15;

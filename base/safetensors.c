@@ -10,6 +10,7 @@
 
 struct yk_safetensors {
     json_t *header; /* Owns the names. */
+    json_t *metadata;
     yk_stored_tensor *tensors;
     size_t count;
 };
@@ -87,6 +88,7 @@ static yk_status parse_entry(json_t *entry, yk_bytes body, yk_stored_tensor *out
 static yk_status parse_file(yk_safetensors *stored, yk_bytes file, yk_error *err) {
     yk_bytes body;
     YK_TRY(parse_header(file, &stored->header, &body, err));
+    stored->metadata = json_incref(json_object_get(stored->header, "__metadata__"));
     json_object_del(stored->header, "__metadata__");
     YK_TRY(YK_NEW(stored->tensors, json_object_size(stored->header), err));
     for (void *at = json_object_iter(stored->header); at != NULL;
@@ -108,6 +110,7 @@ yk_status yk_safetensors_parse(yk_bytes file, yk_safetensors **out, yk_error *er
 void yk_safetensors_destroy(yk_safetensors *stored) {
     if (stored == NULL) return;
     json_decref(stored->header);
+    json_decref(stored->metadata);
     yk_free(stored->tensors);
     yk_free(stored);
 }
@@ -116,6 +119,10 @@ size_t yk_safetensors_count(const yk_safetensors *stored) { return stored->count
 
 const yk_stored_tensor *yk_safetensors_at(const yk_safetensors *stored, size_t index) {
     return &stored->tensors[index];
+}
+
+const char *yk_safetensors_class_names(const yk_safetensors *stored) {
+    return json_string_value(json_object_get(stored->metadata, "classes"));
 }
 
 static json_t *entry_of(const yk_tensor *tensor, size_t offset) {
@@ -130,8 +137,9 @@ static json_t *entry_of(const yk_tensor *tensor, size_t offset) {
 /* Lists the tensors' bytes in `body` and returns their header, or NULL for want of memory. The
  * widest types go first, so that every tensor is aligned for a reader that maps the file. */
 static char *lay_out(const yk_tensor *tensors, const void *const *values, size_t count,
-                     yk_bytes *body) {
-    json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
+                     const char *class_names, yk_bytes *body) {
+    json_t *header =
+        json_pack("{s:{s:s, s:s*}}", "__metadata__", "format", "pt", "classes", class_names);
     size_t offset = 0;
     int failed = 0;
     for (size_t width = 8; width > 0; width /= 2) {
@@ -148,11 +156,12 @@ static char *lay_out(const yk_tensor *tensors, const void *const *values, size_t
 }
 
 yk_status yk_safetensors_write(const char *path, const yk_tensor *tensors,
-                               const void *const *values, size_t count, yk_error *err) {
+                               const void *const *values, size_t count, const char *class_names,
+                               yk_error *err) {
     enum { SIZE, HEADER, PADDING, BODY };
     yk_bytes *pieces = NULL;
     YK_TRY(YK_NEW(pieces, BODY + count, err));
-    char *header = lay_out(tensors, values, count, pieces + BODY);
+    char *header = lay_out(tensors, values, count, class_names, pieces + BODY);
     yk_status status = YK_OK;
     if (header == NULL) {
         status = yk_fail(err, YK_NO_MEMORY, "", "out of memory while writing %s", path);

@@ -21,7 +21,10 @@ void yk_safetensors_destroy(yk_safetensors *stored);
 
 size_t yk_safetensors_count(const yk_safetensors *stored);
 const yk_stored_tensor *yk_safetensors_at(const yk_safetensors *stored, size_t index);
+const char *yk_safetensors_class_names(const yk_safetensors *stored); /* Or NULL. */
 
-/* Replaces `path` atomically. `values[i]` holds the bytes of `tensors[i]`. */
+/* Replaces `path` atomically. `values[i]` holds the bytes of `tensors[i]`. `class_names` is a
+ * catalog's. */
 yk_status yk_safetensors_write(const char *path, const yk_tensor *tensors,
-                               const void *const *values, size_t count, yk_error *err);
+                               const void *const *values, size_t count, const char *class_names,
+                               yk_error *err);

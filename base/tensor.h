@@ -56,4 +56,6 @@ typedef struct {
     /* Each epoch ends in a YK_TASK_INTERLUDE, and `valid_samples` is 0: workers ask for their
      * validations there. */
     bool has_interludes;
+    /* Saved with the weights, as `classes` in their metadata: a JSON list of strings. Or NULL. */
+    const char *class_names;
 } yk_catalog;

@@ -271,7 +271,7 @@ static yk_status check_input(cluster *c, yk_error *err) {
     YK_TRY(yk_workload_open(&c->job, NULL, &workload, err));
     const yk_status status = yk_output_check(c->job.output, c->mode, err);
     if (status == YK_OK) yk_workload_explain(workload);
-    c->classes = (size_t)workload->model.classes;
+    if (c->job.data.format != YK_FORMAT_TEXT) c->classes = (size_t)workload->model.classes;
     yk_workload_destroy(workload);
     return status;
 }

@@ -20,6 +20,7 @@ yk_status yk_catalog_message(const yk_catalog *catalog, Yk__Catalog **out, yk_er
     message->couples_samples = catalog->couples_samples;
     message->data_digest = catalog->data_digest;
     message->has_interludes = catalog->has_interludes;
+    if (catalog->class_names != NULL) message->class_names = (char *)catalog->class_names;
     for (size_t i = 0; i < count; i++) {
         const yk_tensor *tensor = &catalog->tensors[i];
         Yk__Tensor *entry = message->tensors[i] = &entries[i];
@@ -60,7 +61,9 @@ yk_status yk_catalog_read(const Yk__Catalog *message, yk_catalog **out, yk_error
                                  message->train_samples,
                                  message->valid_samples,
                                  message->couples_samples,
-                                 message->data_digest, message->has_interludes};
+                                 message->data_digest,
+                                 message->has_interludes,
+                                 message->class_names[0] != '\0' ? message->class_names : NULL};
     yk_status status = yk_catalog_check(&borrowed, err);
     if (status == YK_OK) status = yk_catalog_copy(&borrowed, out, err);
     yk_free(tensors);

@@ -45,6 +45,8 @@ char *yk_position_write(const yk_position *p, const yk_snapshot *snapshot) {
         (json_int_t)catalog->valid_samples, "couples_samples", catalog->couples_samples,
         "data_digest", digest.text, "tensors", tensors);
     if (catalog->has_interludes) failed |= json_object_set_new(all, "has_interludes", json_true());
+    if (catalog->class_names != NULL)
+        failed |= json_object_set_new(all, "class_names", json_string(catalog->class_names));
     char *text = failed ? NULL : json_dumps(all, JSON_INDENT(1));
     json_decref(all);
     return text;
@@ -124,8 +126,14 @@ static yk_status read_all(json_t *all, size_t most_bytes, const yk_job *job, yk_
         p->best[m].score = (float)score;
         p->best[m].since = p->best[m].exists ? since : 0;
     }
-    const yk_catalog catalog = {
-        NULL, 0, (uint64_t)train, (uint64_t)valid, couples, strtoull(digest, NULL, 16), json_is_true(json_object_get(all, "has_interludes"))};
+    const yk_catalog catalog = {NULL,
+                                0,
+                                (uint64_t)train,
+                                (uint64_t)valid,
+                                couples,
+                                strtoull(digest, NULL, 16),
+                                json_is_true(json_object_get(all, "has_interludes")),
+                                json_string_value(json_object_get(all, "class_names"))};
     return make_snapshot(job, catalog, tensors, most_bytes, snapshot, err);
 }
 

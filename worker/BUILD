@@ -38,6 +38,11 @@ module(
 )
 
 module(
+    "predictor",
+    deps = [":team"],
+)
+
+module(
     "rehearsal",
     deps = [":passes"],
 )
@@ -96,6 +101,7 @@ module(
     deps = [
         "//base:catalog",
         "//job:timeline",
+        "//worker/data:names",
         "//worker/data:split",
         "//worker/models:weights",
     ],

@@ -15,7 +15,7 @@
 typedef struct {
     yk_task task; /* Zeroed once the pass has been run. */
     float loss_scale;
-    uint64_t samples, sample_floats, filled;
+    uint64_t samples, sample_floats, sample_labels, filled;
     yk_rows rows;
 } staging;
 
@@ -112,8 +112,10 @@ yk_status yk_runner_freeze(yk_runner *runner, yk_freezing frozen, yk_error *err)
 
 static yk_status runner_init(yk_runner *runner, yk_error *err) {
     const yk_workload *workload = runner->config.workload;
-    YK_TRY(
-        yk_loader_create(workload->job, &workload->train, &workload->valid, &runner->loader, err));
+    const yk_loader_config loading = {
+        .memory_bytes = runner->backend->is_host ? runner->config.memory_bytes : 0};
+    YK_TRY(yk_loader_create(workload->job, &workload->train, &workload->valid, loading,
+                            &runner->loader, err));
     YK_TRY(find_budget(runner, err));
     return plan_or_shrink(runner, err);
 }
@@ -162,6 +164,7 @@ static yk_status stage(yk_runner *runner, const yk_task *task, uint64_t done, fl
         .loss_scale = loss_scale,
         .samples = samples,
         .sample_floats = program->port_bytes[YK_PORT_SAMPLES] / sizeof(float) / samples,
+        .sample_labels = program->port_bytes[YK_PORT_LABELS] / sizeof(int32_t) / samples,
         .rows = {ports[YK_PORT_SAMPLES], ports[YK_PORT_LABELS],
                  program->port_bytes[YK_PORT_KEYS] > 0 ? ports[YK_PORT_KEYS] : NULL},
     };
@@ -172,7 +175,7 @@ static yk_status fill(yk_runner *runner, uint64_t most_samples, yk_error *err) {
     staging *s = &runner->staged;
     const uint64_t count = YK_MIN(most_samples, s->samples - s->filled);
     const yk_rows rest = {s->rows.samples + s->filled * s->sample_floats,
-                          s->rows.labels + s->filled,
+                          s->rows.labels + s->filled * s->sample_labels,
                           s->rows.keys != NULL ? s->rows.keys + s->filled : NULL};
     s->filled += count;
     return yk_loader_take(runner->loader, count, rest, err);

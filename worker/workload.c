@@ -1,14 +1,42 @@
 #include "worker/workload.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "base/catalog.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "worker/data/names.h"
+
+static bool is_text(const yk_workload *w) { return w->job->data.format == YK_FORMAT_TEXT; }
+
+static bool has_pairs(const yk_workload *w) {
+    return w->job->data.format == YK_FORMAT_IDX || w->job->data.format == YK_FORMAT_NPY;
+}
+
+/* `model.classes`, of which a vocabulary takes no notice. */
+static int64_t given_classes(const yk_workload *w) {
+    return is_text(w) ? 0 : w->job->model.classes;
+}
+
+/* The first split that is opened names the classes, unless the weights have. */
+static yk_status open_split(yk_workload *w, yk_split *split, int64_t classes, yk_error *err) {
+    const yk_source_request request = {&w->job->data, split == &w->valid, classes, &w->names};
+    YK_TRY(yk_split_open(split, &request, err));
+    return w->names.count == 0 ? yk_texts_extend(&w->names, &split->source->names, err) : YK_OK;
+}
+
+static yk_status read_saved_names(yk_workload *w, const char *path, yk_error *err) {
+    yk_bytes file;
+    YK_TRY(yk_file_map(path, &file, err));
+    const yk_status status = yk_names_read(file, &w->names, err);
+    yk_file_unmap(&file);
+    return yk_error_wrap(err, status, "%s", path);
+}
 
 static yk_status open_valid(yk_workload *w, int64_t classes, yk_error *err) {
     const yk_data_config *data = &w->job->data;
-    YK_TRY(yk_split_open(&w->valid, data, &data->valid, "data.valid", classes, err));
+    YK_TRY(open_split(w, &w->valid, classes, err));
     if (w->train.count == 0 || yk_shape_equal(&w->train.sample, &w->valid.sample)) return YK_OK;
     return yk_fail(err, YK_BAD_INPUT, "save both sets with the same shape",
                    "a sample has shape %s in %s, and %s in %s",
@@ -25,29 +53,36 @@ static yk_status build_model(yk_workload *w, yk_shape sample, int64_t classes, y
                      w->valid.count,
                      w->model.outline->couples_samples,
                      .data_digest = yk_split_digest(&w->valid, yk_split_digest(&w->train, 0))};
-    return YK_OK;
+    char *class_names = NULL;
+    const yk_status status = yk_names_write(&w->names, &class_names, err);
+    w->catalog.class_names = class_names;
+    return status;
 }
 
 static yk_status count_classes(const yk_workload *w, int64_t *classes, yk_error *err) {
     enum { FEW = 1000 };
-    *classes = YK_MAX(w->train.largest_label + 1, 2);
-    if (*classes <= FEW || (size_t)*classes <= w->train.count) return YK_OK;
+    *classes = YK_MAX(w->train.source->classes, 2);
+    if (!has_pairs(w) || *classes <= FEW || (size_t)*classes <= w->train.count) return YK_OK;
     return yk_fail(err, YK_BAD_INPUT,
                    "number the classes from 0, as numpy.unique(y, return_inverse=True)[1] does, or "
                    "set `model.classes`",
                    "data.train.y: %s: the label %" PRId64 " would mean more classes than samples",
-                   w->job->data.train.y, w->train.largest_label);
+                   w->job->data.train.y, *classes - 1);
 }
 
 static yk_status open_to_train(yk_workload *w, yk_error *err) {
     const yk_job *job = w->job;
-    int64_t classes = job->model.classes;
-    if (job->data.train.x[0] == '\0')
-        return yk_fail(err, YK_BAD_INPUT, "add `train: {x: SAMPLES, y: LABELS}` under `data`",
+    int64_t classes = given_classes(w);
+    if (!yk_split_is_given(&job->data.train))
+        return yk_fail(err, YK_BAD_INPUT,
+                       has_pairs(w) ? "add `train: {x: SAMPLES, y: LABELS}` under `data`"
+                                    : "add `train: PATH` under `data`",
                        "the job has no `data.train`");
-    YK_TRY(yk_split_open(&w->train, &job->data, &job->data.train, "data.train", classes, err));
+    if (is_text(w) && job->model.weights[0] != '\0')
+        YK_TRY(yk_error_wrap(err, read_saved_names(w, job->model.weights, err), "model.weights"));
+    YK_TRY(open_split(w, &w->train, classes, err));
     if (classes == 0) YK_TRY(count_classes(w, &classes, err));
-    if (job->data.valid.x[0] != '\0') YK_TRY(open_valid(w, classes, err));
+    if (yk_split_is_given(&job->data.valid)) YK_TRY(open_valid(w, classes, err));
     YK_TRY(build_model(w, w->train.sample, classes, err));
     YK_TRY(yk_catalog_check(&w->catalog, err));
     YK_TRY(yk_timeline_make(job, &w->catalog, &w->timeline, err));
@@ -56,44 +91,95 @@ static yk_status open_to_train(yk_workload *w, yk_error *err) {
     return yk_error_wrap(err, status, "model.weights");
 }
 
-/* Without `model.classes`, the head of the weights says how many there are. */
-static yk_status classes_in_weights(yk_workload *w, const char *path, int64_t *classes,
-                                    yk_error *err) {
-    yk_model model = {0};
-    yk_weights *weights = NULL;
-    *classes = YK_MAX(w->valid.largest_label + 1, 2);
-    yk_status status = yk_model_init(&model, w->job, w->valid.sample, *classes, err);
-    if (status == YK_OK) status = yk_weights_open(&model, path, true, 0, &weights, err);
-    if (status == YK_OK) *classes = YK_MAX(*classes, yk_weights_replaced_classes(weights));
-    yk_weights_destroy(weights);
-    yk_model_free(&model);
-    return status;
+/* Weights from elsewhere carry no names, and are taken to follow the training data's. */
+static yk_status find_names(yk_workload *w, const char *weights, yk_error *err) {
+    YK_TRY(read_saved_names(w, weights, err));
+    if (w->names.count > 0 || has_pairs(w)) return YK_OK;
+    if (access(w->job->data.train.path, F_OK) == 0) YK_TRY(open_split(w, &w->train, 0, err));
+    yk_split_close(&w->train);
+    if (w->names.count > 0 || !is_text(w)) return YK_OK;
+    return yk_fail(err, YK_BAD_INPUT, "set `data.train` to the text that they were trained on",
+                   "%s carries no vocabulary, and there is no training text to take it from",
+                   weights);
 }
 
-static yk_status open_to_score(yk_workload *w, const char *path, yk_error *err) {
-    int64_t classes = w->job->model.classes;
-    if (w->job->data.valid.x[0] == '\0')
-        return yk_fail(err, YK_BAD_INPUT, "add data.valid.x=SAMPLES data.valid.y=LABELS",
-                       "the job has no `data.valid` to score");
-    YK_TRY(open_valid(w, classes, err));
-    if (classes == 0) YK_TRY(classes_in_weights(w, path, &classes, err));
-    YK_TRY(build_model(w, w->valid.sample, classes, err));
+/* Without `model.classes`, the head of the weights says how many there are: `least` or more. */
+static yk_status open_trained(yk_workload *w, const char *path, yk_shape sample, int64_t least,
+                              yk_error *err) {
+    int64_t classes = is_text(w) ? (int64_t)w->names.count : w->job->model.classes;
+    if (classes == 0) {
+        yk_model model = {0};
+        yk_weights *weights = NULL;
+        yk_status status = yk_model_init(&model, w->job, sample, least, err);
+        if (status == YK_OK) status = yk_weights_open(&model, path, true, 0, &weights, err);
+        if (status == YK_OK) classes = YK_MAX(least, yk_weights_replaced_classes(weights));
+        yk_weights_destroy(weights);
+        yk_model_free(&model);
+        YK_TRY(status);
+    }
+    YK_TRY(build_model(w, sample, YK_MAX(classes, 2), err));
     return yk_weights_open(&w->model, path, false, 0, &w->weights, err);
 }
 
-static yk_status workload_init(yk_workload *w, const char *scored_weights, yk_error *err) {
-    if (w->job->model.name == YK_MODEL_EXTERNAL)
+static yk_status open_to_score(yk_workload *w, const char *path, yk_error *err) {
+    if (!yk_split_is_given(&w->job->data.valid))
+        return yk_fail(err, YK_BAD_INPUT,
+                       has_pairs(w) ? "add data.valid.x=SAMPLES data.valid.y=LABELS"
+                                    : "add data.valid=PATH",
+                       "the job has no `data.valid` to score");
+    YK_TRY(find_names(w, path, err));
+    YK_TRY(open_valid(w, given_classes(w), err));
+    return open_trained(w, path, w->valid.sample, YK_MAX(w->valid.source->classes, 2), err);
+}
+
+/* Only arrays have to be opened for it. */
+static yk_status find_stored_shape(yk_workload *w, yk_shape *out, yk_error *err) {
+    const yk_data_config *data = &w->job->data;
+    *out = is_text(w)                        ? YK_SHAPE(data->length)
+           : data->format == YK_FORMAT_CIFAR ? YK_SHAPE(3, 32, 32)
+                                             : (yk_shape){0};
+    if (!has_pairs(w)) return YK_OK;
+    if (!yk_split_is_given(&data->valid) && !yk_split_is_given(&data->train))
+        return yk_fail(err, YK_BAD_INPUT, "add `data.valid` or `data.train`",
+                       "the job has no data that would show the shape of its images");
+    yk_split *split = yk_split_is_given(&data->valid) ? &w->valid : &w->train;
+    YK_TRY(open_split(w, split, 0, err));
+    *out = split->source->shape;
+    yk_split_close(split);
+    return YK_OK;
+}
+
+static yk_status open_to_predict(yk_workload *w, const char *path, yk_error *err) {
+    yk_shape stored;
+    YK_TRY(find_names(w, path, err));
+    YK_TRY(find_stored_shape(w, &stored, err));
+    if (!is_text(w)) YK_TRY(yk_studio_for_photos(&w->studio, &w->job->data, stored, err));
+    return open_trained(w, path, is_text(w) ? stored : w->studio.sample, 2, err);
+}
+
+static yk_status create(const yk_job *job, yk_workload **out, yk_error *err) {
+    if (job->model.name == YK_MODEL_EXTERNAL)
         return yk_fail(err, YK_BAD_INPUT, "name it, as in `yoke train JOB -- python train.py`",
                        "the job's model is `external`, so only your own program can compute it");
-    return scored_weights == NULL ? open_to_train(w, err) : open_to_score(w, scored_weights, err);
+    YK_TRY(YK_NEW(*out, 1, err));
+    (*out)->job = job;
+    return YK_OK;
 }
 
 yk_status yk_workload_open(const yk_job *job, const char *scored_weights, yk_workload **out,
                            yk_error *err) {
     yk_workload *workload = NULL;
-    YK_TRY(YK_NEW(workload, 1, err));
-    workload->job = job;
-    YK_HAND_OVER(workload_init(workload, scored_weights, err), workload, out, yk_workload_destroy);
+    YK_TRY(create(job, &workload, err));
+    const yk_status status = scored_weights == NULL ? open_to_train(workload, err)
+                                                    : open_to_score(workload, scored_weights, err);
+    YK_HAND_OVER(status, workload, out, yk_workload_destroy);
+}
+
+yk_status yk_workload_open_to_predict(const yk_job *job, const char *weights, yk_workload **out,
+                                      yk_error *err) {
+    yk_workload *workload = NULL;
+    YK_TRY(create(job, &workload, err));
+    YK_HAND_OVER(open_to_predict(workload, weights, err), workload, out, yk_workload_destroy);
 }
 
 void yk_workload_destroy(yk_workload *workload) {
@@ -102,18 +188,27 @@ void yk_workload_destroy(yk_workload *workload) {
     yk_model_free(&workload->model);
     yk_split_close(&workload->train);
     yk_split_close(&workload->valid);
+    yk_texts_clear(&workload->names);
+    yk_free(workload->catalog.class_names);
     yk_free(workload);
 }
 
-static bool is_bytes(const yk_split *split) { return split->x.elements.dtype == YK_U8; }
+static bool is_bytes(const yk_split *split) { return split->source->is_bytes; }
+
+/* What the splits have both to say is said once. */
+static void log_remarks(const yk_split *split, const yk_split *before) {
+    for (size_t i = 0; split->count > 0 && i < split->source->remarks.count; i++) {
+        const char *remark = yk_texts_at(&split->source->remarks, i);
+        const yk_texts *said = before->count > 0 ? &before->source->remarks : &(yk_texts){0};
+        if (yk_texts_find(said, remark) == said->count) yk_log("%s", remark);
+    }
+}
 
 static void explain_data(const yk_workload *w) {
     const yk_data_config *data = &w->job->data;
     const yk_split *split = w->train.count > 0 ? &w->train : &w->valid;
-    if (split->was_channels_last && data->layout == YK_AXES_AUTO)
-        yk_log(
-            "reading images of shape %s as (N, H, W, C); set `data.layout: nchw` if that is wrong",
-            yk_shape_phrase(&split->x.shape).text);
+    log_remarks(&w->train, &(yk_split){0});
+    log_remarks(&w->valid, &w->train);
     if (is_bytes(split) && (data->mean.at[0] > 1 || data->std.at[0] > 1))
         yk_log("warning: uint8 data is divided by 255 before `data.mean` and `data.std` apply, so "
                "they should be below 1");
@@ -126,7 +221,7 @@ void yk_workload_explain(const yk_workload *w) {
     const int64_t classes = w->model.classes, replaced = yk_weights_replaced_classes(w->weights);
     explain_data(w);
     if (w->train.count == 0) return;
-    if (w->job->model.classes == 0)
+    if (w->job->model.classes == 0 && w->names.count == 0)
         yk_log("`model.classes` is not set; the training labels make it %" PRId64, classes);
     if (replaced != 0)
         yk_log("the last layer in `model.weights` is for %" PRId64 " classes and not %" PRId64

@@ -9,6 +9,8 @@
 typedef struct {
     const yk_job *job;
     yk_split train, valid; /* Either may be empty. */
+    yk_texts names;        /* Of the classes, if they are known. For text, the vocabulary. */
+    yk_studio studio;      /* When predicting: for the photos. */
     yk_model model;
     yk_weights *weights;
     yk_catalog catalog;
@@ -19,6 +21,10 @@ typedef struct {
  * must outlive the workload. */
 yk_status yk_workload_open(const yk_job *job, const char *scored_weights, yk_workload **out,
                            yk_error *err);
+
+/* Both splits are left empty. */
+yk_status yk_workload_open_to_predict(const yk_job *job, const char *weights, yk_workload **out,
+                                      yk_error *err);
 void yk_workload_destroy(yk_workload *workload); /* Accepts NULL. */
 
 /* Whether a slice must give the same bits on every worker. */

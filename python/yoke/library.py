@@ -82,6 +82,7 @@ class Catalog(Structure):
         ("couples_samples", c_bool),
         ("data_digest", c_uint64),
         ("has_interludes", c_bool),
+        ("class_names", c_char_p),
     )
 
 

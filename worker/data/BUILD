@@ -5,6 +5,22 @@ package(default_visibility = [
     "//worker:__pkg__",
 ])
 
+# `yoke launch` copies the files that a worker would read, and no others.
+_AND_LAUNCH = [
+    "//cli/launch:__pkg__",
+    "//tests:__subpackages__",
+    "//worker:__pkg__",
+]
+
+module(
+    "album",
+    visibility = _AND_LAUNCH,
+    deps = [
+        ":texts",
+        "//base:file",
+    ],
+)
+
 module(
     "array",
     srcs = [
@@ -15,6 +31,35 @@ module(
         "//base:dtype",
         "//base:file",
     ],
+)
+
+module(
+    "canvas",
+    copts = ["-O3"],
+    test_deps = ["//base:random"],
+    deps = [
+        ":view",
+        "//base:memory",
+    ],
+)
+
+module(
+    "datafile",
+    deps = [":gzip"],
+)
+
+module(
+    "editions",
+    visibility = _AND_LAUNCH,
+    deps = [
+        ":texts",
+        "//base:file",
+    ],
+)
+
+module(
+    "exif",
+    deps = ["//base:file"],
 )
 
 module(
@@ -33,18 +78,102 @@ module(
     deps = [
         ":split",
         "//base:clock",
+        "//base:machine",
         "//base:thread",
         "//job:order",
     ],
 )
 
 module(
-    "split",
-    copts = ["-O3"],
+    "names",
+    deps = [
+        ":texts",
+        "//base:safetensors",
+        "//third_party:jansson",
+    ],
+)
+
+module(
+    "photo",
+    srcs = [
+        "jpeg.c",
+        "png.c",
+    ],
+    deps = [
+        ":canvas",
+        ":exif",
+        "//third_party:jpeg",
+        "//third_party:png",
+    ],
+)
+
+module(
+    "pickle",
     deps = [
         ":array",
-        ":gzip",
+        ":texts",
+        "//base:utf8",
+    ],
+)
+
+module(
+    "source",
+    srcs = [
+        "cifar.c",
+        "corpus.c",
+        "folder.c",
+        "pairs.c",
+    ],
+    copts = ["-O3"],
+    deps = [
+        ":album",
+        ":array",
+        ":datafile",
+        ":editions",
+        ":pickle",
+        ":survey",
+        "//base:encoding",
         "//job",
         "//third_party:xxhash",
+    ],
+)
+
+module(
+    "split",
+    deps = [
+        ":source",
+        ":studio",
+    ],
+)
+
+module(
+    "studio",
+    copts = ["-O3"],
+    deps = [
+        ":photo",
+        "//base:shape",
+    ],
+)
+
+module(
+    "survey",
+    deps = [
+        ":photo",
+        ":texts",
+        "//base:machine",
+        "//base:thread",
+    ],
+)
+
+module(
+    "texts",
+    deps = ["//base:memory"],
+)
+
+module(
+    "view",
+    deps = [
+        "//base:random",
+        "//job",
     ],
 )

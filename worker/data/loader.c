@@ -1,9 +1,17 @@
+/* The two tasks' samples are numbered as one stream, and each has the slot of its number:
+ *
+ *     origin ─── taken ─── ready ─── claimed ─── taken + capacity
+ *                   └ to be taken ┘└ being read ┘
+ *
+ * Readers claim blocks in order and finish them in any order, so samples are ready up to the first
+ * block that a reader still holds. */
 #include "worker/data/loader.h"
 
 #include <string.h>
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "base/machine.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/shape.h"
@@ -12,86 +20,167 @@
 #include "job/work.h"
 
 #define RING_BYTES (16 * YK_MIB)
-enum { BLOCK_SAMPLES = 64 }; /* Read between one look at the lock and the next. */
+#define NOWHERE UINT64_MAX
+enum {
+    MOST_READERS = 16,
+    BLOCK_SAMPLES = 64, /* Read between one look at the lock and the next, if they cost little. */
+    MEMORY_SHARE = 16,  /* Readers take one part in this many. */
+};
+
+typedef struct {
+    yk_loader *loader;
+    yk_thread thread;
+    yk_desk train, valid;
+    uint64_t first; /* Under the monitor: of the block that it holds, or NOWHERE. */
+    bool is_stale;  /* That block was claimed before a restart, and will be thrown away. */
+} reader;
 
 struct yk_loader {
     double waited_s; /* The taker's own. */
     const yk_job *job;
     const yk_split *train, *valid;
-    size_t sample_floats, capacity;
+    size_t sample_floats, label_count, block, capacity;
     yk_rows ring;
-    yk_thread thread;
+    reader readers[MOST_READERS];
+    size_t reader_count;
 
-    /* Under the monitor. The two tasks' samples are numbered as one stream, from `origin`. */
+    /* Under the monitor. */
     yk_monitor monitor;
     yk_task tasks[2];
-    uint64_t origin, taken, read;
-    uint64_t restarts; /* A block that was being read across one is thrown away. */
+    uint64_t origin, taken, claimed;
+    uint64_t failed; /* The first sample that could not be read, or NOWHERE. */
+    yk_status failure;
+    yk_error error;
     bool closing;
 };
 
-static void read_block(const yk_loader *loader, const yk_task *task, uint64_t offset, size_t slot,
-                       size_t count) {
-    const yk_split *split = task->kind == YK_TASK_TRAIN ? loader->train : loader->valid;
-    const yk_order order = yk_order_of(loader->job, split->count, task);
-    const uint64_t step_key =
-        yk_random(yk_random_key((uint64_t)loader->job->seed, YK_DRAW_SAMPLE), task->step);
-    for (size_t i = 0; i < count; i++, slot++) {
-        const uint64_t sample = yk_order_sample(&order, task->first + offset + i);
-        yk_split_sample(split, sample, loader->ring.samples + slot * loader->sample_floats);
-        loader->ring.labels[slot] = yk_split_label(split, sample);
+/* Counts the samples that it has read in `done`. */
+static yk_status read_block(reader *r, const yk_task *task, yk_range block, size_t slot,
+                            size_t *done, yk_error *err) {
+    const yk_loader *loader = r->loader;
+    const bool trains = task->kind == YK_TASK_TRAIN;
+    yk_desk *desk = trains ? &r->train : &r->valid;
+    const yk_order order = yk_order_of(loader->job, desk->split->count, task);
+    const uint64_t seed = (uint64_t)loader->job->seed;
+    const uint64_t step_key = yk_random(yk_random_key(seed, YK_DRAW_SAMPLE), task->step);
+    const uint64_t views_key = yk_random(yk_random_key(seed, YK_DRAW_VIEW), task->step);
+    for (*done = 0; *done < block.count; ++*done, slot++) {
+        const uint64_t sample = yk_order_sample(&order, task->first + block.first + *done);
+        const uint64_t view_key = yk_random(views_key, sample);
+        YK_TRY(yk_desk_read(desk, sample, trains ? &view_key : NULL,
+                            loader->ring.samples + slot * loader->sample_floats,
+                            loader->ring.labels + slot * loader->label_count, err));
         loader->ring.keys[slot] = yk_random(step_key, sample);
     }
+    return YK_OK;
+}
+
+/* While one is, no slot can be given out again, since it may still be writing there. */
+static bool is_any_stale(const yk_loader *loader) {
+    for (size_t i = 0; i < loader->reader_count; i++)
+        if (loader->readers[i].is_stale) return true;
+    return false;
+}
+
+static uint64_t ready_until(const yk_loader *loader) {
+    uint64_t end = YK_MIN(loader->claimed, loader->failed);
+    for (const reader *r = loader->readers; r < loader->readers + loader->reader_count; r++)
+        if (!r->is_stale) end = YK_MIN(end, r->first);
+    return end;
 }
 
 /* Called inside the monitor, which it leaves meanwhile. False when there is nothing to do. */
-static bool read_ahead(yk_loader *loader) {
-    uint64_t offset = loader->read - loader->origin;
+static bool read_ahead(reader *r) {
+    yk_loader *loader = r->loader;
+    uint64_t offset = loader->claimed - loader->origin;
     const bool is_next = offset >= loader->tasks[0].count;
     if (is_next) offset -= loader->tasks[0].count;
     const yk_task task = loader->tasks[is_next];
-    const size_t slot = loader->read % loader->capacity;
+    const size_t slot = loader->claimed % loader->capacity;
     const size_t room =
-        YK_MIN(loader->capacity - (loader->read - loader->taken), loader->capacity - slot);
-    const size_t count = YK_MIN(YK_MIN(task.count - offset, BLOCK_SAMPLES), room);
-    if (count == 0) return false;
+        YK_MIN(loader->capacity - (loader->claimed - loader->taken), loader->capacity - slot);
+    const size_t count = YK_MIN(YK_MIN(task.count - offset, loader->block), room);
+    if (count == 0 || loader->failed != NOWHERE || is_any_stale(loader)) return false;
 
-    const uint64_t restarts = loader->restarts;
+    yk_error error;
+    size_t done = 0;
+    r->first = loader->claimed;
+    loader->claimed += count;
     yk_monitor_leave(&loader->monitor);
-    read_block(loader, &task, offset, slot, count);
+    const yk_status status = read_block(r, &task, (yk_range){offset, count}, slot, &done, &error);
     yk_monitor_enter(&loader->monitor);
-    if (restarts == loader->restarts) loader->read += count;
+    if (status != YK_OK && !r->is_stale && r->first + done < loader->failed) {
+        loader->failed = r->first + done;
+        loader->failure = status;
+        loader->error = error;
+    }
+    r->first = NOWHERE;
+    r->is_stale = false;
     yk_monitor_notify(&loader->monitor);
     return true;
 }
 
 static void *run(void *argument) {
-    yk_loader *loader = argument;
-    yk_monitor_enter(&loader->monitor);
-    while (!loader->closing)
-        if (!read_ahead(loader)) yk_monitor_wait(&loader->monitor, yk_now_ms() + 60000);
-    yk_monitor_leave(&loader->monitor);
+    reader *r = argument;
+    yk_monitor *monitor = &r->loader->monitor;
+    yk_monitor_enter(monitor);
+    while (!r->loader->closing)
+        if (!read_ahead(r)) yk_monitor_wait(monitor, yk_now_ms() + 60000);
+    yk_monitor_leave(monitor);
     return NULL;
 }
 
-static yk_status loader_init(yk_loader *loader, yk_error *err) {
+static size_t slot_bytes(const yk_loader *loader) {
+    return loader->sample_floats * sizeof(float) + loader->label_count * sizeof(int32_t) +
+           sizeof(uint64_t);
+}
+
+/* It decodes one photo at a time, whichever split that is of. */
+static size_t reader_bytes(const yk_loader *loader) {
+    return yk_desk_bytes(loader->train) + yk_desk_bytes(loader->valid) +
+           YK_MAX(yk_split_decoding_bytes(loader->train), yk_split_decoding_bytes(loader->valid));
+}
+
+static void choose_sizes(yk_loader *loader, yk_loader_config config) {
     const yk_split *any = loader->train->count > 0 ? loader->train : loader->valid;
+    const bool is_costly = yk_studio_frames(&any->studio);
     loader->sample_floats = yk_shape_elements(&any->sample);
+    loader->label_count = any->source->label_count;
     const size_t fitting = RING_BYTES / (loader->sample_floats * sizeof(float)) + 1;
     loader->capacity = YK_MIN(fitting, 2 * (size_t)loader->job->batch);
+    const size_t cheap = 64 * YK_KIB / slot_bytes(loader) + 1;
+    loader->block = any->format->photo != NULL ? 1 : is_costly ? cheap : BLOCK_SAMPLES;
+
+    const size_t memory =
+        config.memory_bytes > 0 ? config.memory_bytes : yk_memory_available_bytes();
+    const size_t affordable = memory / MEMORY_SHARE / (reader_bytes(loader) + 1);
+    const size_t cores = is_costly ? (size_t)yk_core_count() : 1;
+    const size_t wanted = config.threads > 0 ? (size_t)config.threads : YK_MIN(cores, affordable);
+    loader->reader_count = YK_MAX(YK_MIN(YK_MIN(wanted, MOST_READERS), loader->capacity), 1);
+}
+
+static yk_status loader_init(yk_loader *loader, yk_loader_config config, yk_error *err) {
     yk_monitor_init(&loader->monitor);
+    choose_sizes(loader, config);
     YK_TRY(YK_NEW(loader->ring.samples, loader->capacity * loader->sample_floats, err));
-    YK_TRY(YK_NEW(loader->ring.labels, loader->capacity, err));
+    YK_TRY(YK_NEW(loader->ring.labels, loader->capacity * loader->label_count, err));
     YK_TRY(YK_NEW(loader->ring.keys, loader->capacity, err));
-    return yk_thread_start(&loader->thread, "loader", run, loader, err);
+    for (reader *r = loader->readers; r < loader->readers + loader->reader_count; r++) {
+        *r = (reader){loader, .first = NOWHERE};
+        YK_TRY(yk_desk_open(&r->train, loader->train, err));
+        YK_TRY(yk_desk_open(&r->valid, loader->valid, err));
+    }
+    for (reader *r = loader->readers; r < loader->readers + loader->reader_count; r++)
+        YK_TRY(yk_thread_start(&r->thread, "loader", run, r, err));
+    return YK_OK;
 }
 
 yk_status yk_loader_create(const yk_job *job, const yk_split *train, const yk_split *valid,
-                           yk_loader **out, yk_error *err) {
+                           yk_loader_config config, yk_loader **out, yk_error *err) {
     yk_loader *loader = NULL;
     YK_TRY(YK_NEW(loader, 1, err));
-    *loader = (yk_loader){.job = job, .train = train, .valid = valid};
-    YK_HAND_OVER(loader_init(loader, err), loader, out, yk_loader_destroy);
+    *loader = (yk_loader){.job = job, .train = train, .valid = valid, .failed = NOWHERE};
+    YK_HAND_OVER(loader_init(loader, config, err), loader, out, yk_loader_destroy);
 }
 
 void yk_loader_destroy(yk_loader *loader) {
@@ -100,7 +189,11 @@ void yk_loader_destroy(yk_loader *loader) {
     loader->closing = true;
     yk_monitor_notify(&loader->monitor);
     yk_monitor_leave(&loader->monitor);
-    yk_thread_join(&loader->thread);
+    for (reader *r = loader->readers; r < loader->readers + loader->reader_count; r++) {
+        yk_thread_join(&r->thread);
+        yk_desk_close(&r->train);
+        yk_desk_close(&r->valid);
+    }
     yk_monitor_destroy(&loader->monitor);
     yk_free(loader->ring.samples);
     yk_free(loader->ring.labels);
@@ -109,19 +202,23 @@ void yk_loader_destroy(yk_loader *loader) {
 }
 
 size_t yk_loader_bytes(const yk_loader *loader) {
-    return loader->capacity *
-           (loader->sample_floats * sizeof(float) + sizeof(int32_t) + sizeof(uint64_t));
+    return loader->capacity * slot_bytes(loader) + loader->reader_count * reader_bytes(loader) +
+           yk_split_mapped_bytes(loader->train) + yk_split_mapped_bytes(loader->valid);
 }
 
 double yk_loader_waited_s(const yk_loader *loader) { return loader->waited_s; }
 
+static void restart(yk_loader *loader) {
+    loader->claimed = loader->taken;
+    loader->failed = NOWHERE;
+    for (reader *r = loader->readers; r < loader->readers + loader->reader_count; r++)
+        r->is_stale = r->first != NOWHERE;
+}
+
 void yk_loader_begin(yk_loader *loader, const yk_task *task, const yk_task *next) {
     yk_monitor_enter(&loader->monitor);
     const bool was_finished = loader->taken == loader->origin + loader->tasks[0].count;
-    if (!was_finished || !yk_task_equal(task, &loader->tasks[1])) {
-        loader->read = loader->taken;
-        loader->restarts++;
-    }
+    if (!was_finished || !yk_task_equal(task, &loader->tasks[1])) restart(loader);
     loader->origin = loader->taken;
     loader->tasks[0] = *task;
     loader->tasks[1] = next != NULL ? *next : (yk_task){0};
@@ -137,30 +234,49 @@ void yk_loader_foresee(yk_loader *loader, const yk_task *next) {
     yk_monitor_notify(&loader->monitor);
 }
 
-static yk_status take_locked(yk_loader *loader, size_t count, yk_rows into, yk_error *err) {
-    const int64_t timeout_ms = loader->job->cluster.step_timeout_ms,
-                  deadline_ms = yk_now_ms() + timeout_ms;
-    const size_t floats = loader->sample_floats;
-    YK_ASSERT(loader->taken + count <= loader->origin + loader->tasks[0].count);
-    for (size_t done = 0; done < count;) {
-        const size_t slot = loader->taken % loader->capacity;
-        const size_t n =
-            YK_MIN(YK_MIN(count - done, loader->read - loader->taken), loader->capacity - slot);
-        memcpy(into.samples + done * floats, loader->ring.samples + slot * floats,
-               n * floats * sizeof(float));
-        memcpy(into.labels + done, loader->ring.labels + slot, n * sizeof *into.labels);
-        if (into.keys != NULL)
-            memcpy(into.keys + done, loader->ring.keys + slot, n * sizeof *into.keys);
-        const bool was_full = loader->read - loader->taken == loader->capacity;
-        loader->taken += n;
-        done += n;
-        if (was_full) yk_monitor_notify(&loader->monitor);
-        if (n > 0) continue;
+/* Inside the monitor: waits until the next sample is ready. */
+static yk_status await_sample(yk_loader *loader, int64_t deadline_ms, yk_error *err) {
+    while (ready_until(loader) == loader->taken) {
+        if (loader->failed == loader->taken) {
+            *err = loader->error;
+            return loader->failure;
+        }
         const double start_s = yk_now_seconds();
         if (!yk_monitor_wait(&loader->monitor, deadline_ms))
             return yk_fail(err, YK_TIMEOUT, "check the disk or share that holds the data",
-                           "no samples could be read for %s", yk_duration_phrase(timeout_ms).text);
+                           "no samples could be read for %s",
+                           yk_duration_phrase(loader->job->cluster.step_timeout_ms).text);
         loader->waited_s += yk_now_seconds() - start_s;
+    }
+    return YK_OK;
+}
+
+static void copy_out(const yk_loader *loader, size_t slot, size_t count, yk_rows into, size_t at) {
+    const size_t floats = loader->sample_floats, labels = loader->label_count;
+    memcpy(into.samples + at * floats, loader->ring.samples + slot * floats,
+           count * floats * sizeof *into.samples);
+    memcpy(into.labels + at * labels, loader->ring.labels + slot * labels,
+           count * labels * sizeof *into.labels);
+    if (into.keys != NULL)
+        memcpy(into.keys + at, loader->ring.keys + slot, count * sizeof *into.keys);
+}
+
+/* Slots that are ready are the taker's, so it copies them without holding the readers up. */
+static yk_status take_locked(yk_loader *loader, size_t count, yk_rows into, yk_error *err) {
+    const int64_t deadline_ms = yk_now_ms() + loader->job->cluster.step_timeout_ms;
+    YK_ASSERT(loader->taken + count <= loader->origin + loader->tasks[0].count);
+    for (size_t done = 0; done < count;) {
+        YK_TRY(await_sample(loader, deadline_ms, err));
+        const size_t slot = loader->taken % loader->capacity;
+        const size_t ready = ready_until(loader) - loader->taken;
+        const size_t n = YK_MIN(YK_MIN(count - done, ready), loader->capacity - slot);
+        yk_monitor_leave(&loader->monitor);
+        copy_out(loader, slot, n, into, done);
+        yk_monitor_enter(&loader->monitor);
+        const bool was_full = loader->claimed - loader->taken == loader->capacity;
+        loader->taken += n;
+        done += n;
+        if (was_full) yk_monitor_notify(&loader->monitor);
     }
     return YK_OK;
 }

@@ -28,15 +28,17 @@ static void take_and_check(yk_loader *loader, const yk_job *job, const yk_task *
     }
 }
 
-/* With a ring of six, tasks that are dropped half way, and hints that are absent or wrong. */
+/* With a ring of six, three readers, tasks that are dropped half way, and hints that are absent or
+ * wrong. */
 TEST(a_task_gets_its_own_samples_whatever_was_read_ahead) {
     static yk_job job;
     yk_split split = {0};
     yk_loader *loader = NULL;
     TEST_JOB(&job, "batch=3");
     test_give_data(&job, SAMPLES);
-    assert_ok(yk_split_open(&split, &job.data, &job.data.train, "data.train", 3, test_error));
-    assert_ok(yk_loader_create(&job, &split, &split, &loader, test_error));
+    assert_ok(yk_split_open(&split, &(yk_source_request){&job.data, .classes = 3}, test_error));
+    assert_ok(yk_loader_create(&job, &split, &split, (yk_loader_config){.threads = 3}, &loader,
+                               test_error));
     for (uint64_t i = 1; i < 500; i++) {
         const uint64_t luck = yk_random(7, i) % 8;
         const yk_task task = task_for(i), hint = task_for(luck == 0 ? i + 2 : i + 1);

@@ -1,34 +1,42 @@
 /* The training set or the validation set: samples and labels, checked and ready to read. */
 #pragma once
 
-#include "job/job.h"
-#include "worker/data/array.h"
+#include "worker/data/source.h"
+#include "worker/data/studio.h"
 
+/* A zeroed one is empty. */
 typedef struct {
-    yk_bytes files[2];
-    yk_array x, y;
     size_t count;
-    yk_shape sample;             /* Images are (C, H, W), however the file has them. */
-    size_t strides[YK_MAX_RANK]; /* In `x`: between samples, then along each axis of one. */
-    bool is_contiguous, was_channels_last;
-    int64_t largest_label;
-    float scales[YK_JOB_MAX_LIST], shifts[YK_JOB_MAX_LIST]; /* One for all, or one a channel. */
-    size_t scale_count;
+    yk_shape sample; /* As the model takes it. */
+    const yk_format *format;
+    yk_source *source;
+    yk_studio studio;
 } yk_split;
 
-/* A file up to this size is checked for NaN on opening. In a larger one, NaN costs a step. */
-#define YK_SCANNED_BYTES ((size_t)1 << 30)
-
-/* `key` names the split in errors. Labels must be below `classes`, unless that is 0. Close a zeroed
- * split whether or not this succeeds. */
-yk_status yk_split_open(yk_split *split, const yk_data_config *config, const yk_split_config *paths,
-                        const char *key, int64_t classes, yk_error *err);
+/* Close a zeroed split whether or not this succeeds. */
+yk_status yk_split_open(yk_split *split, const yk_source_request *request, yk_error *err);
 void yk_split_close(yk_split *split);
 
-/* A hash of a few hundred samples and labels, spread over the split. It is of their values, so it
- * is the same for the same data in another format. */
+/* A hash of a few hundred samples and labels, spread over the split. */
 uint64_t yk_split_digest(const yk_split *split, uint64_t seed);
 
-/* Scaled and normalised. Safe from any thread. */
-void yk_split_sample(const yk_split *split, size_t index, float *out);
-int32_t yk_split_label(const yk_split *split, size_t index);
+/* Beside a desk: the most that a read takes while it lasts, and what reads leave resident. */
+size_t yk_split_decoding_bytes(const yk_split *split);
+size_t yk_split_mapped_bytes(const yk_split *split);
+
+/* What one thread needs to read one split. Starts zeroed. */
+typedef struct {
+    const yk_split *split;
+    yk_canvas *canvas;
+    void *buffer;
+    float *planes;
+} yk_desk;
+
+/* Close a zeroed desk whether or not this succeeds. The split may be empty. */
+yk_status yk_desk_open(yk_desk *desk, const yk_split *split, yk_error *err);
+void yk_desk_close(yk_desk *desk);
+size_t yk_desk_bytes(const yk_split *split);
+
+/* A sample as the model takes it, and its labels. `key` decides the augmentation, or is NULL. */
+yk_status yk_desk_read(yk_desk *desk, size_t index, const uint64_t *key, float *sample,
+                       int32_t *labels, yk_error *err);

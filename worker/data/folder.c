@@ -1,0 +1,192 @@
+/* The `folder` format: a folder of photos for each class, as torchvision's ImageFolder takes. */
+#include <string.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include "base/arithmetic.h"
+#include "base/encoding.h"
+#include "base/memory.h"
+#include "worker/data/album.h"
+#include "worker/data/source.h"
+#include "worker/data/survey.h"
+
+enum { MOST_NAMED = 100 }; /* Of the bad photos that are left out. */
+
+typedef struct {
+    size_t path; /* In the album. */
+    int32_t label;
+} sample;
+
+typedef struct {
+    yk_source source;
+    yk_album album;
+    sample *samples;
+    size_t capacity;
+} folder;
+
+/* With names that were given, it must be one of them. */
+static yk_status find_label(yk_source *source, const yk_source_request *request, const char *name,
+                            size_t *label, yk_error *err) {
+    if (request->names->count == 0) {
+        *label = source->names.count;
+        return yk_texts_add(&source->names, err, "%s", name);
+    }
+    *label = yk_texts_find(&source->names, name);
+    if (*label < source->names.count) return YK_OK;
+    yk_error_set(err, "name its folder exactly as one of ", "%s has the class \"%s\", and %s",
+                 yk_request_paths(request)->path, name, "the model has not");
+    for (size_t i = 0; i < YK_MIN(source->names.count, 10); i++)
+        YK_APPEND(err->remedy, "\"%.30s\", ", yk_texts_at(&source->names, i));
+    YK_APPEND(err->remedy, "%sor remove it", source->names.count > 10 ? "and so on, " : "");
+    return YK_BAD_INPUT;
+}
+
+static yk_status add_class(folder *f, const yk_source_request *request, const char *name,
+                           yk_error *err) {
+    yk_source *source = &f->source;
+    const yk_path path = yk_path_in(yk_request_paths(request)->path, name);
+    YK_TRY(yk_album_add(&f->album, path.text, err));
+    if (f->album.paths.count == source->count)
+        return yk_texts_add(&source->remarks, err,
+                            "warning: %s has no JPEG or PNG files, and is passed over", path.text);
+    char *utf8 = NULL; /* An archive from Windows may have left the name in its own encoding. */
+    size_t size = 0, label = 0;
+    yk_status status =
+        yk_text_decode((yk_bytes){(const uint8_t *)name, strlen(name)}, &utf8, &size, err);
+    if (status != YK_OK) yk_error_set(err, "rename it", "%s: its name is not UTF-8", path.text);
+    if (status == YK_OK) status = find_label(source, request, utf8, &label, err);
+    yk_free(utf8);
+    for (; status == YK_OK && source->count < f->album.paths.count; source->count++) {
+        status = yk_grow(&f->samples, sizeof *f->samples, source->count, &f->capacity, err);
+        if (status == YK_OK) f->samples[source->count] = (sample){source->count, (int32_t)label};
+    }
+    return status;
+}
+
+static yk_status add_classes(folder *f, const yk_source_request *request, yk_error *err) {
+    yk_texts names = {0};
+    yk_status status = yk_album_folders(yk_request_paths(request)->path, &names, err);
+    for (size_t i = 0; status == YK_OK && i < names.count; i++)
+        status = add_class(f, request, yk_texts_at(&names, i), err);
+    yk_texts_clear(&names);
+    return status;
+}
+
+static yk_status check_classes(const folder *f, const yk_source_request *request, yk_error *err) {
+    static const char remedy[] = "name the folder that holds a folder of photos for each class, "
+                                 "as in cat/1.jpg and dog/2.png";
+    const char *path = yk_request_paths(request)->path;
+    const yk_texts *names = &f->source.names, *others = &f->album.others;
+    if (f->source.count == 0 && others->count > 0)
+        return yk_fail(err, YK_BAD_INPUT, "convert them to JPEG or PNG",
+                       "%s has only pictures in other formats, such as %s", path,
+                       yk_texts_at(others, 0));
+    if (f->source.count == 0)
+        return yk_fail(err, YK_BAD_INPUT, remedy, "%s has no folder with JPEG or PNG files", path);
+    if (request->is_valid) return YK_OK;
+    if (names->count == 1)
+        return yk_fail(err, YK_BAD_INPUT, remedy, "%s has only one class, \"%s\"", path,
+                       yk_texts_at(names, 0));
+    if (names->count <= 3 && yk_texts_find(names, "train") < names->count) {
+        static const char *const splits[] = {"val", "valid", "validation", "test"};
+        for (size_t i = 0; i < YK_COUNT(splits); i++)
+            if (yk_texts_find(names, splits[i]) < names->count)
+                return yk_fail(err, YK_BAD_INPUT, "add /train to the path",
+                               "the classes of %s would be \"train\" and \"%s\"", path, splits[i]);
+    }
+    return YK_OK;
+}
+
+static yk_status refuse_bad(const folder *f, const bool *is_bad, yk_error *err) {
+    const yk_texts *paths = &f->album.paths;
+    size_t first = 0, count = 0;
+    for (size_t i = 0; i < paths->count; i++)
+        if (is_bad[i] && count++ == 0) first = i;
+    if (count == 0) return YK_OK;
+    const yk_status status = yk_survey_blame(yk_texts_at(paths, first), err);
+    if (count > 1) YK_APPEND(err->cause, " (one of %s)", yk_count_phrase(count, "bad file").text);
+    YK_APPEND(err->remedy, YK_SKIP_BAD_REMEDY);
+    return status;
+}
+
+static yk_status leave_out_bad(folder *f, const bool *is_bad, yk_error *err) {
+    yk_source *source = &f->source;
+    const yk_texts *paths = &f->album.paths;
+    size_t bad = 0;
+    source->count = 0;
+    for (size_t i = 0; i < paths->count; i++) {
+        yk_error why;
+        if (!is_bad[i]) f->samples[source->count++] = f->samples[i];
+        if (!is_bad[i] || ++bad > MOST_NAMED) continue;
+        yk_survey_blame(yk_texts_at(paths, i), &why);
+        YK_TRY(yk_texts_add(&source->remarks, err, "warning: skipping %s", why.cause));
+    }
+    if (source->count == 0) return yk_survey_blame(yk_texts_at(paths, 0), err);
+    if (bad <= MOST_NAMED) return YK_OK;
+    return yk_texts_add(&source->remarks, err, "warning: skipping %s",
+                        yk_count_phrase(bad - MOST_NAMED, "more bad file").text);
+}
+
+/* To skip a photo is to leave it out of the list, so that every worker numbers the rest alike. */
+static yk_status look_over(folder *f, bool skips_bad, yk_error *err) {
+    bool *is_bad = NULL;
+    YK_TRY(YK_NEW(is_bad, f->source.count, err));
+    yk_status status =
+        yk_survey(&f->album.paths, skips_bad, is_bad, &f->source.decoding_bytes, err);
+    if (status == YK_OK)
+        status = skips_bad ? leave_out_bad(f, is_bad, err) : refuse_bad(f, is_bad, err);
+    yk_free(is_bad);
+    return status;
+}
+
+static yk_status folder_init(folder *f, const yk_source_request *request, yk_error *err) {
+    yk_source *source = &f->source;
+    const yk_texts *others = &f->album.others;
+    YK_TRY(yk_texts_extend(&source->names, request->names, err));
+    YK_TRY(add_classes(f, request, err));
+    YK_TRY(check_classes(f, request, err));
+    YK_TRY(look_over(f, request->config->skip_bad, err));
+    source->classes = (int64_t)source->names.count;
+    source->label_count = 1;
+    source->is_bytes = true;
+    if (others->count == 0) return YK_OK;
+    return yk_texts_add(&source->remarks, err,
+                        "warning: passing over %s in formats other than JPEG and PNG, such as %s",
+                        yk_count_phrase(others->count, "picture").text, yk_texts_at(others, 0));
+}
+
+static yk_status open_folder(yk_source *source, const yk_source_request *request, yk_error *err) {
+    return yk_error_wrap(err, folder_init((folder *)source, request, err), "%s",
+                         yk_request_key(request));
+}
+
+static void close_folder(yk_source *source) {
+    folder *f = (folder *)source;
+    yk_album_clear(&f->album);
+    yk_free(f->samples);
+}
+
+static const char *photo_path(const yk_source *source, size_t index) {
+    const folder *f = (const folder *)source;
+    return yk_texts_at(&f->album.paths, f->samples[index].path);
+}
+
+static yk_status read_label(const yk_source *source, size_t index, void *buffer, float *values,
+                            int32_t *labels, yk_error *err) {
+    *labels = ((const folder *)source)->samples[index].label;
+    return YK_OK;
+}
+
+/* A photo's size in bytes is as good as a fingerprint, and costs no read. */
+static uint64_t digest_folder(const yk_source *source, uint64_t seed) {
+    for (size_t i = 0; i < source->count; i += yk_divide_up(source->count, YK_DIGEST_SAMPLES)) {
+        struct stat about = {0};
+        stat(photo_path(source, i), &about);
+        const int64_t facts[] = {((const folder *)source)->samples[i].label, about.st_size};
+        seed = XXH3_64bits_withSeed(facts, sizeof facts, seed);
+    }
+    return seed;
+}
+
+const yk_format yk_folder_format = {sizeof(folder), open_folder, close_folder,
+                                    digest_folder,  read_label,  photo_path};
