@@ -12,6 +12,7 @@ cc_binary(
         "keygen.c",
         "main.c",
         "plan.c",
+        "predict.c",
         "server.c",
         "status.c",
         "train.c",
@@ -24,9 +25,11 @@ cc_binary(
     deps = [
         ":children",
         ":commands",
+        ":guesses",
         ":outlook_report",
         ":progress",
         ":script",
+        ":sequel",
         ":signals",
         "//cli/launch",
         "//job:hosts",
@@ -74,6 +77,17 @@ module(
 )
 
 module(
+    "guesses",
+    deps = [
+        ":flags",
+        "//base:encoding",
+        "//third_party:jansson",
+        "//worker:predictor",
+        "//worker/data:album",
+    ],
+)
+
+module(
     "outlook",
     deps = [
         "//job:hosts",
@@ -99,6 +113,16 @@ module(
         ":flags",
         "//base:machine",
         "//kernels/select:devices",
+    ],
+)
+
+module(
+    "sequel",
+    deps = [
+        ":flags",
+        "//base:utf8",
+        "//third_party:jansson",
+        "//worker:predictor",
     ],
 )
 

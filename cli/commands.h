@@ -9,13 +9,14 @@
 typedef struct {
     const char *name, *summary;           /* One without a summary is not listed. */
     const char *usage, *about, *examples; /* For --help. */
-    unsigned flags;
+    uint64_t flags;
     /* A failure that has been reported already is YK_OK, with `*exit_status` set. */
     yk_status (*run)(const yk_arguments *arguments, int *exit_status, yk_error *err);
 } yk_command_def;
 
 extern const yk_command_def yk_train_command, yk_server_command, yk_worker_command, yk_eval_command,
     yk_plan_command, yk_bench_command, yk_keygen_command, yk_status_command;
+extern const yk_command_def yk_predict_command;
 extern const yk_command_def yk_launch_command, yk_doctor_command, yk_agent_command;
 
 #define YK_ENGINE_FLAGS (YK_FLAG(DEVICE) | YK_FLAG(MEMORY) | YK_FLAG(THREADS))

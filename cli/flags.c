@@ -32,6 +32,14 @@ static const struct {
     [YK_FLAG_KEY] = {"--key", "FILE", .help = "the job's key, from `yoke keygen` (default: YOKE_KEY_FILE)"},
     [YK_FLAG_INSECURE] = {"--insecure", .help = "allow addresses beyond loopback without a key"},
     [YK_FLAG_WEIGHTS] = {"--weights", "FILE", .help = "a safetensors file"},
+    [YK_FLAG_TOP] = {"--top", "N", "the classes to show for each photo (default: 5)",
+                     yk_parse_integer, 1, YK_MAX_CLASSES, "a whole number from 1 up"},
+    [YK_FLAG_LENGTH] = {"--length", "N", "the characters to write after each prompt (default: 200)",
+                        yk_parse_integer, 1, 1000000, "a whole number from 1 to 1,000,000"},
+    [YK_FLAG_TEMPERATURE] = {"--temperature", "T", .help = "lower is surer, and 0 always takes the likeliest character (default: 1)"},
+    [YK_FLAG_SEED] = {"--seed", "N", "for the choice of characters (default: the job's)",
+                      yk_parse_integer, 0, INT64_MAX, "a whole number from 0 up"},
+    [YK_FLAG_INPUTS] = {.name = "INPUT"},
     [YK_FLAG_DEVICE] = {"--device", "DEVICE", .help = "cpu, cuda:0 or cuda:0,1,... (default: every GPU, else cpu)"},
     [YK_FLAG_MEMORY] = {"--memory", "SIZE", "each device's budget, such as 2GiB (default: what is free)",
                         yk_parse_size, 1 << 20, INT64_MAX, "a size with its unit, such as 2GiB"},
@@ -53,7 +61,7 @@ static const struct {
 
 const char *yk_flag_name(yk_flag flag) { return flags[flag].name; }
 
-void yk_flags_print(unsigned allowed, FILE *out) {
+void yk_flags_print(uint64_t allowed, FILE *out) {
     for (int flag = 0; flag < YK_FLAG_COUNT; flag++) {
         if (!(allowed >> flag & 1) || flags[flag].help == NULL) continue;
         yk_phrase form = {""};
@@ -63,7 +71,7 @@ void yk_flags_print(unsigned allowed, FILE *out) {
     }
 }
 
-static yk_status find_flag(const char *name, const char *command, unsigned allowed, yk_flag *out,
+static yk_status find_flag(const char *name, const char *command, uint64_t allowed, yk_flag *out,
                            yk_error *err) {
     const char *nearest = NULL;
     size_t least = 3; /* Anything further off is no slip. */
@@ -96,7 +104,7 @@ static yk_status set_flag(yk_flag flag, const char *value, yk_arguments *out, yk
 }
 
 /* Reads "--flag", "--flag=VALUE" or "--flag VALUE", leaving `*words` on the last word used. */
-static yk_status take_flag(char *const **words, const char *command, unsigned allowed,
+static yk_status take_flag(char *const **words, const char *command, uint64_t allowed,
                            yk_arguments *out, yk_error *err) {
     const char *word = strcmp(**words, "-h") == 0 ? "--help" : **words, *equals = strchr(word, '=');
     yk_phrase name = {""};
@@ -124,7 +132,22 @@ static bool is_override(const char *word, const yk_arguments *so_far) {
     return so_far->job_path != NULL || access(word, F_OK) != 0;
 }
 
-yk_status yk_arguments_parse(char *const *words, const char *command, unsigned allowed,
+/* Of the words after the job file, only one that is shaped like a setting and names no file is one.
+ */
+static bool is_input(const char *word, const yk_arguments *so_far) {
+    const size_t key = strspn(word, "abcdefghijklmnopqrstuvwxyz_.");
+    return so_far->job_path != NULL && (key == 0 || word[key] != '=' || access(word, F_OK) == 0);
+}
+
+static yk_status add_input(const char *word, yk_arguments *out, yk_error *err) {
+    if (out->input_count == YK_MAX_INPUT_WORDS)
+        return yk_fail(err, YK_BAD_INPUT, "name their folder", "there are more than %d inputs",
+                       YK_MAX_INPUT_WORDS);
+    out->inputs[out->input_count++] = word;
+    return YK_OK;
+}
+
+yk_status yk_arguments_parse(char *const *words, const char *command, uint64_t allowed,
                              yk_arguments *out, yk_error *err) {
     *out = (yk_arguments){.overrides.at = out->override_list};
     for (; *words != NULL; words++) {
@@ -134,8 +157,12 @@ yk_status yk_arguments_parse(char *const *words, const char *command, unsigned a
             return yk_fail(err, YK_BAD_INPUT, "write the worker's, as in `-- python train.py`",
                            "no command follows --");
         }
-        if ((*words)[0] == '-') {
+        if (strcmp(*words, "--") == 0 && allowed & YK_FLAG(INPUTS)) {
+            while (words[1] != NULL) YK_TRY(add_input(*++words, out, err));
+        } else if ((*words)[0] == '-') {
             YK_TRY(take_flag(&words, command, allowed, out, err));
+        } else if (allowed & YK_FLAG(INPUTS) && is_input(*words, out)) {
+            YK_TRY(add_input(*words, out, err));
         } else if (is_override(*words, out)) {
             if (out->overrides.count == YK_MAX_OVERRIDES)
                 return yk_fail(err, YK_BAD_INPUT, "put them in the job file",

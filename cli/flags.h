@@ -20,6 +20,11 @@ typedef enum {
     YK_FLAG_KEY,
     YK_FLAG_INSECURE,
     YK_FLAG_WEIGHTS,
+    YK_FLAG_TOP,
+    YK_FLAG_LENGTH,
+    YK_FLAG_TEMPERATURE,
+    YK_FLAG_SEED,
+    YK_FLAG_INPUTS, /* No flag: the command takes further words. */
     YK_FLAG_DEVICE,
     YK_FLAG_MEMORY,
     YK_FLAG_THREADS,
@@ -37,9 +42,9 @@ typedef enum {
     YK_FLAG_COUNT,
 } yk_flag;
 
-#define YK_FLAG(name) (1U << YK_FLAG_##name)
+#define YK_FLAG(name) ((uint64_t)1 << YK_FLAG_##name)
 
-enum { YK_MAX_OVERRIDES = 256 };
+enum { YK_MAX_OVERRIDES = 256, YK_MAX_INPUT_WORDS = 4096 };
 
 typedef struct {
     const char *job_path; /* NULL if none was given. */
@@ -48,11 +53,13 @@ typedef struct {
     const char *text[YK_FLAG_COUNT]; /* As typed; "" for a switch; NULL if absent. */
     int64_t number[YK_FLAG_COUNT];   /* A count, bytes or milliseconds; 0 if absent. */
     const char *const *command;      /* The words after "--", which end with NULL. Or NULL. */
+    const char *inputs[YK_MAX_INPUT_WORDS];
+    size_t input_count;
 } yk_arguments;
 
 /* `words` ends with NULL. `allowed` is a set of YK_FLAG(...). */
-yk_status yk_arguments_parse(char *const *words, const char *command, unsigned allowed,
+yk_status yk_arguments_parse(char *const *words, const char *command, uint64_t allowed,
                              yk_arguments *out, yk_error *err);
 
 const char *yk_flag_name(yk_flag flag); /* "--workers" */
-void yk_flags_print(unsigned allowed, FILE *out);
+void yk_flags_print(uint64_t allowed, FILE *out);

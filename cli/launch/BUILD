@@ -37,7 +37,11 @@ module(
 
 module(
     "cargo",
-    deps = [":mirror"],
+    deps = [
+        ":mirror",
+        "//worker/data:album",
+        "//worker/data:editions",
+    ],
 )
 
 module(

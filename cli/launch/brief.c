@@ -27,8 +27,9 @@ void yk_brief_arguments(const yk_arguments *given, const yk_host *host, yk_words
 
 yk_input yk_job_input(const yk_job *job, size_t index) {
     const yk_input inputs[YK_INPUT_COUNT] = {
-        {"data.train.x", job->data.train.x},   {"data.train.y", job->data.train.y},
-        {"data.valid.x", job->data.valid.x},   {"data.valid.y", job->data.valid.y},
+        {"data.train.x", job->data.train.x},       {"data.train.y", job->data.train.y},
+        {"data.valid.x", job->data.valid.x},       {"data.valid.y", job->data.valid.y},
+        {"data.train.path", job->data.train.path}, {"data.valid.path", job->data.valid.path},
         {"model.weights", job->model.weights},
     };
     return inputs[index];

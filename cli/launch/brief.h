@@ -24,12 +24,12 @@ enum {
  */
 void yk_brief_arguments(const yk_arguments *given, const yk_host *host, yk_words *out);
 
-/* A file that a job's workers read. */
+/* A file that a job's workers read, or a folder. */
 typedef struct {
     const char *key, *path; /* The path is empty if the job has none. */
 } yk_input;
 
-enum { YK_INPUT_COUNT = 5 };
+enum { YK_INPUT_COUNT = 7 };
 yk_input yk_job_input(const yk_job *job, size_t index);
 
 /* Where things are on a host. */

@@ -1,10 +1,13 @@
 #include "cli/launch/cargo.h"
 
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/arithmetic.h"
 #include "cli/launch/mirror.h"
+#include "worker/data/album.h"
+#include "worker/data/editions.h"
 
 /* By the key itself, or by a section that holds it: data.train={x: a.npy, y: b.npy}. */
 static bool has_own(const yk_host *host, const char *key) {
@@ -16,13 +19,49 @@ static bool has_own(const yk_host *host, const char *key) {
     return false;
 }
 
+yk_offer_kind yk_cargo_kind_within(const char *key) {
+    return strcmp(key, "data.train.path") == 0   ? YK_OFFER_TRAIN
+           : strcmp(key, "data.valid.path") == 0 ? YK_OFFER_VALID
+                                                 : YK_OFFER_INPUT;
+}
+
+static yk_status find_cifar(const char *folder, bool is_test, yk_texts *paths, yk_error *err) {
+    yk_cifar_files files = {0};
+    const yk_status status = yk_cifar_find(folder, is_test, &files, err);
+    *paths = files.batches;
+    if (status != YK_OK || files.meta.text[0] == '\0') return status;
+    return yk_texts_add(paths, err, "%s", files.meta.text);
+}
+
+static yk_status add_data(yk_listing *offers, yk_data_format format, yk_input input,
+                          yk_error *err) {
+    const yk_offer_kind kind = yk_cargo_kind_within(input.key);
+    struct stat about;
+    if (kind == YK_OFFER_INPUT || format == YK_FORMAT_TEXT || stat(input.path, &about) != 0)
+        return YK_OK;
+    yk_album found = {0};
+    yk_status status = format == YK_FORMAT_CIFAR
+                           ? find_cifar(input.path, kind == YK_OFFER_VALID, &found.paths, err)
+                           : yk_album_add(&found, input.path, err);
+    for (size_t i = 0; status == YK_OK && i < found.paths.count; i++) {
+        const char *path = yk_texts_at(&found.paths, i);
+        yk_entry entry;
+        if (!yk_entry_of(path, path + strlen(input.path) + 1, &entry)) continue;
+        entry.mark = kind;
+        status = yk_listing_add(offers, entry, err);
+    }
+    yk_album_clear(&found);
+    return yk_error_wrap(err, status, "%s", input.key);
+}
+
 yk_status yk_cargo_add_inputs(yk_listing *offers, const yk_job *job, const yk_host *host,
                               yk_error *err) {
     for (size_t i = 0; i < YK_INPUT_COUNT; i++) {
         const yk_input input = yk_job_input(job, i);
         yk_entry entry;
-        if (!has_own(host, input.key) && yk_entry_of(input.path, input.key, &entry))
-            YK_TRY(yk_listing_add(offers, entry, err));
+        if (has_own(host, input.key)) continue;
+        if (yk_entry_of(input.path, input.key, &entry)) YK_TRY(yk_listing_add(offers, entry, err));
+        else if (host->works) YK_TRY(add_data(offers, job->data.format, input, err));
     }
     return YK_OK;
 }

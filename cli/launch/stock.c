@@ -1,6 +1,7 @@
 #include "cli/launch/stock.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -35,7 +36,43 @@ static void want(order *o, const yk_entry *file, yk_path place) {
     o->bytes += (uint64_t)file->size;
 }
 
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const yk_entry *)a)->name, ((const yk_entry *)b)->name);
+}
+
+/* Such as the draft of a file that another host on this disk is fetching. */
+static bool is_hidden(const char *path, const char *last_name, bool is_folder) {
+    return last_name[0] == '.';
+}
+
+/* A photo that the user has deleted, or moved to another class, would still be trained on. */
+static yk_status remove_stale_data(yk_listing *files, const char *copy, yk_error *err) {
+    yk_listing old = {0};
+    const yk_status status = yk_listing_walk(&old, copy, is_hidden, SIZE_MAX, err);
+    qsort(files->at, files->count, sizeof *files->at, by_name);
+    for (size_t i = 0; i < old.count; i++)
+        if (bsearch(&old.at[i], files->at, files->count, sizeof *files->at, by_name) == NULL)
+            unlink(old.at[i].path);
+    yk_listing_clear(&old);
+    return status;
+}
+
+static yk_status order_folder(order *o, yk_input input, yk_listing *files, yk_error *err) {
+    size_t here = 0;
+    while (here < files->count && yk_entry_is_at(&files->at[here], files->at[here].path)) here++;
+    if (here == files->count) return YK_OK;
+    /* Both splits may have one path, and each has its own files there. */
+    const yk_path copy = yk_path_in(yk_premises_copy_of(o->premises, input.path).text, input.key);
+    yk_words_add(&o->stock->overrides, "%s=%s", input.key, copy.text);
+    for (size_t i = 0; i < files->count; i++)
+        want(o, &files->at[i], yk_path_in(copy.text, files->at[i].name));
+    return remove_stale_data(files, copy.text, err);
+}
+
 static yk_status order_input(order *o, yk_input input, yk_error *err) {
+    const yk_offer_kind within = yk_cargo_kind_within(input.key);
+    if (within != YK_OFFER_INPUT && o->stock->offers[within].count > 0)
+        return order_folder(o, input, &o->stock->offers[within], err);
     const yk_entry *file = yk_listing_find(&o->stock->offers[YK_OFFER_INPUT], input.key);
     if (file == NULL && input.path[0] != '\0' && access(input.path, R_OK) != 0)
         return yk_fail_errno(

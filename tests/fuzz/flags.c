@@ -14,7 +14,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         words[count] = strndup((const char *)data + at, size - at);
     yk_arguments arguments;
     yk_error err;
-    yk_arguments_parse(words, "train", ~0U, &arguments, &err);
+    yk_arguments_parse(words, "train", ~YK_FLAG(INPUTS), &arguments, &err);
+    yk_arguments_parse(words, "predict", ~YK_FLAG(COMMAND), &arguments, &err);
     while (count > 0) free(words[--count]);
     return 0;
 }

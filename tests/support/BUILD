@@ -38,3 +38,12 @@ module(
         "//worker:engine",
     ],
 )
+
+cc_binary(
+    name = "samples",
+    srcs = ["samples.c"],
+    deps = [
+        "//worker:workload",
+        "//worker/data:loader",
+    ],
+)

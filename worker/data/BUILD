@@ -5,16 +5,16 @@ package(default_visibility = [
     "//worker:__pkg__",
 ])
 
-# `yoke launch` copies the files that a worker would read, and no others.
-_AND_LAUNCH = [
-    "//cli/launch:__pkg__",
+# `yoke launch` and `yoke predict` find the same files that a worker would.
+_AND_CLI = [
+    "//cli:__subpackages__",
     "//tests:__subpackages__",
     "//worker:__pkg__",
 ]
 
 module(
     "album",
-    visibility = _AND_LAUNCH,
+    visibility = _AND_CLI,
     deps = [
         ":texts",
         "//base:file",
@@ -50,7 +50,7 @@ module(
 
 module(
     "editions",
-    visibility = _AND_LAUNCH,
+    visibility = _AND_CLI,
     deps = [
         ":texts",
         "//base:file",

@@ -1,0 +1,53 @@
+#include "cli/commands.h"
+#include "cli/guesses.h"
+#include "cli/sequel.h"
+#include "cli/signals.h"
+
+static yk_status predict(const yk_job *job, const char *weights, const yk_engine_config *config,
+                         const yk_arguments *arguments, yk_error *err) {
+    yk_workload *workload = NULL;
+    yk_predictor *predictor = NULL;
+    yk_status status = yk_workload_open_to_predict(job, weights, &workload, err);
+    if (status == YK_OK) status = yk_predictor_create(workload, config, &predictor, err);
+    if (status == YK_OK)
+        status = (job->data.format == YK_FORMAT_TEXT ? yk_sequel_print : yk_guesses_print)(
+            workload, predictor, arguments, err);
+    yk_predictor_destroy(predictor);
+    yk_workload_destroy(workload);
+    return status;
+}
+
+static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {
+    yk_engine_config config;
+    yk_job job;
+    char weights[YK_MAX_PATH];
+    YK_TRY(yk_engine_config_of(arguments, &config, err));
+    YK_TRY(yk_job_of(arguments, &job, err));
+    if (arguments->text[YK_FLAG_WEIGHTS] == NULL)
+        return yk_fail(err, YK_BAD_INPUT, "add --weights OUTPUT/model.safetensors",
+                       "there are no weights to predict with");
+    if (arguments->input_count == 0)
+        return yk_fail(err, YK_BAD_INPUT,
+                       job.data.format == YK_FORMAT_TEXT ? "add a prompt, in quotes"
+                                                         : "add photos, or folders of them",
+                       "there is no input");
+    YK_TRY(yk_path_resolve(NULL, arguments->text[YK_FLAG_WEIGHTS], weights, err));
+    yk_signals_catch();
+    return predict(&job, weights, &config, arguments, err);
+}
+
+const yk_command_def yk_predict_command = {
+    .name = "predict",
+    .summary = "name the classes of photos, or go on with a text",
+    .usage = "yoke predict JOB --weights FILE [KEY=VALUE...] [FLAG...] [--] INPUT...",
+    .about = "For a model of images, each INPUT is a JPEG, a PNG or a folder of them, and each\n"
+             "photo gets a line with its likeliest classes. For an lstm, each is a prompt,\n"
+             "which is printed with its continuation. It needs no servers, and no training\n"
+             "data if the weights were saved by Yoke. Put -- before an INPUT that looks like\n"
+             "a flag or a setting.",
+    .examples = "  yoke predict pets.yaml --weights runs/pets/model.safetensors cat.jpg photos/\n"
+                "  yoke predict lstm.yaml --weights w.safetensors 'ROMEO:' --temperature 0.8\n",
+    .flags = YK_FLAG(WEIGHTS) | YK_FLAG(TOP) | YK_FLAG(LENGTH) | YK_FLAG(TEMPERATURE) |
+             YK_FLAG(SEED) | YK_FLAG(JSON) | YK_FLAG(DEVICE) | YK_FLAG(THREADS) | YK_FLAG(INPUTS),
+    .run = run,
+};
