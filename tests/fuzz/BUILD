@@ -16,8 +16,11 @@
         ("hosts", "//job:hosts"),
         ("job", "//job"),
         ("message", "//proto:orders //proto:roster"),
+        ("photo", "//worker/data:photo"),
+        ("pickle", "//worker/data:pickle"),
         ("position", "//server:position"),
-        ("safetensors", "//base:safetensors"),
+        ("safetensors", "//base:safetensors //worker/data:names"),
         ("secret", "//proto:secret"),
+        ("utf8", "//base:error //base:utf8"),
     ]
 ]

@@ -8,6 +8,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../deploy/common.sh"
 need_build_packages clang-14 libclang-rt-14-dev
 # shellcheck source=tests/python.sh
 source "$root/tests/python.sh"
+need_model_libraries # Pillow comes with them.
 need_modules numpy safetensors
 
 length=(-seed=1 -runs=50000)

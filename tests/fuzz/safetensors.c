@@ -3,6 +3,7 @@
 
 #include "base/shape.h"
 #include "tests/fuzz/fuzz.h"
+#include "worker/data/names.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     yk_safetensors *stored = NULL;
@@ -16,5 +17,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         YK_ASSERT(start >= data && bytes <= size && (size_t)(start - data) <= size - bytes);
     }
     yk_safetensors_destroy(stored);
+    yk_texts names = {0};
+    yk_names_read((yk_bytes){data, size}, &names, &err);
+    yk_texts_clear(&names);
     return 0;
 }

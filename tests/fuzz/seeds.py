@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import pickle
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
+from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -51,6 +53,24 @@ def npy(array: NDArray[Any]) -> bytes:
     return file.getvalue()
 
 
+def photos() -> list[bytes]:
+    exif = Image.Exif()
+    exif[0x112] = 6
+    found = []
+    for kind, modes in {"JPEG": ["RGB", "L", "CMYK"], "PNG": ["RGBA", "LA", "P", "1"]}.items():
+        for mode in modes:
+            file = io.BytesIO()
+            image = Image.radial_gradient("L").resize((45, 27)).convert(mode)
+            image.save(file, kind, exif=exif, progressive=mode != "RGB", optimize=True)
+            found.append(file.getvalue())
+    return found
+
+
+def pickles() -> list[bytes]:
+    batch = {b"data": np.ones((2, 3), "u1"), b"labels": [1, 2**40, np.int32(3)], "names": ["a"]}
+    return [pickle.dumps(batch, protocol) for protocol in range(2, 6)]
+
+
 def message(body: str) -> bytes:
     command = ["protoc-c", "--encode=yk.Message", "proto/yoke.proto"]
     text = f"protocol: {PROTOCOL} job: 5 attempt: 1 version: 2 {body}"
@@ -80,9 +100,12 @@ def seeds() -> dict[str, list[bytes]]:
         "hosts": [(ROOT / "examples/hosts.txt").read_bytes()],
         "job": [*jobs, jobs[0] + b"\0optimizer={betas: [0.8, 0.9]}", jobs[0] + b"\0output=~/a"],
         "message": [message(body) for body in MESSAGES],
+        "photo": photos(),
+        "pickle": pickles(),
         "position": [path.read_bytes() for path in ROOT.glob("tests/cli/format-*/**/state.json")],
-        "safetensors": [safetensors.numpy.save(tensors, {"format": "pt"})],
+        "safetensors": [safetensors.numpy.save(tensors, {"format": "pt", "classes": '["a", "b"]'})],
         "secret": [key.encode(), key.encode("utf-16")],
+        "utf8": ["aé猫🐈".encode()],
     }
 
 

@@ -123,6 +123,27 @@ def test_the_leads_host_is_lost_and_comes_back(hosts, watch):
     assert watch.has_every_step_once()
 
 
+def test_folders_of_data_are_copied_and_kept_up_to_date(project, hosts):
+    datasets = pytest.importorskip("tests.support.datasets")
+    datasets.write_job(project, "format: folder, train: photos/, valid: photos, size: 8")
+    datasets.pets(project.folder / "photos", ["cat", AWKWARD])
+    datasets.pets(project.folder / "elsewhere", ["linked"])
+    (project.folder / "photos/linked").symlink_to("../elsewhere/linked")
+    datasets.cifar(project.folder, *datasets.cifar_data(12))
+
+    def launch(*words):
+        result = hosts.run("launch", "job.yaml", "--overwrite", *words, hosts=["gpu1"])
+        assert result.returncode == 0, result.stdout + result.stderr
+        return sum(step["samples"] for step in project.metrics()), result.stdout
+
+    assert launch()[0] == 18
+    (project.folder / "photos/cat/0.jpg").unlink()
+    samples, said = launch()
+    assert (samples, "fetching" in said) == (17, False)
+    samples, said = launch("data.format=cifar", "data.train=.", "data.valid=.")
+    assert (samples, "fetching 8 files" in said) == (10, True)
+
+
 def test_awkward_paths_and_a_host_that_is_not_there(project, hosts):
     folder = project.folder / AWKWARD
     folder.mkdir()

@@ -1,5 +1,8 @@
 #include "worker/data/loader.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "base/random.h"
 #include "job/order.h"
 #include "tests/support/fixtures.h"
@@ -49,4 +52,32 @@ TEST(a_task_gets_its_own_samples_whatever_was_read_ahead) {
     yk_split_close(&split);
 }
 
-TEST_MAIN(RUN(a_task_gets_its_own_samples_whatever_was_read_ahead))
+TEST(a_sample_that_cannot_be_read_fails_only_the_take_that_comes_to_it) {
+    enum { KEPT = 50 };
+    static yk_job job;
+    float x[PIXELS];
+    int32_t y = 0;
+    yk_split split = {0};
+    yk_loader *loader = NULL;
+    struct stat about;
+    TEST_JOB(&job, "batch=16");
+    test_give_data(&job, SAMPLES);
+    assert_ok(yk_split_open(&split, &(yk_source_request){&job.data, .classes = 3}, test_error));
+    assert_int_equal(stat(job.data.train.x, &about), 0);
+    const off_t lost_bytes = (SAMPLES - KEPT) * sizeof x;
+    assert_int_equal(truncate(job.data.train.x, about.st_size - lost_bytes), 0);
+    assert_ok(yk_loader_create(&job, &split, &split, (yk_loader_config){.threads = 3}, &loader,
+                               test_error));
+    for (int attempt = 0; attempt < 20; attempt++) {
+        const yk_task task = {YK_TASK_VALIDATE, .count = SAMPLES};
+        yk_loader_begin(loader, &task, NULL);
+        take_and_check(loader, &job, &task, KEPT);
+        assert_fails(yk_loader_take(loader, 1, (yk_rows){x, &y, NULL}, test_error), YK_BAD_INPUT,
+                     "x.npy has become shorter");
+    }
+    yk_loader_destroy(loader);
+    yk_split_close(&split);
+}
+
+TEST_MAIN(RUN(a_task_gets_its_own_samples_whatever_was_read_ahead),
+          RUN(a_sample_that_cannot_be_read_fails_only_the_take_that_comes_to_it))

@@ -1,0 +1,28 @@
+/* JPEG, PNG and EXIF, and the resampling of whatever size they claim. */
+#include "worker/data/photo.h"
+
+#include "tests/fuzz/fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    enum { SIDE = 5, MOST_PIXELS = 1 << 14 }; /* Larger ones only take longer. */
+    static const unsigned augments[] = {0, YK_CROP, YK_FLIP | YK_RESIZED_CROP};
+    const yk_framing framing = {SIDE, SIDE, size % 2 == 0, augments[size % 3]};
+    const uint64_t key = size;
+    const yk_bytes file = {data, size};
+    yk_photo photo;
+    yk_error err;
+    if (yk_photo_inspect(file, &photo, &err) != YK_OK || photo.width * photo.height > MOST_PIXELS)
+        return 0;
+    yk_canvas *canvas = NULL;
+    const int longest_side = photo.width > photo.height ? photo.width : photo.height;
+    YK_ASSERT(yk_canvas_create(&framing, longest_side, &canvas, &err) == YK_OK);
+    const yk_view view =
+        yk_view_upright(&framing, photo.width, photo.height, photo.orientation, &key);
+    float sample[3 * SIDE * SIDE];
+    if (yk_photo_draw(file, &view, canvas, &err) == YK_OK) {
+        yk_canvas_finish(canvas, &(yk_tint){1, .scales = {1}}, 0, 3, sample);
+        for (int i = 0; i < 3 * SIDE * SIDE; i++) YK_ASSERT(sample[i] >= 0 && sample[i] < 256);
+    }
+    yk_canvas_destroy(canvas);
+    return 0;
+}
