@@ -34,6 +34,20 @@ static yk_status read_saved_names(yk_workload *w, const char *path, yk_error *er
     return yk_error_wrap(err, status, "%s", path);
 }
 
+/* Weights keep their vocabulary, since each of its characters has a row in them. */
+static yk_status open_train(yk_workload *w, int64_t classes, yk_error *err) {
+    const char *weights = w->job->model.weights;
+    if (weights[0] != '\0')
+        YK_TRY(yk_error_wrap(err, read_saved_names(w, weights, err), "model.weights"));
+    if (is_text(w)) return open_split(w, &w->train, classes, err);
+    yk_texts saved = w->names;
+    w->names = (yk_texts){0};
+    const yk_status status = open_split(w, &w->train, classes, err);
+    w->renames_classes = saved.count == w->names.count && !yk_texts_equal(&saved, &w->names);
+    yk_texts_clear(&saved);
+    return status;
+}
+
 static yk_status open_valid(yk_workload *w, int64_t classes, yk_error *err) {
     const yk_data_config *data = &w->job->data;
     YK_TRY(open_split(w, &w->valid, classes, err));
@@ -78,9 +92,7 @@ static yk_status open_to_train(yk_workload *w, yk_error *err) {
                        has_pairs(w) ? "add `train: {x: SAMPLES, y: LABELS}` under `data`"
                                     : "add `train: PATH` under `data`",
                        "the job has no `data.train`");
-    if (is_text(w) && job->model.weights[0] != '\0')
-        YK_TRY(yk_error_wrap(err, read_saved_names(w, job->model.weights, err), "model.weights"));
-    YK_TRY(open_split(w, &w->train, classes, err));
+    YK_TRY(open_train(w, classes, err));
     if (classes == 0) YK_TRY(count_classes(w, &classes, err));
     if (yk_split_is_given(&job->data.valid)) YK_TRY(open_valid(w, classes, err));
     YK_TRY(build_model(w, w->train.sample, classes, err));
@@ -92,8 +104,7 @@ static yk_status open_to_train(yk_workload *w, yk_error *err) {
 }
 
 /* Weights from elsewhere carry no names, and are taken to follow the training data's. */
-static yk_status find_names(yk_workload *w, const char *weights, yk_error *err) {
-    YK_TRY(read_saved_names(w, weights, err));
+static yk_status borrow_names(yk_workload *w, const char *weights, yk_error *err) {
     if (w->names.count > 0 || has_pairs(w)) return YK_OK;
     if (access(w->job->data.train.path, F_OK) == 0) YK_TRY(open_split(w, &w->train, 0, err));
     yk_split_close(&w->train);
@@ -127,7 +138,8 @@ static yk_status open_to_score(yk_workload *w, const char *path, yk_error *err) 
                        has_pairs(w) ? "add data.valid.x=SAMPLES data.valid.y=LABELS"
                                     : "add data.valid=PATH",
                        "the job has no `data.valid` to score");
-    YK_TRY(find_names(w, path, err));
+    YK_TRY(read_saved_names(w, path, err));
+    YK_TRY(borrow_names(w, path, err));
     YK_TRY(open_valid(w, given_classes(w), err));
     return open_trained(w, path, w->valid.sample, YK_MAX(w->valid.source->classes, 2), err);
 }
@@ -151,10 +163,16 @@ static yk_status find_stored_shape(yk_workload *w, yk_shape *out, yk_error *err)
 
 static yk_status open_to_predict(yk_workload *w, const char *path, yk_error *err) {
     yk_shape stored;
-    YK_TRY(find_names(w, path, err));
+    YK_TRY(read_saved_names(w, path, err));
+    const bool has_own_names = w->names.count > 0;
+    YK_TRY(borrow_names(w, path, err));
     YK_TRY(find_stored_shape(w, &stored, err));
     if (!is_text(w)) YK_TRY(yk_studio_for_photos(&w->studio, &w->job->data, stored, err));
-    return open_trained(w, path, is_text(w) ? stored : w->studio.sample, 2, err);
+    YK_TRY(open_trained(w, path, is_text(w) ? stored : w->studio.sample, 2, err));
+    /* Such as ImageNet's weights, in a job that is yet to fine-tune them. */
+    if (!has_own_names && !is_text(w) && (int64_t)w->names.count != w->model.classes)
+        yk_texts_clear(&w->names);
+    return YK_OK;
 }
 
 static yk_status create(const yk_job *job, yk_workload **out, yk_error *err) {
@@ -227,6 +245,9 @@ void yk_workload_explain(const yk_workload *w) {
         yk_log("the last layer in `model.weights` is for %" PRId64 " classes and not %" PRId64
                ", so it is replaced by a new one",
                replaced, classes);
+    if (w->renames_classes && replaced == 0)
+        yk_log("warning: the last layer in `model.weights` is kept, though it was trained on as "
+               "many classes of other names");
     if ((uint64_t)w->job->schedule.warmup > w->timeline.steps)
         yk_log("warning: the job ends after %s, before `schedule.warmup` does",
                yk_count_phrase(w->timeline.steps, "step").text);

@@ -10,6 +10,7 @@ typedef struct {
     const yk_job *job;
     yk_split train, valid; /* Either may be empty. */
     yk_texts names;        /* Of the classes, if they are known. For text, the vocabulary. */
+    bool renames_classes;  /* `model.weights` has as many, under other names. */
     yk_studio studio;      /* When predicting: for the photos. */
     yk_model model;
     yk_weights *weights;

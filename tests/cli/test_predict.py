@@ -45,6 +45,12 @@ def test_photos_and_folders_of_them_with_no_training_data(project):
     save_file(project.weights(), project.folder / "bare")
     assert predict(project, "--weights=bare", "valid/dog/0.jpg")[0].split()[1] == "dog"
 
+    (project.folder / "train/猫").rename(project.folder / "train/emu")
+    said = project.train(f"model.weights={WEIGHTS[1]}", "output=renamed").stderr
+    assert "as many classes of other names" in said
+    shutil.rmtree(project.folder / "train/emu")
+    assert predict(project, "--weights=bare", "valid/dog/0.jpg")[0].split()[1] == "1"
+
     shutil.rmtree(project.folder / "train")
     assert predict(project, "--weights=bare", "valid/dog/0.jpg")[0].split()[1] == "1"
     shutil.copy(project.folder / "valid/dog/0.jpg", project.folder / "a=b.jpg")
