@@ -46,6 +46,11 @@ module(
 )
 
 module(
+    "predictor",
+    deps = [":team"],
+)
+
+module(
     "rehearsal",
     deps = [":passes"],
 )
@@ -104,6 +109,7 @@ module(
     deps = [
         "//base:catalog",
         "//job:timeline",
+        "//worker/data:names",
         "//worker/data:split",
         "//worker/models:weights",
     ],
