@@ -17,6 +17,7 @@ typedef struct {
 extern const yk_command_def yk_train_command, yk_server_command, yk_worker_command, yk_eval_command,
     yk_plan_command, yk_bench_command, yk_keygen_command, yk_status_command;
 extern const yk_command_def yk_launch_command, yk_doctor_command, yk_agent_command;
+extern const yk_command_def yk_find_lr_command;
 
 #define YK_ENGINE_FLAGS (YK_FLAG(DEVICE) | YK_FLAG(MEMORY) | YK_FLAG(THREADS))
 #define YK_JOIN_FLAGS                                                                              \

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "job/figures.h"
+#include "job/tuning.h"
 
 enum { BAR_EVERY_MS = 100, LINE_EVERY_MS = 5000 };
 
@@ -45,9 +46,26 @@ static void print_sync(const yk_sync_config *sync) {
         yk_console_print(YK_STDOUT, "codec %s: %s a little\n", codecs[sync->codec], warning);
 }
 
-void yk_progress_start(yk_progress *progress, const yk_start *start, int64_t now_ms) {
+static void print_stage(yk_progress *progress, const yk_start *start) {
+    const yk_job *job = progress->job;
+    const yk_range steps = yk_timeline_stage_steps(start->timeline, start->stage);
+    const uint64_t all = yk_catalog_trained_elements(start->catalog);
+    const uint64_t trained =
+        yk_tuning_trained_elements(yk_job_stage(job, start->stage), start->catalog);
+    progress->stage = start->stage;
+    if (job->stage_count == 0 && trained == all) return;
+    yk_progress_end(progress);
+    if (job->stage_count > 0)
+        yk_console_print(YK_STDOUT, "stage %zu/%zu, steps %" PRIu64 " to %" PRIu64 ": ",
+                         start->stage + 1, job->stage_count, steps.first,
+                         steps.first + steps.count - 1);
+    yk_console_print(YK_STDOUT, "training %s, with %s frozen\n",
+                     yk_count_phrase(trained, "weight").text,
+                     trained < all ? yk_number_phrase(all - trained).text : "none");
+}
+
+static void print_job(yk_progress *progress, const yk_start *start, int64_t now_ms) {
     const yk_timeline *timeline = start->timeline;
-    if (!start->is_first) return;
     progress->timeline = *timeline;
     progress->start_ms = progress->shown_ms = now_ms;
     print_division(progress, start->worker_count);
@@ -66,6 +84,11 @@ void yk_progress_start(yk_progress *progress, const yk_start *start, int64_t now
             YK_STDOUT,
             "precision %s: the result will depend a little on which devices compute it\n",
             yk_precision_name(progress->job->precision));
+}
+
+void yk_progress_start(yk_progress *progress, const yk_start *start, int64_t now_ms) {
+    if (start->is_first) print_job(progress, start, now_ms);
+    if (start->is_first || start->stage != progress->stage) print_stage(progress, start);
 }
 
 void yk_progress_end(yk_progress *progress) {

@@ -8,6 +8,7 @@ typedef struct {
     bool is_terminal, bar_is_showing;
     const yk_job *job;
     yk_timeline timeline;
+    size_t stage;
     int64_t start_ms, shown_ms;
     uint64_t records, steps, samples;
     double loss; /* Smoothed over the last few dozen steps. */

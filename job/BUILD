@@ -18,6 +18,8 @@ module(
     srcs = [
         "document.c",
         "document.h",
+        "groups.c",
+        "groups.h",
         "keys.c",
         "keys.h",
         "schedule.c",
@@ -25,9 +27,11 @@ module(
         "setting.h",
         "value.c",
         "value.h",
+        "written.c",
     ],
     hdrs = ["schedule.h"],
     deps = [
+        ":patterns",
         "//base:codec",
         "//base:encoding",
         "//base:file",
@@ -50,6 +54,29 @@ module(
         ":job",
         ":work",
         "//base:random",
+    ],
+)
+
+module(
+    "patterns",
+    deps = ["//base:text"],
+)
+
+module(
+    "sweep",
+    test_deps = [
+        "//base:random",
+        "//tests/support:fixtures",
+    ],
+    deps = [":job"],
+)
+
+module(
+    "tuning",
+    test_deps = ["//tests/support:fixtures"],
+    deps = [
+        ":job",
+        "//base:catalog",
     ],
 )
 

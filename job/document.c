@@ -3,9 +3,11 @@
 #include <string.h>
 #include <yaml.h>
 
+#include "base/arithmetic.h"
 #include "base/encoding.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "job/groups.h"
 #include "job/setting.h"
 
 #define NO_BREAK_SPACE "\xc2\xa0"
@@ -18,7 +20,7 @@ typedef struct {
 
 static const char syntax_remedy[] =
     "write `key: value` with a space after the colon, line up the keys of a section, and quote a "
-    "value that holds any of : # { } [ ] ,";
+    "value that holds any of : # { } [ ] , *";
 
 static yk_status fail_syntax(reader *r, const yaml_parser_t *parser, const char *text,
                              yk_error *err) {
@@ -86,18 +88,52 @@ static const char *word_of(const yaml_node_t *node) {
     return strlen(word) == node->data.scalar.length ? word : NULL;
 }
 
-static yk_status apply_list(reader *r, const char *name, const yaml_node_t *list, yk_error *err) {
-    yk_value_text text = {.is_list = true};
-    for (const yaml_node_item_t *item = list->data.sequence.items.start;
-         item < list->data.sequence.items.top; item++) {
+static int line_of(const yaml_node_t *node) { return (int)node->start_mark.line + 1; }
+
+#define EACH_ITEM(item, list)                                                                      \
+    for (const yaml_node_item_t *(item) = (list)->data.sequence.items.start;                       \
+         (item) < (list)->data.sequence.items.top; (item)++)
+#define EACH_PAIR(pair, map)                                                                       \
+    for (const yaml_node_pair_t *(pair) = (map)->data.mapping.pairs.start;                         \
+         (pair) < (map)->data.mapping.pairs.top; (pair)++)
+
+/* False unless the node is a word, or a list of up to `most` words. */
+static bool words_of(const reader *r, const yaml_node_t *node, size_t most, yk_value_text *text) {
+    *text = (yk_value_text){.words = {word_of(node)}, .is_list = node->type == YAML_SEQUENCE_NODE};
+    if (!text->is_list) return text->words[text->count++] != NULL;
+    EACH_ITEM(item, node) {
         const char *word = word_of(yaml_document_get_node(r->document, *item));
-        if (word == NULL && yk_key_find(name) == NULL) break; /* The key is the better error. */
-        if (word == NULL || text.count == YK_JOB_MAX_LIST)
-            return yk_fail(err, YK_BAD_INPUT, "write a list like this: [256, 128]",
-                           "`%s` is not a list of up to %d plain values", name, YK_JOB_MAX_LIST);
-        text.words[text.count++] = word;
+        if (word == NULL || text->count == most) return false;
+        text->words[text->count++] = word;
     }
-    return yk_setting_apply(&r->setter, name, &text, err);
+    return true;
+}
+
+static yk_status apply_list(reader *r, const char *name, const yaml_node_t *list, yk_error *err) {
+    yk_value_text text;
+    const yk_key *key = yk_key_find(name);
+    const bool takes_patterns = key != NULL && key->kind == YK_KEY_PATTERNS;
+    const size_t most = takes_patterns ? YK_COUNT(text.words) : YK_JOB_MAX_LIST;
+    /* An unknown key is the better error. */
+    if (words_of(r, list, most, &text) || key == NULL)
+        return yk_setting_apply(&r->setter, name, &text, err);
+    return yk_fail(err, YK_BAD_INPUT,
+                   takes_patterns ? "put each pattern in quotes"
+                                  : "write a list like this: [256, 128]",
+                   "`%s` is not a list of up to %zu plain values", name, most);
+}
+
+/* Also moves the reader to its line. */
+static yk_status read_key(reader *r, const yaml_node_pair_t *pair, const char **word,
+                          yk_error *err) {
+    const yaml_node_t *key = yaml_document_get_node(r->document, pair->key);
+    *word = word_of(key);
+    r->setter.line = line_of(key);
+    if (*word == NULL || (*word)[0] == '\0')
+        return yk_fail(err, YK_BAD_INPUT, syntax_remedy, "a key is not a word");
+    if (strpbrk(*word, ":=") == NULL) return YK_OK;
+    return yk_fail(err, YK_BAD_INPUT, "write `key: value`, with a space after the colon",
+                   "`%s` is not a key and a value", *word);
 }
 
 static yk_status apply_node(reader *r, const char *name, const yaml_node_t *node, yk_error *err);
@@ -108,16 +144,9 @@ static yk_status apply_map(reader *r, const char *section, const yaml_node_t *ma
         return yk_fail(err, YK_BAD_INPUT, "give it a value, and check the indentation below it",
                        "`%s` cannot have keys under it", section);
     if (section[0] != '\0' && !yk_key_is_section(section)) return yk_key_fail_unknown(section, err);
-    for (const yaml_node_pair_t *pair = map->data.mapping.pairs.start;
-         pair < map->data.mapping.pairs.top; pair++) {
-        const yaml_node_t *key = yaml_document_get_node(r->document, pair->key);
-        const char *word = word_of(key);
-        r->setter.line = (int)key->start_mark.line + 1;
-        if (word == NULL || word[0] == '\0')
-            return yk_fail(err, YK_BAD_INPUT, syntax_remedy, "a key is not a word");
-        if (strpbrk(word, ":=") != NULL)
-            return yk_fail(err, YK_BAD_INPUT, "write `key: value`, with a space after the colon",
-                           "`%s` is not a key and a value", word);
+    EACH_PAIR(pair, map) {
+        const char *word = NULL;
+        YK_TRY(read_key(r, pair, &word, err));
         char name[MAX_NAME] = "";
         YK_APPEND(name, "%s%s%s", section, section[0] != '\0' ? "." : "", word);
         YK_TRY(apply_node(r, name, yaml_document_get_node(r->document, pair->value), err));
@@ -125,10 +154,59 @@ static yk_status apply_map(reader *r, const char *section, const yaml_node_t *ma
     return YK_OK;
 }
 
+static yk_status add_group(reader *r, yk_groups *groups, const yaml_node_t *map, yk_error *err) {
+    yk_group_draft draft = YK_BLANK_GROUP;
+    EACH_PAIR(pair, map) {
+        const char *word = NULL;
+        yk_value_text text;
+        YK_TRY(read_key(r, pair, &word, err));
+        if (!words_of(r, yaml_document_get_node(r->document, pair->value), YK_COUNT(text.words),
+                      &text))
+            return yk_fail(err, YK_BAD_INPUT, "put each pattern in quotes",
+                           "a group's `%.100s` is not a plain value, or a list of them", word);
+        YK_TRY(yk_group_draft_set(&draft, word, &text, err));
+    }
+    return yk_groups_add(groups, &draft, err);
+}
+
+static yk_status add_stage(reader *r, const yaml_node_t *map, yk_error *err) {
+    yk_job *job = r->setter.job;
+    if (job->stage_count == YK_MAX_STAGES)
+        return yk_fail(err, YK_BAD_INPUT, "go on in a second job, with `model.weights`",
+                       "there are more than %d stages", YK_MAX_STAGES);
+    r->setter.layer = ++job->stage_count;
+    memset(job->origins[r->setter.layer], 0, sizeof *job->origins);
+    YK_TRY(apply_map(r, "", map, err));
+    r->setter.layer = 0;
+    return YK_OK;
+}
+
+/* The groups or the stages. They replace any that were there. */
+static yk_status apply_maps(reader *r, const yk_key *key, const yaml_node_t *list, yk_error *err) {
+    static const char remedy[] = "start each with a dash, as in `- {key: value, key: value}`";
+    if (list->type != YAML_SEQUENCE_NODE)
+        return yk_fail(err, YK_BAD_INPUT, remedy, "`%s` is not a list", key->name);
+    YK_TRY(yk_setting_apply(&r->setter, key->name, &(yk_value_text){.is_list = true}, err));
+    EACH_ITEM(item, list) {
+        const yaml_node_t *map = yaml_document_get_node(r->document, *item);
+        r->setter.line = line_of(map);
+        if (map->type != YAML_MAPPING_NODE)
+            return yk_fail(err, YK_BAD_INPUT, remedy, "an item of `%s` has no keys", key->name);
+        if (key->kind == YK_KEY_STAGES) YK_TRY(add_stage(r, map, err));
+        else YK_TRY(add_group(r, yk_key_field(key, r->setter.job, r->setter.layer), map, err));
+    }
+    return YK_OK;
+}
+
 static yk_status apply_node(reader *r, const char *name, const yaml_node_t *node, yk_error *err) {
+    const yk_key *key = yk_key_find(name);
+    const bool takes_maps =
+        key != NULL && (key->kind == YK_KEY_GROUPS || key->kind == YK_KEY_STAGES);
+    if (node != NULL && node->type != YAML_SCALAR_NODE && takes_maps)
+        return apply_maps(r, key, node, err);
     if (node != NULL && node->type == YAML_MAPPING_NODE) return apply_map(r, name, node, err);
     if (node == NULL || name[0] == '\0') {
-        r->setter.line = node != NULL ? (int)node->start_mark.line + 1 : 1;
+        r->setter.line = node != NULL ? line_of(node) : 1;
         return yk_fail(err, YK_BAD_INPUT, "start from examples/fashion-mnist.yaml",
                        "there are no `key: value` lines, so this is not a job file");
     }
@@ -175,6 +253,18 @@ yk_status yk_document_apply(const char *text, size_t size, const char *path, yk_
     return yk_error_wrap(err, status, "%s:%d", path, r.setter.line);
 }
 
+static yk_status apply_override(const char *name, const char *value, yk_job *job, yk_error *err) {
+    reader r = {.setter.job = job};
+    YK_TRY(yk_key_take_layer(job, &name, &r.setter.layer, err));
+    const yk_key *key = yk_key_meant(name);
+    const bool is_path =
+        key != NULL && key->kind == YK_KEY_PATH && !(yk_key_is_section(name) && value[0] == '{');
+    if (!is_path && (value[0] == '[' || value[0] == '{'))
+        return apply_text(&r, name, value, strlen(value), err);
+    /* An empty value is taken at its word and refused: it is most often an unset shell variable. */
+    return yk_setting_apply_word(&r.setter, name, value, value[0] == '\0', err);
+}
+
 yk_status yk_document_override(const char *override, yk_job *job, yk_error *err) {
     const size_t length = strcspn(override, "=");
     if (length == 0 || override[length] == '\0' || strlen(override) > YK_JOB_MAX_BYTES)
@@ -183,14 +273,6 @@ yk_status yk_document_override(const char *override, yk_job *job, yk_error *err)
     char name[MAX_NAME] = "";
     YK_APPEND(name, "%.*s", (int)length, override);
     const char *value = override + length + 1;
-    const yk_key *key = yk_key_meant(name);
-    const bool is_path =
-        key != NULL && key->kind == YK_KEY_PATH && !(yk_key_is_section(name) && value[0] == '{');
-    reader r = {.setter.job = job};
-    /* An empty value is taken at its word and refused: it is most often an unset shell variable. */
-    const yk_status status =
-        !is_path && (value[0] == '[' || value[0] == '{')
-            ? apply_text(&r, name, value, strlen(value), err)
-            : yk_setting_apply_word(&r.setter, name, value, value[0] == '\0', err);
-    return yk_error_wrap(err, status, "in the argument %.200s", override);
+    return yk_error_wrap(err, apply_override(name, value, job, err), "in the argument %.200s",
+                         override);
 }

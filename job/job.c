@@ -1,22 +1,33 @@
 #include "job/job.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
 #include "base/log.h"
-#include "base/memory.h"
 #include "base/text.h"
 #include "job/document.h"
 #include "job/schedule.h"
 #include "job/value.h"
 
-static int origin_of(const yk_job *job, const char *name) {
-    return job->origins[yk_key_find(name) - yk_keys];
+static int origin_of(const yk_job *job, const char *name, size_t layer) {
+    return job->origins[layer][yk_key_find(name) - yk_keys];
 }
 
 static bool is_set(const yk_job *job, const char *name) {
-    return origin_of(job, name) != YK_ORIGIN_DEFAULT;
+    return origin_of(job, name, 0) != YK_ORIGIN_DEFAULT;
+}
+
+/* The layer whose value a stage goes by. */
+static size_t source_of(const yk_job *job, const char *name, size_t layer) {
+    return origin_of(job, name, layer) != YK_ORIGIN_DEFAULT ? layer : 0;
+}
+
+static bool is_set_for(const yk_job *job, const char *name, size_t layer) {
+    return source_of(job, name, layer) > 0 || is_set(job, name);
+}
+
+static size_t layer_of(const yk_job *job, size_t stage) {
+    return job->stage_count > 0 ? 1 + stage : 0;
 }
 
 /* A rule that spans keys. When it is broken, `key` is the place that the error names. */
@@ -25,12 +36,13 @@ typedef struct {
     const char *key, *cause, *remedy;
 } rule;
 
-static yk_status enforce(const rule *rules, size_t count, const yk_job *job, const char *path,
-                         yk_error *err) {
+static yk_status enforce(const rule *rules, size_t count, const yk_job *job, size_t layer,
+                         const char *path, yk_error *err) {
     for (const rule *r = rules; r < rules + count; r++) {
         if (!r->broken) continue;
         yk_error_set(err, r->remedy, "`%s` %s", r->key, r->cause);
-        const int origin = origin_of(job, r->key);
+        if (layer > 0) yk_job_blame_stage(job, layer - 1, YK_BAD_INPUT, err);
+        const int origin = origin_of(job, r->key, source_of(job, r->key, layer));
         if (origin > 0) return yk_error_wrap(err, YK_BAD_INPUT, "%s:%d", path, origin);
         return yk_error_wrap(err, YK_BAD_INPUT, "%s",
                              origin == YK_ORIGIN_OVERRIDE ? "in the arguments" : path);
@@ -73,22 +85,32 @@ static yk_status check_model_and_data(const yk_job *job, const char *path, yk_er
         {job->model.name == YK_MODEL_CNN && job->model.channels.count == 0, "model.channels",
          "is empty", "list each convolution's channels, such as [16, 32]"},
     };
-    return enforce(rules, YK_COUNT(rules), job, path, err);
+    return enforce(rules, YK_COUNT(rules), job, 0, path, err);
 }
 
-static yk_status check_training(const yk_job *job, const char *path, yk_error *err) {
-    const yk_optimizer_config *optimizer = &job->optimizer;
-    const bool lacks_validation =
-        job->model.name != YK_MODEL_EXTERNAL && !yk_split_is_given(&job->data.valid);
+static yk_status check_stage(const yk_job *job, size_t index, const char *path, yk_error *err) {
+    const yk_stage *stage = yk_job_stage(job, index);
+    const yk_optimizer_config *optimizer = &stage->optimizer;
     const rule rules[] = {
-        {job->epochs > 0 && job->steps > 0, "steps", "and `epochs` are both set", "keep one"},
+        {stage->epochs > 0 && stage->steps > 0, "steps", "and `epochs` are both set", "keep one"},
         {optimizer->betas.count != 2, "optimizer.betas", "is not two numbers",
          "write it like this: [0.9, 0.999]"},
         {optimizer->name == YK_SGD && optimizer->nesterov &&
-             yk_schedule_optimizer(job, 1, 1).moment_count == 0,
+             yk_schedule_optimizer(stage, NULL, 1, 1).moment_count == 0,
          "optimizer.nesterov", "needs momentum", "set `optimizer.momentum`, to 0.9 for example"},
-        {job->schedule.min_lr > optimizer->lr, "schedule.min_lr", "is above `optimizer.lr`",
+        {stage->schedule.min_lr > optimizer->lr, "schedule.min_lr", "is above `optimizer.lr`",
          "lower it"},
+        {job->model.name == YK_MODEL_EXTERNAL && stage->freeze_bn != YK_BN_TRAINS, "freeze_bn",
+         "is for Yoke's own models",
+         "call .eval() on those layers in your script, and name their weights in `freeze`"},
+    };
+    return enforce(rules, YK_COUNT(rules), job, layer_of(job, index), path, err);
+}
+
+static yk_status check_training(const yk_job *job, const char *path, yk_error *err) {
+    const bool lacks_validation =
+        job->model.name != YK_MODEL_EXTERNAL && !yk_split_is_given(&job->data.valid);
+    const rule rules[] = {
         {job->reproducible && job->precision >= YK_PRECISION_FP16, "precision",
          "cannot be fp16 or auto in a `reproducible` job, since each worker has its own loss scale",
          "use fp32, tf32 or bf16"},
@@ -103,29 +125,60 @@ static yk_status check_training(const yk_job *job, const char *path, yk_error *e
         {lacks_validation && job->early_stop.metric != YK_NO_METRIC, "early_stop.metric",
          "has no validation to go by", "add `data.valid`"},
     };
-    return enforce(rules, YK_COUNT(rules), job, path, err);
+    return enforce(rules, YK_COUNT(rules), job, 0, path, err);
 }
 
 static yk_status check(const yk_job *job, const char *path, yk_error *err) {
     YK_TRY(check_model_and_data(job, path, err));
+    for (size_t i = 0; i < yk_job_stage_count(job); i++) YK_TRY(check_stage(job, i, path, err));
     return check_training(job, path, err);
+}
+
+static void inherit(yk_job *job, size_t layer) {
+    for (const yk_key *key = yk_keys; key < yk_keys + yk_key_count; key++)
+        if (yk_key_is_staged(key) && source_of(job, key->name, layer) == 0)
+            yk_value_copy(key, yk_key_field(key, job, layer), yk_key_field(key, job, 0));
+}
+
+/* Where a length was given. The last prevails, so `steps=2` is a short trial of every stage. */
+typedef enum { NOWHERE, JOB, STAGE, ARGUMENT, STAGES_ARGUMENT } rank;
+
+static rank rank_of(const yk_job *job, const char *name, size_t layer) {
+    const int own = origin_of(job, name, layer), jobs = origin_of(job, name, 0);
+    if (own == YK_ORIGIN_OVERRIDE) return STAGES_ARGUMENT;
+    if (jobs == YK_ORIGIN_OVERRIDE) return ARGUMENT;
+    return own != YK_ORIGIN_DEFAULT ? STAGE : jobs != YK_ORIGIN_DEFAULT ? JOB : NOWHERE;
+}
+
+/* A length replaces one of a lower rank, in whichever unit that was. */
+static void settle_length(const yk_job *job, size_t layer, yk_stage *stage) {
+    const rank epochs = rank_of(job, "epochs", layer), steps = rank_of(job, "steps", layer);
+    if (epochs == ARGUMENT) stage->epochs = job->base.epochs;
+    if (steps == ARGUMENT) stage->steps = job->base.steps;
+    if (steps > epochs) stage->epochs = 0;
+    if (epochs > steps) stage->steps = 0;
+    if (stage->epochs == 0 && stage->steps == 0) stage->epochs = 1;
+}
+
+/* The job's own layer comes last, since the others take from it as it was typed. */
+static void settle_layers(yk_job *job) {
+    for (size_t layer = 1 + job->stage_count; layer-- > 0;) {
+        yk_stage *stage = layer > 0 ? &job->stages[layer - 1] : &job->base;
+        if (layer > 0) inherit(job, layer);
+        settle_length(job, layer, stage);
+        if (!is_set_for(job, "optimizer.weight_decay", layer) && stage->optimizer.name == YK_ADAMW)
+            stage->optimizer.weight_decay = 0.01;
+    }
 }
 
 /* Fills in the defaults that depend on other keys. */
 static yk_status settle(yk_job *job, const char *path, yk_error *err) {
-    /* A length given as an argument replaces the file's, in whichever unit that was. */
-    const int epochs = origin_of(job, "epochs"), steps = origin_of(job, "steps");
-    if (steps == YK_ORIGIN_OVERRIDE && epochs != YK_ORIGIN_OVERRIDE) job->epochs = 0;
-    if (epochs == YK_ORIGIN_OVERRIDE && steps != YK_ORIGIN_OVERRIDE) job->steps = 0;
-    if (job->epochs == 0 && job->steps == 0) job->epochs = 1;
-
+    settle_layers(job);
     const yk_model_name model = job->model.name;
     if (!is_set(job, "model.dropout") &&
         (model == YK_MODEL_MOBILENET_V2 || model == YK_MODEL_EFFICIENTNET_B0))
         job->model.dropout = 0.2;
     if (!is_set(job, "model.hidden") && model == YK_MODEL_LSTM) job->model.hidden.at[0] = 256;
-    if (!is_set(job, "optimizer.weight_decay") && job->optimizer.name == YK_ADAMW)
-        job->optimizer.weight_decay = 0.01;
     /* Flatten takes an array's elements as they were saved, whatever its axes mean. */
     if (job->model.name == YK_MODEL_MLP && job->data.layout == YK_AXES_AUTO)
         job->data.layout = YK_AXES_NCHW;
@@ -140,13 +193,14 @@ static yk_status settle(yk_job *job, const char *path, yk_error *err) {
     char output[YK_MAX_PATH] = "";
     YK_APPEND(output, "runs/%.*s", dot != NULL ? (int)(dot - name) : YK_MAX_PATH, name);
     const yk_value_text text = {.words = {output}, .count = 1};
-    return yk_value_read(yk_key_find("output"), &text, NULL, job, err);
+    return yk_value_read(yk_key_find("output"), &text, NULL, job->output, err);
 }
 
 yk_status yk_job_parse(const char *text, size_t size, const char *path, yk_overrides overrides,
                        yk_job *job, yk_error *err) {
     memset(job, 0, sizeof *job);
-    for (size_t i = 0; i < yk_key_count; i++) yk_value_reset(&yk_keys[i], job);
+    for (const yk_key *key = yk_keys; key < yk_keys + yk_key_count; key++)
+        yk_value_reset(key, yk_key_field(key, job, 0));
     YK_TRY(yk_document_apply(text, size, path, job, err));
     for (size_t i = 0; i < overrides.count; i++)
         YK_TRY(yk_document_override(overrides.at[i], job, err));
@@ -165,81 +219,37 @@ yk_status yk_job_load(const char *path, yk_overrides overrides, yk_job *job, yk_
     return status;
 }
 
-/* Writes a key's name, after those of its sections that the key before it did not open. */
-static void write_name(const char *name, const char *previous, FILE *out) {
-    for (int indent = 0, at = 0;; indent += 2) {
-        const int length = (int)strcspn(name + at, "."), end = at + length + 1;
-        const bool is_last = name[end - 1] == '\0';
-        if (is_last || strncmp(name, previous, (size_t)end) != 0)
-            fprintf(out, "%*s%.*s:%c", indent, "", length, name + at, is_last ? ' ' : '\n');
-        if (is_last) return;
-        at = end;
+static void warn_if_idle(const yk_job *job, const yk_key *key) {
+    bool is_read = yk_key_applies(key, job, 0), is_inherited = job->stage_count == 0;
+    for (size_t layer = 1; layer <= job->stage_count; layer++) {
+        const bool is_own = source_of(job, key->name, layer) > 0;
+        const bool applies = yk_key_applies(key, job, layer);
+        if (is_own && !applies)
+            yk_log("warning: `%s` has no effect with this `%s`",
+                   yk_key_phrase(key->name, layer).text, key->parent);
+        is_read |= applies;
+        is_inherited |= !is_own;
     }
+    const bool is_length = key == yk_key_find("epochs") || key == yk_key_find("steps");
+    if (is_set(job, key->name) && !is_read)
+        yk_log("warning: `%s` has no effect with this `%s`", key->name, key->parent);
+    else if (origin_of(job, key->name, 0) == YK_ORIGIN_OVERRIDE && !is_inherited && !is_length)
+        yk_log("warning: `%s` has no effect, since every stage has its own; set `%s`", key->name,
+               yk_key_phrase(key->name, 1).text);
 }
 
-yk_status yk_job_write(const yk_job *job, char **text, yk_error *err) {
-    YK_TRY(YK_NEW(*text, YK_JOB_MAX_BYTES, err));
-    FILE *out = fmemopen(*text, YK_JOB_MAX_BYTES, "w");
-    if (out == NULL) {
-        yk_free(*text);
-        *text = NULL;
-        return yk_fail_no_memory(err, sizeof(void *));
-    }
-    fputs(YK_JOB_HEADING, out);
-    const char *previous = "";
-    for (const yk_key *key = yk_keys; key < yk_keys + yk_key_count; key++) {
-        if (!yk_key_applies(key, job)) continue;
-        write_name(key->name, previous, out);
-        yk_value_write(key, job, out);
-        fputc('\n', out);
-        previous = key->name;
-    }
-    fclose(out);
-    return YK_OK;
-}
-
-yk_status yk_job_read_written(const char *text, yk_overrides overrides, yk_job *job,
-                              yk_error *err) {
-    return yk_job_parse(text, strlen(text), "the lead's job.yaml", overrides, job, err);
-}
-
-static yk_path value_text(const yk_key *key, const yk_job *job) {
-    yk_path value = {""};
-    FILE *out = fmemopen(value.text, sizeof value.text - 1, "w");
-    if (out != NULL && yk_key_applies(key, job)) yk_value_write(key, job, out);
-    if (out != NULL) fclose(out);
-    return value;
-}
-
-yk_status yk_job_setting(const yk_job *job, const char *key, yk_path *value, yk_error *err) {
-    const yk_key *found = yk_key_find(key);
-    if (found == NULL) return yk_key_fail_unknown(key, err);
-    *value = value_text(found, job);
-    return YK_OK;
-}
-
-bool yk_job_next_difference(const yk_job *a, const yk_job *b, size_t *cursor,
-                            yk_job_difference *out) {
-    while (*cursor < yk_key_count) {
-        const yk_key *key = &yk_keys[(*cursor)++];
-        const yk_path values[] = {value_text(key, a), value_text(key, b)};
-        if (strcmp(values[0].text, values[1].text) == 0) continue;
-        out->key = key->name;
-        for (int i = 0; i < 2; i++) YK_COPY_TEXT(out->values[i].text, values[i].text);
-        return true;
-    }
-    return false;
+static void warn_of_cycle(const yk_job *job, size_t index) {
+    const yk_stage *stage = yk_job_stage(job, index);
+    if (stage->schedule.name != YK_ONE_CYCLE) return;
+    const double momentum = stage->optimizer.momentum;
+    if (stage->schedule.cycle_momentum && momentum > 0 && (momentum < 0.85 || momentum > 0.95))
+        yk_log("warning: one_cycle moves momentum between 0.85 and 0.95; set "
+               "`schedule.cycle_momentum: false` to keep yours");
+    if (stage->schedule.warmup > 0 && is_set_for(job, "schedule.pct_start", layer_of(job, index)))
+        yk_log("warning: `schedule.warmup` takes the place of `schedule.pct_start`");
 }
 
 void yk_job_warn_of_idle_keys(const yk_job *job) {
-    for (const yk_key *key = yk_keys; key < yk_keys + yk_key_count; key++)
-        if (is_set(job, key->name) && !yk_key_applies(key, job))
-            yk_log("warning: `%s` has no effect with this `%s`", key->name, key->parent);
-    if (job->schedule.name != YK_ONE_CYCLE) return;
-    const double momentum = job->optimizer.momentum;
-    if (job->schedule.cycle_momentum && momentum > 0 && (momentum < 0.85 || momentum > 0.95))
-        yk_log("warning: one_cycle moves momentum between 0.85 and 0.95; set "
-               "`schedule.cycle_momentum: false` to keep yours");
-    if (job->schedule.warmup > 0 && is_set(job, "schedule.pct_start"))
-        yk_log("warning: `schedule.warmup` takes the place of `schedule.pct_start`");
+    for (size_t i = 0; i < yk_key_count; i++) warn_if_idle(job, &yk_keys[i]);
+    for (size_t i = 0; i < yk_job_stage_count(job); i++) warn_of_cycle(job, i);
 }

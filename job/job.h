@@ -2,6 +2,7 @@
  *
  *     yk_job_load = defaults <- the file <- KEY=VALUE overrides, then checks across keys
  *
+ * Each stage then takes from the job whatever it has not set itself, so that it stands alone.
  * Paths are absolute once loaded, so the text from yk_job_write means the same anywhere. */
 #pragma once
 
@@ -13,12 +14,15 @@
 #include "base/optimizer.h"
 #include "base/precision.h"
 #include "base/text.h"
+#include "job/patterns.h"
 
 enum {
     YK_JOB_MAX_BYTES = 64 << 10,
     YK_JOB_MAX_NESTING = 8,
     YK_JOB_MAX_LIST = 16,
     YK_JOB_MAX_KEYS = 128,
+    YK_MAX_STAGES = 16,
+    YK_MAX_GROUPS = 32,
     YK_MAX_CLASSES = 1 << 20,
     YK_MAX_SERVERS = 256,
     YK_MAX_WORKERS = 1024,
@@ -90,11 +94,23 @@ typedef struct {
 } yk_data_config;
 
 typedef struct {
+    size_t end;              /* Of its patterns in the list's. They follow the group before. */
+    double lr, weight_decay; /* NAN: the optimizer's. */
+} yk_group;
+
+typedef struct {
+    size_t count;
+    yk_group at[YK_MAX_GROUPS];
+    yk_patterns patterns;
+} yk_groups;
+
+typedef struct {
     yk_optimizer_name name;
     double lr, weight_decay, momentum, eps;
     bool nesterov;
     yk_numbers betas;
     double clip_norm; /* 0: no clipping. */
+    yk_groups groups;
 } yk_optimizer_config;
 
 typedef struct {
@@ -104,6 +120,19 @@ typedef struct {
     double min_lr, gamma, pct_start, div_factor, final_div_factor;
     bool cycle_momentum;
 } yk_schedule_config;
+
+typedef enum { YK_BN_TRAINS, YK_BN_KEEPS_STATISTICS, YK_BN_FROZEN } yk_freeze_bn;
+
+/* All that may change in the course of a run. */
+typedef struct {
+    int64_t epochs, steps; /* One of the two is 0. */
+    yk_patterns freeze;
+    yk_freeze_bn freeze_bn;
+    yk_optimizer_config optimizer;
+    yk_schedule_config schedule;
+} yk_stage;
+
+typedef uint32_t yk_stage_set; /* A bit for each stage. */
 
 typedef enum { YK_EXACT, YK_ASYNC, YK_LOCAL } yk_sync_mode;
 enum { YK_MOST_STALENESS = 8, YK_MOST_LANES = 16 };
@@ -133,10 +162,10 @@ typedef struct {
     yk_model_config model;
     yk_data_config data;
     int64_t batch, slice, seed;
-    int64_t epochs, steps; /* One of the two is 0. */
     double label_smoothing;
-    yk_optimizer_config optimizer;
-    yk_schedule_config schedule;
+    yk_stage base; /* As the top level of the file has it. Go by yk_job_stage. */
+    size_t stage_count;
+    yk_stage stages[YK_MAX_STAGES];
     yk_precision precision;
     yk_sync_config sync;
     bool reproducible;
@@ -152,8 +181,23 @@ typedef struct {
     } early_stop;
     char output[YK_MAX_PATH];
     bool trace;
-    int origins[YK_JOB_MAX_KEYS]; /* Where each key was set; private to job/. */
+    int origins[1 + YK_MAX_STAGES][YK_JOB_MAX_KEYS]; /* Where each was set; private to job/. */
 } yk_job;
+
+/* A job without `stages` is one stage. Their indices are from 0, and people count them from 1. */
+static inline size_t yk_job_stage_count(const yk_job *job) {
+    return job->stage_count > 0 ? job->stage_count : 1;
+}
+
+static inline const yk_stage *yk_job_stage(const yk_job *job, size_t stage) {
+    return job->stage_count > 0 ? &job->stages[stage] : &job->base;
+}
+
+/* As yk_error_wrap, with the stage as the place if the job has `stages`. */
+static inline yk_status yk_job_blame_stage(const yk_job *job, size_t stage, yk_status status,
+                                           yk_error *err) {
+    return job->stage_count > 0 ? yk_error_wrap(err, status, "stage %zu", stage + 1) : status;
+}
 
 /* Each override is "KEY=VALUE"; a path in one is relative to the working directory. */
 typedef struct {
@@ -175,13 +219,13 @@ yk_status yk_job_write(const yk_job *job, char **text, yk_error *err);
 yk_status yk_job_read_written(const char *text, yk_overrides overrides, yk_job *job, yk_error *err);
 
 /* In `local` mode the workers do. */
-static inline bool yk_job_servers_clip(const yk_job *job) {
-    return job->optimizer.clip_norm > 0 && job->sync.mode != YK_LOCAL;
+static inline bool yk_job_servers_clip(const yk_job *job, size_t stage) {
+    return yk_job_stage(job, stage)->optimizer.clip_norm > 0 && job->sync.mode != YK_LOCAL;
 }
 
 /* Only clipping lets the norm's last bits reach the weights. */
-static inline bool yk_job_needs_exact_norm(const yk_job *job) {
-    return job->reproducible && job->optimizer.clip_norm > 0;
+static inline bool yk_job_needs_exact_norm(const yk_job *job, size_t stage) {
+    return job->reproducible && yk_job_stage(job, stage)->optimizer.clip_norm > 0;
 }
 
 /* A pull is coded as a change to the version before, which an `async` worker has seldom had. */
@@ -189,12 +233,12 @@ static inline bool yk_job_codes_pulls(const yk_job *job) {
     return job->sync.codec != YK_CODEC_NONE && job->sync.mode != YK_ASYNC;
 }
 
-/* A setting's value, as a job file has it. */
+/* A setting's value, as a job file has it. A stage's is named as in `stages.2.optimizer.lr`. */
 yk_status yk_job_setting(const yk_job *job, const char *key, yk_path *value, yk_error *err);
 
 /* A key in which two jobs differ, and its two values as a job file has them. */
 typedef struct {
-    const char *key;
+    char key[64];
     yk_phrase values[2];
 } yk_job_difference;
 

@@ -1,6 +1,7 @@
 #include "job/keys.h"
 
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
@@ -9,6 +10,7 @@
 #define FIELD(name_, field, kind_)                                                                 \
     .name = (name_), .offset = offsetof(yk_job, field), .kind = YK_KEY_##kind_
 #define KEY(field, kind) FIELD(#field, field, kind)
+#define STAGED(field, kind) FIELD(#field, base.field, kind)
 #define FROM(least_, most_) .least = (least_), .most = (most_)
 #define ONE_OF(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
 #define ONLY(section, bits) .parent = #section ".name", .parent_choices = (bits)
@@ -57,31 +59,36 @@ const yk_key yk_keys[] = {
 
     {KEY(batch, INTEGER), "128", FROM(1, 1 << 20)},
     {KEY(slice, INTEGER), "16", FROM(1, 1 << 20)},
-    {KEY(epochs, INTEGER), FROM(1, 1e6)},
-    {KEY(steps, INTEGER), FROM(1, 1e12)},
+    {STAGED(epochs, INTEGER), FROM(1, 1e6)},
+    {STAGED(steps, INTEGER), FROM(1, 1e12)},
     {KEY(seed, INTEGER), "0", FROM(0, 0x1p63)},
     {KEY(label_smoothing, REAL), "0", FROM(0, 1), .below = true, NATIVE},
 
-    {KEY(optimizer.name, CHOICE), "adamw", ONE_OF("sgd", "adam", "adamw")},
-    {KEY(optimizer.lr, REAL), "0.001", FROM(0, 1e30)},
-    {KEY(optimizer.weight_decay, REAL), FROM(0, 1e6)},
-    {KEY(optimizer.momentum, REAL), "0", FROM(0, 1), .below = true, ONLY_SGD},
-    {KEY(optimizer.nesterov, FLAG), "false", ONLY_SGD},
-    {KEY(optimizer.betas, REALS), "0.9, 0.999", FROM(0, 1), .below = true, ONLY_ADAM},
-    {KEY(optimizer.eps, REAL), "1e-8", FROM(1e-30, 1), ONLY_ADAM},
-    {KEY(optimizer.clip_norm, REAL), "0", FROM(0, 1e30)},
+    {STAGED(freeze, PATTERNS)},
+    {STAGED(freeze_bn, CHOICE), "none", ONE_OF("none", "stats", "all"),
+     ONLY(model, ~(1U << YK_MODEL_MLP | 1U << YK_MODEL_LSTM))},
 
-    {KEY(schedule.name, CHOICE), "constant",
+    {STAGED(optimizer.name, CHOICE), "adamw", ONE_OF("sgd", "adam", "adamw")},
+    {STAGED(optimizer.lr, REAL), "0.001", FROM(0, 1e30)},
+    {STAGED(optimizer.weight_decay, REAL), FROM(0, 1e6)},
+    {STAGED(optimizer.momentum, REAL), "0", FROM(0, 1), .below = true, ONLY_SGD},
+    {STAGED(optimizer.nesterov, FLAG), "false", ONLY_SGD},
+    {STAGED(optimizer.betas, REALS), "0.9, 0.999", FROM(0, 1), .below = true, ONLY_ADAM},
+    {STAGED(optimizer.eps, REAL), "1e-8", FROM(1e-30, 1), ONLY_ADAM},
+    {STAGED(optimizer.clip_norm, REAL), "0", FROM(0, 1e30)},
+    {STAGED(optimizer.groups, GROUPS)},
+
+    {STAGED(schedule.name, CHOICE), "constant",
      ONE_OF("constant", "cosine", "linear", "step", "inverse_sqrt", "one_cycle")},
-    {KEY(schedule.warmup, INTEGER), "0", FROM(0, 1e12)},
-    {KEY(schedule.min_lr, REAL), "0", FROM(0, 1e30),
+    {STAGED(schedule.warmup, INTEGER), "0", FROM(0, 1e12)},
+    {STAGED(schedule.min_lr, REAL), "0", FROM(0, 1e30),
      ONLY(schedule, 1U << YK_COSINE | 1U << YK_LINEAR)},
-    {KEY(schedule.step_size, INTEGER), FROM(1, 1e12), ONLY_STEP},
-    {KEY(schedule.gamma, REAL), "0.1", FROM(0, 1), .above = true, ONLY_STEP},
-    {KEY(schedule.pct_start, REAL), "0.3", FROM(0, 1), ONLY_CYCLE},
-    {KEY(schedule.div_factor, REAL), "25", FROM(1, 1e30), ONLY_CYCLE},
-    {KEY(schedule.final_div_factor, REAL), "1e4", FROM(1e-6, 1e30), ONLY_CYCLE},
-    {KEY(schedule.cycle_momentum, FLAG), "true", ONLY_CYCLE},
+    {STAGED(schedule.step_size, INTEGER), FROM(1, 1e12), ONLY_STEP},
+    {STAGED(schedule.gamma, REAL), "0.1", FROM(0, 1), .above = true, ONLY_STEP},
+    {STAGED(schedule.pct_start, REAL), "0.3", FROM(0, 1), ONLY_CYCLE},
+    {STAGED(schedule.div_factor, REAL), "25", FROM(1, 1e30), ONLY_CYCLE},
+    {STAGED(schedule.final_div_factor, REAL), "1e4", FROM(1e-6, 1e30), ONLY_CYCLE},
+    {STAGED(schedule.cycle_momentum, FLAG), "true", ONLY_CYCLE},
 
     {KEY(precision, CHOICE), "fp32", ONE_OF(YK_PRECISION_NAMES)},
     {KEY(sync.mode, CHOICE), "exact", ONE_OF("exact", "async", "local")},
@@ -110,6 +117,7 @@ const yk_key yk_keys[] = {
 
     {KEY(output, PATH)},
     {KEY(trace, FLAG), "false"},
+    {FIELD("stages", stage_count, STAGES)},
 };
 const size_t yk_key_count = YK_COUNT(yk_keys);
 _Static_assert(YK_COUNT(yk_keys) <= YK_JOB_MAX_KEYS, "yk_job.origins has a place for each key");
@@ -142,10 +150,43 @@ bool yk_key_is_section(const char *name) {
     return false;
 }
 
-bool yk_key_applies(const yk_key *key, const yk_job *job) {
+bool yk_key_is_staged(const yk_key *key) {
+    return key->offset >= offsetof(yk_job, base) &&
+           key->offset < offsetof(yk_job, base) + sizeof(yk_stage);
+}
+
+bool yk_key_applies(const yk_key *key, const yk_job *job, size_t layer) {
+    if (layer > 0 && !yk_key_is_staged(key)) return false;
     if (key->parent == NULL) return true;
-    const int *choice = (const int *)((const char *)job + yk_key_find(key->parent)->offset);
+    const int *choice = yk_key_field(yk_key_find(key->parent), job, layer);
     return key->parent_choices >> *choice & 1;
+}
+
+void *yk_key_field(const yk_key *key, const yk_job *job, size_t layer) {
+    if (layer == 0 || !yk_key_is_staged(key)) return (char *)job + key->offset;
+    return (char *)&job->stages[layer - 1] + (key->offset - offsetof(yk_job, base));
+}
+
+yk_phrase yk_key_phrase(const char *name, size_t layer) {
+    yk_phrase phrase = {""};
+    if (layer > 0) YK_APPEND(phrase.text, "stages.%zu.", layer);
+    YK_APPEND(phrase.text, "%s", name);
+    return phrase;
+}
+
+yk_status yk_key_take_layer(const yk_job *job, const char **name, size_t *layer, yk_error *err) {
+    static const char prefix[] = "stages.";
+    *layer = 0;
+    if (strncmp(*name, prefix, strlen(prefix)) != 0) return YK_OK;
+    const char *number = *name + strlen(prefix), *end = number + strspn(number, "0123456789");
+    if (end == number || *end != '.') return yk_key_fail_unknown(*name, err);
+    *layer = strtoul(number, NULL, 10);
+    if (*layer < 1 || *layer > job->stage_count)
+        return yk_fail(err, YK_BAD_INPUT, "stages count from 1, and `stages=[...]` replaces them",
+                       "there is no stage %.*s: `stages` lists %zu", (int)(end - number), number,
+                       job->stage_count);
+    *name = end + 1;
+    return YK_OK;
 }
 
 static const char *last_word(const char *name) {
@@ -164,6 +205,7 @@ static const char *translated(const char *name) {
         {"warmup_steps", "schedule.warmup"},
         {"output_dir", "output"},
         {"max_grad_norm", "optimizer.clip_norm"},
+        {"param_groups", "optimizer.groups"},
         {"test", "data.valid"},
         {"val", "data.valid"},
         {"validation", "data.valid"},
@@ -200,10 +242,13 @@ static yk_phrase nearest_to(const char *typed, size_t *slips) {
 /* Keys that a job may reasonably have, and for which the nearest key would be no help. */
 static const char *advice_for(const char *name) {
     static const char *const advice[][2] = {
-        {"stages", "run each stage as a job, with `model.weights` from the one before"},
         {"device", "give it on the command line, as --device"},
     };
     const char *word = last_word(name);
+    if (strncmp(name, "optimizer.groups", strlen("optimizer.groups")) == 0)
+        return "give the whole list, as in `optimizer.groups: [{match: \"fc.*\", lr: 0.01}]`";
+    if (strncmp(name, "stages", strlen("stages")) == 0)
+        return "list them under `stages`; an argument names one's key as in stages.2.epochs=4";
     if (word[0] != '\0' && word[strspn(word, "0123456789")] == '\0')
         return "write numbers with a decimal point, and no commas";
     for (size_t i = 0; i < YK_COUNT(advice); i++) {

@@ -1,4 +1,6 @@
-/* The table of job-file keys. Reading, writing, defaults and suggestions all follow from it. */
+/* The table of job-file keys. Reading, writing, defaults and suggestions all follow from it.
+ *
+ * A key is set in a layer: 0 is the top level of the file, and n is the nth of `stages`. */
 #pragma once
 
 #include "job/job.h"
@@ -15,6 +17,9 @@ typedef enum {
     YK_KEY_PATH,     /* char[YK_MAX_PATH] */
     YK_KEY_INTEGERS, /* yk_numbers */
     YK_KEY_REALS,    /* yk_numbers */
+    YK_KEY_PATTERNS, /* yk_patterns */
+    YK_KEY_GROUPS,   /* yk_groups */
+    YK_KEY_STAGES,   /* size_t: how many there are */
 } yk_key_kind;
 
 typedef struct {
@@ -40,7 +45,18 @@ const yk_key *yk_key_find(const char *name); /* Or NULL. */
 const yk_key *yk_key_meant(const char *name);
 bool yk_key_is_in(const yk_key *key, const char *section); /* "data.train.x" is in "data". */
 bool yk_key_is_section(const char *name);
-bool yk_key_applies(const yk_key *key, const yk_job *job);
+bool yk_key_is_staged(const yk_key *key); /* Whether a stage may set it. */
+
+/* Whether the layer has the key, and reads it. */
+bool yk_key_applies(const yk_key *key, const yk_job *job, size_t layer);
+
+/* Its field. That of a key that is not staged is the same in every layer. */
+void *yk_key_field(const yk_key *key, const yk_job *job, size_t layer);
+
+/* "stages.2.epochs" is "epochs" in layer 2. The first joins the two. The second parts them: it moves
+ * `*name` on, and fails for a stage that the job does not have. */
+yk_phrase yk_key_phrase(const char *name, size_t layer);
+yk_status yk_key_take_layer(const yk_job *job, const char **name, size_t *layer, yk_error *err);
 
 /* Fails, with the known key that is nearest to `name` as the remedy. */
 yk_status yk_key_fail_unknown(const char *name, yk_error *err);

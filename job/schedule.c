@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/arithmetic.h"
+
 typedef struct {
     double lr, momentum;
 } yk_rates;
@@ -10,18 +12,18 @@ static double anneal(double from, double to, double fraction) {
     return to + (from - to) * (1 + cos(M_PI * fraction)) / 2;
 }
 
-static bool cycles_momentum(const yk_job *job) {
-    return job->schedule.name == YK_ONE_CYCLE && job->schedule.cycle_momentum;
+static bool cycles_momentum(const yk_stage *stage) {
+    return stage->schedule.name == YK_ONE_CYCLE && stage->schedule.cycle_momentum;
 }
 
-static double steady_momentum(const yk_job *job) {
-    return job->optimizer.name == YK_SGD ? job->optimizer.momentum : job->optimizer.betas.at[0];
+static double steady_momentum(const yk_stage *stage) {
+    return stage->optimizer.name == YK_SGD ? stage->optimizer.momentum : stage->optimizer.betas.at[0];
 }
 
 /* PyTorch's OneCycleLR. `done` steps have been taken. */
-static yk_rates one_cycle(const yk_job *job, double done, double steps) {
-    const yk_schedule_config *schedule = &job->schedule;
-    const double peak = job->optimizer.lr, first = peak / schedule->div_factor;
+static yk_rates one_cycle(const yk_stage *stage, double peak, double done, double steps) {
+    const yk_schedule_config *schedule = &stage->schedule;
+    const double first = peak / schedule->div_factor;
     const double rise =
         schedule->warmup > 0 ? (double)schedule->warmup : schedule->pct_start * steps;
     const double top = rise - 1, most_momentum = 0.95, least_momentum = 0.85;
@@ -35,46 +37,73 @@ static yk_rates one_cycle(const yk_job *job, double done, double steps) {
         rates.lr = anneal(peak, first / schedule->final_div_factor, fraction);
         rates.momentum = anneal(least_momentum, most_momentum, fraction);
     }
-    if (!cycles_momentum(job)) rates.momentum = steady_momentum(job);
+    if (!cycles_momentum(stage)) rates.momentum = steady_momentum(stage);
     return rates;
 }
 
-/* The rate once `done` of the `steps` that follow the warm-up have been taken. */
-static double decayed(const yk_job *job, double done, double steps) {
-    const yk_schedule_config *schedule = &job->schedule;
-    const double lr = job->optimizer.lr, warmup = (double)schedule->warmup;
+/* The rate once `done` of the `steps` that follow the warm-up have been taken. CosineAnnealingLR
+ * takes every group to the same least rate, and LinearLR scales them all alike. */
+static double decayed(const yk_stage *stage, double lr, double done, double steps) {
+    const yk_schedule_config *schedule = &stage->schedule;
+    const double warmup = (double)schedule->warmup;
+    const double share = stage->optimizer.lr > 0 ? lr / stage->optimizer.lr : 0;
     const double step_size =
         schedule->step_size > 0 ? (double)schedule->step_size : ceil(steps / 3);
     switch (schedule->name) {
     case YK_COSINE: return anneal(lr, schedule->min_lr, done / steps);
-    case YK_LINEAR: return lr + (schedule->min_lr - lr) * done / steps;
+    case YK_LINEAR: return lr + (share * schedule->min_lr - lr) * done / steps;
     case YK_STEP: return lr * pow(schedule->gamma, floor(done / step_size));
     case YK_INVERSE_SQRT: return lr * sqrt(fmax(warmup, 1) / (warmup + done + 1));
     default: return lr;
     }
 }
 
-static yk_rates rates_at(const yk_job *job, uint64_t step, uint64_t steps) {
-    const double done = (double)(step - 1), warmup = (double)job->schedule.warmup;
-    if (job->schedule.name == YK_ONE_CYCLE) return one_cycle(job, done, (double)steps);
+static yk_rates rates_at(const yk_stage *stage, double lr, uint64_t step, uint64_t steps) {
+    const double done = (double)(step - 1), warmup = (double)stage->schedule.warmup;
+    if (stage->schedule.name == YK_ONE_CYCLE) return one_cycle(stage, lr, done, (double)steps);
     return (yk_rates){
-        .lr = done < warmup ? job->optimizer.lr * (done + 1) / warmup
-                            : decayed(job, done - warmup, (double)steps - warmup),
-        .momentum = steady_momentum(job),
+        .lr = done < warmup ? lr * (done + 1) / warmup
+                            : decayed(stage, lr, done - warmup, (double)steps - warmup),
+        .momentum = steady_momentum(stage),
     };
 }
 
-yk_optimizer yk_schedule_optimizer(const yk_job *job, uint64_t step, uint64_t steps) {
-    const yk_optimizer_config *config = &job->optimizer;
-    const yk_rates rates = rates_at(job, step, steps);
-    const int moments = config->name != YK_SGD ? 2 : cycles_momentum(job) || config->momentum > 0;
-    return (yk_optimizer){config->name,        rates.lr,    rates.momentum,
-                          config->betas.at[1], config->eps, config->weight_decay,
-                          config->nesterov,    moments};
+static int moments_of(const yk_stage *stage) {
+    if (stage->optimizer.name != YK_SGD) return 2;
+    return cycles_momentum(stage) || stage->optimizer.momentum > 0;
 }
 
-yk_optimizer yk_schedule_servers_optimizer(const yk_job *job, uint64_t step, uint64_t steps) {
-    if (job->sync.mode != YK_LOCAL) return yk_schedule_optimizer(job, step, steps);
+yk_optimizer yk_schedule_optimizer(const yk_stage *stage, const yk_group *group, uint64_t step,
+                                   uint64_t steps) {
+    const yk_optimizer_config *config = &stage->optimizer;
+    const bool has_lr = group != NULL && !isnan(group->lr);
+    const bool has_decay = group != NULL && !isnan(group->weight_decay);
+    const yk_rates rates = rates_at(stage, has_lr ? group->lr : config->lr, step, steps);
+    return (yk_optimizer){
+        .name = config->name,
+        .lr = rates.lr,
+        .momentum = rates.momentum,
+        .beta2 = config->betas.at[1],
+        .eps = config->eps,
+        .weight_decay = has_decay ? group->weight_decay : config->weight_decay,
+        .nesterov = config->nesterov,
+        .moment_count = moments_of(stage),
+    };
+}
+
+yk_optimizer yk_schedule_outer_optimizer(const yk_job *job) {
     return (yk_optimizer){YK_SGD, job->sync.outer_lr, job->sync.outer_momentum, .nesterov = true,
                           .moment_count = 1};
+}
+
+int yk_schedule_moments(const yk_job *job) {
+    int most = 0;
+    for (size_t i = 0; i < yk_job_stage_count(job); i++)
+        most = YK_MAX(most, moments_of(yk_job_stage(job, i)));
+    return most;
+}
+
+int yk_schedule_servers_moments(const yk_job *job) {
+    return job->sync.mode == YK_LOCAL ? yk_schedule_outer_optimizer(job).moment_count
+                                      : yk_schedule_moments(job);
 }

@@ -3,12 +3,14 @@
 
 #include "job/job.h"
 
-/* For `step`, from 1, of a run of `steps`. */
-yk_optimizer yk_schedule_optimizer(const yk_job *job, uint64_t step, uint64_t steps);
+/* For `step`, from 1, of a stage of `steps`. `group` is NULL for the tensors that are in none. */
+yk_optimizer yk_schedule_optimizer(const yk_stage *stage, const yk_group *group, uint64_t step,
+                                   uint64_t steps);
 
-/* The same, but in `local` mode, where that one is the workers' and this takes their changes. */
-yk_optimizer yk_schedule_servers_optimizer(const yk_job *job, uint64_t step, uint64_t steps);
+/* In `local` mode that one is the workers', and this one takes their changes on the servers. */
+yk_optimizer yk_schedule_outer_optimizer(const yk_job *job);
 
-static inline int yk_schedule_servers_moments(const yk_job *job) {
-    return yk_schedule_servers_optimizer(job, 1, 1).moment_count;
-}
+/* The most buffers of the model's size that the optimizer keeps in any stage, and that servers do.
+ */
+int yk_schedule_moments(const yk_job *job);
+int yk_schedule_servers_moments(const yk_job *job);

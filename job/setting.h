@@ -7,6 +7,7 @@ typedef struct {
     yk_job *job;
     const char *folder; /* Of the job file; NULL for an override. */
     int line;           /* In the job file. */
+    size_t layer;
 } yk_setter;
 
 /* A file may set a key once. An override replaces whatever was there. */

@@ -1,6 +1,7 @@
 #include "job/timeline.h"
 
 #include "base/catalog.h"
+#include "job/schedule.h"
 
 yk_status yk_timeline_make(const yk_job *job, const yk_catalog *catalog, yk_timeline *out,
                            yk_error *err) {
@@ -10,22 +11,44 @@ yk_status yk_timeline_make(const yk_job *job, const yk_catalog *catalog, yk_time
                        "`batch` is 1, and this model normalises over the batch");
     const bool lone_last_sample = samples > batch && samples % batch == 1;
     const uint64_t steps_per_epoch = yk_divide_up(samples, batch) - lone_last_sample;
-    const uint64_t steps =
-        job->steps > 0 ? (uint64_t)job->steps : (uint64_t)job->epochs * steps_per_epoch;
     *out = (yk_timeline){
         .train_samples = samples,
         .valid_samples = catalog->valid_samples,
         .batch = batch,
         .slice = (uint64_t)job->slice,
         .steps_per_epoch = steps_per_epoch,
-        .steps = steps,
-        .epochs = yk_divide_up(steps, steps_per_epoch),
         .round_steps = job->sync.mode == YK_LOCAL ? (uint64_t)job->sync.steps : 1,
         .staleness = job->sync.mode == YK_ASYNC ? (uint64_t)job->sync.staleness : 0,
         .couples_samples = catalog->couples_samples,
         .has_interludes = catalog->has_interludes,
     };
+    for (size_t i = 0; i < yk_job_stage_count(job); i++) {
+        const yk_stage *stage = yk_job_stage(job, i);
+        out->steps += 
+            stage->steps > 0 ? (uint64_t)stage->steps : (uint64_t)stage->epochs * steps_per_epoch;
+        out->stage_ends[i] = out->steps;
+    }
+    out->epochs = yk_divide_up(out->steps, steps_per_epoch);
     return YK_OK;
+}
+
+size_t yk_timeline_stage(const yk_timeline *timeline, uint64_t step) {
+    size_t stage = 0;
+    while (timeline->stage_ends[stage] < YK_MIN(step, timeline->steps)) stage++;
+    return stage;
+}
+
+yk_range yk_timeline_stage_steps(const yk_timeline *timeline, size_t stage) {
+    const uint64_t before = stage > 0 ? timeline->stage_ends[stage - 1] : 0;
+    return (yk_range){before + 1, timeline->stage_ends[stage] - before};
+}
+
+yk_optimizer yk_timeline_optimizer(const yk_timeline *timeline, const yk_job *job,
+                                   const yk_group *group, uint64_t step) {
+    const size_t stage = yk_timeline_stage(timeline, step);
+    const yk_range steps = yk_timeline_stage_steps(timeline, stage);
+    return yk_schedule_optimizer(yk_job_stage(job, stage), group, step + 1 - steps.first,
+                                 steps.count);
 }
 
 yk_batch yk_timeline_batch(const yk_timeline *timeline, uint64_t step) {
@@ -66,7 +89,8 @@ yk_steps yk_timeline_round_from(const yk_timeline *timeline, uint64_t step) {
     const uint64_t index = (step - 1) % timeline->steps_per_epoch;
     const uint64_t end =
         YK_MIN(yk_round_up(index + 1, timeline->round_steps), timeline->steps_per_epoch);
-    const uint64_t earlier = YK_MIN(end - index - 1, timeline->steps - step);
+    const uint64_t last = timeline->stage_ends[yk_timeline_stage(timeline, step)];
+    const uint64_t earlier = YK_MIN(end - index - 1, last - step);
     return (yk_steps){step + earlier, earlier};
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     uint64_t train_samples, valid_samples, batch, slice;
     uint64_t steps_per_epoch, steps, epochs; /* The last epoch may be partial. */
     uint64_t round_steps, staleness;         /* 1 and 0, unless the mode is `local` or `async`. */
+    uint64_t stage_ends[YK_MAX_STAGES];      /* The last step of each. */
     bool couples_samples, has_interludes;
 } yk_timeline;
 
@@ -29,6 +30,14 @@ yk_status yk_timeline_make(const yk_job *job, const yk_catalog *catalog, yk_time
 
 yk_batch yk_timeline_batch(const yk_timeline *timeline, uint64_t step); /* Steps count from 1. */
 
+/* The stage that a step is in. One before the first step is in the first, and likewise the last. */
+size_t yk_timeline_stage(const yk_timeline *timeline, uint64_t step);
+yk_range yk_timeline_stage_steps(const yk_timeline *timeline, size_t stage);
+
+/* The optimizer at a step of the job, for one of its stage's groups or for NULL. */
+yk_optimizer yk_timeline_optimizer(const yk_timeline *timeline, const yk_job *job,
+                                   const yk_group *group, uint64_t step);
+
 /* Whether a validation or an interlude follows each epoch, and whether one follows this step. */
 bool yk_timeline_validates(const yk_timeline *timeline);
 bool yk_timeline_validates_after(const yk_timeline *timeline, uint64_t step);
@@ -36,7 +45,7 @@ bool yk_timeline_validates_after(const yk_timeline *timeline, uint64_t step);
 /* The positions that a run of a batch's slices covers. */
 yk_range yk_batch_samples(const yk_batch *batch, yk_range slices);
 
-/* The round that starts at `step`. None runs over the end of an epoch. */
+/* The round that starts at `step`. None runs over the end of an epoch or a stage. */
 yk_steps yk_timeline_round_from(const yk_timeline *timeline, uint64_t step);
 bool yk_timeline_has(const yk_timeline *timeline, yk_steps steps); /* For steps from outside. */
 uint64_t yk_timeline_slices(const yk_timeline *timeline, yk_steps steps);

@@ -3,7 +3,7 @@
 #include "tests/support/check.h"
 
 static yk_timeline timeline_of(uint64_t samples, int64_t batch, int64_t slice, bool couples) {
-    const yk_job job = {.batch = batch, .slice = slice, .epochs = 2};
+    const yk_job job = {.batch = batch, .slice = slice, .base.epochs = 2};
     yk_timeline timeline;
     assert_ok(yk_timeline_make(&job,
                                &(yk_catalog){.train_samples = samples, .couples_samples = couples},
@@ -53,6 +53,25 @@ TEST(slices_cover_an_epoch_and_none_is_too_small) {
     }
 }
 
-TEST_MAIN(RUN(slices_are_near_equal_with_the_larger_first),
+TEST(steps_count_on_across_stages_and_each_starts_its_schedule_again) {
+    const yk_stage stage = {.optimizer.lr = 1, .schedule.name = YK_LINEAR};
+    yk_job job = {.batch = 2, .slice = 1, .stage_count = 2, .stages = {stage, stage},
+                  .sync = {.mode = YK_LOCAL, .steps = 4}};
+    job.stages[0].steps = 2;
+    job.stages[1].epochs = 1;
+    yk_timeline timeline;
+    assert_ok(yk_timeline_make(&job, &(yk_catalog){.train_samples = 10}, &timeline, test_error));
+    assert_true(timeline.steps == 7 && timeline.epochs == 2);
+    const double rates[] = {1, 0.5, 1, 0.8, 0.6, 0.4, 0.2};
+    for (uint64_t step = 1; step <= 7; step++) {
+        assert_int_equal(yk_timeline_stage(&timeline, step), step > 2);
+        assert_near(yk_timeline_optimizer(&timeline, &job, NULL, step).lr, rates[step - 1], 1e-15);
+    }
+    assert_true(yk_timeline_stage(&timeline, 0) == 0 && yk_timeline_stage(&timeline, 8) == 1);
+    assert_int_equal(yk_timeline_round_from(&timeline, 1).last, 2);
+    assert_int_equal(yk_timeline_round_from(&timeline, 3).last, 4);
+}
+
+TEST_MAIN(RUN(steps_count_on_across_stages_and_each_starts_its_schedule_again), RUN(slices_are_near_equal_with_the_larger_first),
           RUN(a_lone_last_sample_joins_the_batch_before),
           RUN(slices_cover_an_epoch_and_none_is_too_small))

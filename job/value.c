@@ -9,7 +9,7 @@
 #include "base/text.h"
 
 static bool is_list(const yk_key *key) {
-    return key->kind == YK_KEY_INTEGERS || key->kind == YK_KEY_REALS;
+    return key->kind == YK_KEY_CHOICES || key->kind >= YK_KEY_INTEGERS;
 }
 
 static yk_phrase bound_phrase(const yk_key *key, double bound) {
@@ -34,6 +34,9 @@ static yk_phrase wanted(const yk_key *key) {
         [YK_KEY_PATH] = "a path",
         [YK_KEY_INTEGERS] = "a list of up to 16 whole numbers in [ ]",
         [YK_KEY_REALS] = "a list of up to 16 numbers in [ ]",
+        [YK_KEY_PATTERNS] = "a list of patterns, 1 KiB in all, such as [\"conv1.*\", \"layer*\"]",
+        [YK_KEY_GROUPS] = "a list such as [{match: \"fc.*\", lr: 0.01}]",
+        [YK_KEY_STAGES] = "a list such as [{epochs: 4, freeze: [\"layer*\"]}, {epochs: 2}]",
     };
     yk_phrase phrase;
     YK_COPY_TEXT(phrase.text, kinds[key->kind]);
@@ -133,6 +136,9 @@ static bool read_word(const yk_key *key, const char *word, void *field) {
     case YK_KEY_FLAG: return read_flag(word, field);
     case YK_KEY_CHOICE: return read_choice(key, word, field);
     case YK_KEY_CHOICES: return read_choices(key, word, field);
+    case YK_KEY_PATTERNS: return yk_patterns_add(field, word);
+    case YK_KEY_GROUPS:
+    case YK_KEY_STAGES: return false;
     default: return read_numbers(key, word, field);
     }
 }
@@ -146,11 +152,26 @@ static yk_status read_path(const yk_key *key, const char *word, const char *fold
                    "the path in `%s` is not UTF-8, or has a control character", key->name);
 }
 
+static size_t size_of(const yk_key *key) {
+    switch (key->kind) {
+    case YK_KEY_PATH: return YK_MAX_PATH;
+    case YK_KEY_PERIOD: return sizeof(yk_period);
+    case YK_KEY_FLAG: return sizeof(bool);
+    case YK_KEY_CHOICES:
+    case YK_KEY_CHOICE: return sizeof(int);
+    case YK_KEY_REAL: return sizeof(double);
+    case YK_KEY_INTEGERS:
+    case YK_KEY_REALS: return sizeof(yk_numbers);
+    case YK_KEY_PATTERNS: return sizeof(yk_patterns);
+    case YK_KEY_GROUPS: return sizeof(yk_groups);
+    case YK_KEY_STAGES: return sizeof(size_t);
+    default: return sizeof(int64_t);
+    }
+}
+
 yk_status yk_value_read(const yk_key *key, const yk_value_text *text, const char *folder,
-                        yk_job *job, yk_error *err) {
-    void *field = (char *)job + key->offset;
-    if (is_list(key)) *(yk_numbers *)field = (yk_numbers){0};
-    else if (key->kind == YK_KEY_CHOICES) *(unsigned *)field = 0;
+                        void *field, yk_error *err) {
+    if (is_list(key)) memset(field, 0, size_of(key));
     else if (text->is_list) return refuse(key, "a list", err);
     if (key->kind == YK_KEY_PATH) return read_path(key, text->words[0], folder, field, err);
     for (size_t i = 0; i < text->count; i++)
@@ -158,19 +179,13 @@ yk_status yk_value_read(const yk_key *key, const yk_value_text *text, const char
     return YK_OK;
 }
 
-void yk_value_reset(const yk_key *key, yk_job *job) {
-    void *field = (char *)job + key->offset;
-    switch (key->kind) {
-    case YK_KEY_PATH: memset(field, 0, YK_MAX_PATH); break;
-    case YK_KEY_FLAG: *(bool *)field = false; break;
-    case YK_KEY_CHOICES:
-    case YK_KEY_CHOICE: *(int *)field = 0; break;
-    case YK_KEY_REAL: *(double *)field = 0; break;
-    case YK_KEY_INTEGERS:
-    case YK_KEY_REALS: *(yk_numbers *)field = (yk_numbers){0}; break;
-    default: *(int64_t *)field = 0;
-    }
+void yk_value_reset(const yk_key *key, void *field) {
+    memset(field, 0, size_of(key));
     YK_ASSERT(key->fallback == NULL || read_word(key, key->fallback, field));
+}
+
+void yk_value_copy(const yk_key *key, void *to, const void *from) {
+    memcpy(to, from, size_of(key));
 }
 
 /* The fewest digits that read back exactly, with the point that YAML 1.1 readers need. */
@@ -201,17 +216,46 @@ static void write_choices(const yk_key *key, unsigned bits, FILE *out) {
     fputc(']', out);
 }
 
+static void write_quoted(const char *text, FILE *out) {
+    fputc('"', out);
+    for (; *text != '\0'; text++) {
+        if (*text == '"' || *text == '\\') fputc('\\', out);
+        fputc(*text, out);
+    }
+    fputc('"', out);
+}
+
 static void write_path(const char *path, FILE *out) {
-    if (path[0] == '\0') {
-        fputs("null", out);
-        return;
+    if (path[0] == '\0') fputs("null", out);
+    else write_quoted(path, out);
+}
+
+/* Those from byte `start` of the list up to byte `end`. */
+static void write_patterns(const yk_patterns *patterns, size_t start, size_t end, FILE *out) {
+    fputc('[', out);
+    for (size_t at = start; at < end; at += strlen(patterns->text + at) + 1) {
+        if (at > start) fputs(", ", out);
+        write_quoted(patterns->text + at, out);
     }
-    fputc('"', out);
-    for (; *path != '\0'; path++) {
-        if (*path == '"' || *path == '\\') fputc('\\', out);
-        fputc(*path, out);
+    fputc(']', out);
+}
+
+static void write_if_set(const char *name, double value, FILE *out) {
+    if (isnan(value)) return;
+    fprintf(out, ", %s: ", name);
+    write_real(value, out);
+}
+
+static void write_groups(const yk_groups *groups, FILE *out) {
+    fputc('[', out);
+    for (const yk_group *group = groups->at; group < groups->at + groups->count; group++) {
+        fputs(group > groups->at ? ", {match: " : "{match: ", out);
+        write_patterns(&groups->patterns, group > groups->at ? group[-1].end : 0, group->end, out);
+        write_if_set("lr", group->lr, out);
+        write_if_set("weight_decay", group->weight_decay, out);
+        fputc('}', out);
     }
-    fputc('"', out);
+    fputc(']', out);
 }
 
 static void write_duration(long long ms, FILE *out) {
@@ -230,8 +274,7 @@ static void write_whole(const yk_key *key, long long value, FILE *out) {
     else fprintf(out, "%lld", value);
 }
 
-void yk_value_write(const yk_key *key, const yk_job *job, FILE *out) {
-    const void *field = (const char *)job + key->offset;
+void yk_value_write(const yk_key *key, const void *field, FILE *out) {
     switch (key->kind) {
     case YK_KEY_PATH: write_path(field, out); break;
     case YK_KEY_FLAG: fputs(*(const bool *)field ? "true" : "false", out); break;
@@ -241,6 +284,9 @@ void yk_value_write(const yk_key *key, const yk_job *job, FILE *out) {
     case YK_KEY_REAL: write_real(*(const double *)field, out); break;
     case YK_KEY_INTEGERS:
     case YK_KEY_REALS: write_numbers(field, out); break;
+    case YK_KEY_PATTERNS: write_patterns(field, 0, ((const yk_patterns *)field)->size, out); break;
+    case YK_KEY_GROUPS: write_groups(field, out); break;
+    case YK_KEY_STAGES: fprintf(out, "%zu", *(const size_t *)field); break;
     default: write_whole(key, *(const int64_t *)field, out);
     }
 }

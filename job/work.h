@@ -26,6 +26,12 @@ typedef struct {
     uint64_t round; /* Its number, which only rises within an attempt. */
 } yk_assignment;
 
+/* All that the lead knows of a chunk. */
+typedef struct {
+    size_t size_bytes;
+    yk_stage_set frozen_in; /* The stages in which it does not travel. */
+} yk_chunk_load;
+
 /* A worker has done an assignment. */
 typedef struct {
     uint64_t round;

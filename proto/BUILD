@@ -30,11 +30,16 @@ module(
 
 module(
     "chunks",
-    test_deps = ["//base:random"],
+    test_deps = [
+        "//base:random",
+        "//tests/support:fixtures",
+    ],
     deps = [
         "//base:codec",
         "//base:dtype",
         "//base:memory",
+        "//job:tuning",
+        "//job:work",
     ],
 )
 

@@ -2,12 +2,26 @@
 
 #include "base/dtype.h"
 #include "base/memory.h"
+#include "job/tuning.h"
 
 enum { SEGMENT_ALIGNMENT = 64, MOST_FULL_CHUNKS = 32768 };
 
-static yk_chunk *open_chunk(yk_chunks *chunks, bool frozen) {
+/* No stage has the last bit, so only constants are frozen in every one. */
+#define ALWAYS (~(yk_stage_set)0)
+_Static_assert(YK_MAX_STAGES < 8 * sizeof(yk_stage_set), "a set has a bit to spare");
+
+typedef struct {
+    yk_chunks *chunks;
+    const yk_catalog *catalog;
+    const yk_stage_set *frozen_in; /* By tensor. */
+    size_t limit;
+} layout;
+
+static yk_chunk *open_chunk(yk_chunks *chunks, yk_stage_set frozen_in) {
     yk_chunk *chunk = &chunks->at[chunks->count++];
-    *chunk = (yk_chunk){.segments.first = chunks->segment_count, .frozen = frozen};
+    *chunk = (yk_chunk){.segments.first = chunks->segment_count,
+                        .frozen_in = frozen_in,
+                        .is_constant = frozen_in == ALWAYS};
     return chunk;
 }
 
@@ -22,31 +36,51 @@ static void add_segment(yk_chunks *chunks, size_t tensor, size_t offset, size_t 
     chunk->size_bytes += yk_round_up(size, SEGMENT_ALIGNMENT);
 }
 
-static void lay_out(yk_chunks *chunks, const yk_catalog *catalog, size_t limit, bool frozen) {
-    const yk_chunk *packing = NULL;
-    for (size_t i = 0; i < catalog->tensor_count; i++) {
-        const yk_tensor *tensor = &catalog->tensors[i];
-        const size_t size = yk_tensor_bytes(tensor);
-        if (size == 0 || tensor->role == YK_ALIAS || (tensor->role == YK_FROZEN) != frozen)
-            continue;
-        if (size <= limit) {
-            if (packing == NULL || packing->size_bytes + size > limit)
-                packing = open_chunk(chunks, frozen);
-            add_segment(chunks, i, 0, size);
-            continue;
-        }
-        const size_t piece =
-            yk_round_up(yk_divide_up(size, yk_divide_up(size, limit)), SEGMENT_ALIGNMENT);
-        for (size_t offset = 0; offset < size; offset += piece) {
-            open_chunk(chunks, frozen);
-            add_segment(chunks, i, offset, YK_MIN(piece, size - offset));
-        }
-        packing = NULL;
+static bool awaits_place(const layout *l, size_t tensor) {
+    const yk_tensor *about = &l->catalog->tensors[tensor];
+    return about->role != YK_ALIAS && yk_tensor_bytes(about) > 0 &&
+           l->chunks->segments_of[tensor].count == 0;
+}
+
+/* One chunk, of this tensor and as many of the next of its kind as fit. */
+static void pack(const layout *l, size_t first) {
+    const yk_chunk *chunk = open_chunk(l->chunks, l->frozen_in[first]);
+    for (size_t i = first; i < l->catalog->tensor_count; i++) {
+        if (l->frozen_in[i] != chunk->frozen_in || !awaits_place(l, i)) continue;
+        const size_t size = yk_tensor_bytes(&l->catalog->tensors[i]);
+        if (chunk->size_bytes + size > l->limit) return;
+        add_segment(l->chunks, i, 0, size);
     }
 }
 
-yk_status yk_chunks_make(const yk_catalog *catalog, size_t chunk_bytes, yk_chunks *out,
-                         yk_error *err) {
+static void cut(const layout *l, size_t tensor) {
+    const size_t size = yk_tensor_bytes(&l->catalog->tensors[tensor]);
+    const size_t piece =
+        yk_round_up(yk_divide_up(size, yk_divide_up(size, l->limit)), SEGMENT_ALIGNMENT);
+    for (size_t offset = 0; offset < size; offset += piece) {
+        open_chunk(l->chunks, l->frozen_in[tensor]);
+        add_segment(l->chunks, tensor, offset, YK_MIN(piece, size - offset));
+    }
+}
+
+static void lay_out(const layout *l, bool constants) {
+    for (size_t i = 0; i < l->catalog->tensor_count; i++) {
+        if (!awaits_place(l, i) || (l->frozen_in[i] == ALWAYS) != constants) continue;
+        if (yk_tensor_bytes(&l->catalog->tensors[i]) <= l->limit) pack(l, i);
+        else cut(l, i);
+    }
+}
+
+static yk_stage_set stages_that_freeze(const yk_job *job, const yk_catalog *catalog,
+                                       size_t tensor) {
+    yk_stage_set set = catalog->tensors[tensor].role == YK_FROZEN ? ALWAYS : 0;
+    for (size_t i = 0; i < yk_job_stage_count(job); i++)
+        set |= (yk_stage_set)yk_tuning_freezes(yk_job_stage(job, i), catalog, tensor) << i;
+    return set;
+}
+
+yk_status yk_chunks_make(const yk_job *job, const yk_catalog *catalog, size_t chunk_bytes,
+                         yk_chunks *out, yk_error *err) {
     size_t total = 0;
     for (size_t i = 0; i < catalog->tensor_count; i++)
         total += yk_tensor_bytes(&catalog->tensors[i]);
@@ -57,13 +91,26 @@ yk_status yk_chunks_make(const yk_catalog *catalog, size_t chunk_bytes, yk_chunk
     YK_TRY(YK_NEW(out->segments, most_segments, err));
     YK_TRY(YK_NEW(out->at, most_segments, err));
     YK_TRY(YK_NEW(out->segments_of, catalog->tensor_count, err));
-    lay_out(out, catalog, limit, false);
-    lay_out(out, catalog, limit, true);
+
+    yk_stage_set *frozen_in = NULL;
+    YK_TRY(YK_NEW(frozen_in, catalog->tensor_count, err));
+    for (size_t i = 0; i < catalog->tensor_count; i++)
+        frozen_in[i] = stages_that_freeze(job, catalog, i);
+    const layout l = {out, catalog, frozen_in, limit};
+    lay_out(&l, false);
+    lay_out(&l, true);
+    yk_free(frozen_in);
     for (size_t i = 0; i < catalog->tensor_count; i++)
         if (catalog->tensors[i].role == YK_ALIAS)
             out->segments_of[i] = out->segments_of[catalog->tensors[i].alias_of];
     yk_chunks_code(out, catalog, YK_CODEC_NONE);
+    yk_chunks_enter(out, 0);
     return YK_OK;
+}
+
+void yk_chunks_enter(yk_chunks *chunks, size_t stage) {
+    for (yk_chunk *chunk = chunks->at; chunk < chunks->at + chunks->count; chunk++)
+        chunk->frozen = chunk->frozen_in >> stage & 1;
 }
 
 void yk_chunks_code(yk_chunks *chunks, const yk_catalog *catalog, yk_codec codec) {
@@ -84,8 +131,9 @@ void yk_chunks_free(yk_chunks *chunks) {
     yk_free(chunks->segments_of);
 }
 
-yk_status yk_chunks_sizes(const yk_chunks *chunks, size_t **out, yk_error *err) {
+yk_status yk_chunks_loads(const yk_chunks *chunks, yk_chunk_load **out, yk_error *err) {
     YK_TRY(YK_NEW(*out, chunks->count, err));
-    for (size_t i = 0; i < chunks->count; i++) (*out)[i] = chunks->at[i].size_bytes;
+    for (size_t i = 0; i < chunks->count; i++) 
+        (*out)[i] = (yk_chunk_load){chunks->at[i].size_bytes, chunks->at[i].frozen_in};
     return YK_OK;
 }

@@ -1,18 +1,19 @@
 /* How a model is cut into chunks, the unit that is placed, sent, summed and updated. Both sides
- * derive it from the catalog, so it never travels.
+ * derive it from the catalog and the job, so it never travels.
  *
  *     tensors   | conv | bn | bn |            fc.weight            | fc.bias |
  *     chunks    |       0        |     1     |     2    |     3    |    4    |
  *
  * Small tensors are packed together. A large one is cut evenly and shares with no other, so that
- * the front layers, which are pushed last and needed first, travel light. Frozen tensors follow in
- * chunks of their own. */
+ * the front layers, which are pushed last and needed first, travel light. Tensors share a chunk
+ * only if the same stages freeze them, and constants (YK_FROZEN) follow in chunks of their own. */
 #pragma once
 
 #include "base/arithmetic.h"
 #include "base/codec.h"
 #include "base/error.h"
 #include "base/tensor.h"
+#include "job/work.h"
 
 /* The part of one tensor that lies in one chunk. */
 typedef struct {
@@ -25,7 +26,9 @@ typedef struct {
 typedef struct {
     yk_range segments;
     size_t size_bytes, code_bytes;
-    bool frozen;
+    yk_stage_set frozen_in;
+    bool is_constant; /* It is frozen in every stage, and has no optimizer's state. */
+    bool frozen;      /* In the stage in hand. */
 } yk_chunk;
 
 typedef struct {
@@ -36,9 +39,11 @@ typedef struct {
 } yk_chunks;
 
 /* Chunks hold at most `chunk_bytes`, which is raised for a model that would have over 32,768. */
-yk_status yk_chunks_make(const yk_catalog *catalog, size_t chunk_bytes, yk_chunks *out,
+yk_status yk_chunks_make(const yk_job *job, const yk_catalog *catalog, size_t chunk_bytes, yk_chunks *out,
                          yk_error *err);
 void yk_chunks_free(yk_chunks *chunks); /* Accepts a zeroed one, and one that failed. */
+
+void yk_chunks_enter(yk_chunks *chunks, size_t stage); /* They begin in the first. */
 
 /* Lays the chunks out for a codec, which applies to trained tensors alone. At first there is none.
  */
@@ -57,7 +62,8 @@ static inline size_t yk_segment_code_bytes(const yk_segment *segment) {
     return yk_codec_bytes(segment->codec, segment->size_bytes / sizeof(float));
 }
 
-yk_status yk_chunks_sizes(const yk_chunks *chunks, size_t **out, yk_error *err); /* For yk_free. */
+/* One for each chunk, for yk_free. */
+yk_status yk_chunks_loads(const yk_chunks *chunks, yk_chunk_load **out, yk_error *err);
 
 #define YK_EACH_SEGMENT(segment, chunks, range)                                                    \
     for (const yk_segment *(segment) = (chunks)->segments + (range).first;                         \

@@ -3,7 +3,7 @@
 #include "base/dtype.h"
 #include "base/random.h"
 #include "base/shape.h"
-#include "tests/support/check.h"
+#include "tests/support/fixtures.h"
 
 static void check_cover(const yk_catalog *catalog, const yk_chunks *chunks, size_t limit) {
     for (size_t t = 0; t < catalog->tensor_count; t++) {
@@ -28,6 +28,7 @@ static void check_cover(const yk_catalog *catalog, const yk_chunks *chunks, size
 }
 
 TEST(chunks_cover_every_tensor_once_and_keep_to_their_size) {
+    static const yk_job plain;
     for (uint64_t seed = 0; seed < 300; seed++) {
         yk_tensor tensors[12];
         for (size_t i = 0; i < YK_COUNT(tensors); i++)
@@ -37,10 +38,28 @@ TEST(chunks_cover_every_tensor_once_and_keep_to_their_size) {
         const yk_catalog catalog = {.tensors = tensors, .tensor_count = YK_COUNT(tensors)};
         const size_t limit = 256 + yk_random(seed, 50) % 2000;
         yk_chunks chunks;
-        assert_ok(yk_chunks_make(&catalog, limit, &chunks, test_error));
+        assert_ok(yk_chunks_make(&plain, &catalog, limit, &chunks, test_error));
         check_cover(&catalog, &chunks, yk_round_up(limit, 64));
         yk_chunks_free(&chunks);
     }
 }
 
-TEST_MAIN(RUN(chunks_cover_every_tensor_once_and_keep_to_their_size))
+TEST(what_a_stage_freezes_shares_no_chunk_with_what_it_trains) {
+    static yk_job job;
+    static const yk_tensor tensors[] = {{.name = "a.x"}, {.name = "b.x"}, {.name = "a.y"},
+                                        {.name = "c.x"}, {.name = "b.y"}};
+    const yk_catalog catalog = {.tensors = tensors, .tensor_count = YK_COUNT(tensors)};
+    yk_chunks chunks;
+    TEST_JOB(&job, "stages=[{freeze: 'a.*, b.*'}, {freeze: a.*}]");
+    assert_ok(yk_chunks_make(&job, &catalog, 256, &chunks, test_error));
+    assert_int_equal(chunks.count, 3);
+    for (size_t t = 0; t < YK_COUNT(tensors); t++)
+        assert_int_equal(chunks.segments[chunks.segments_of[t].first].chunk,
+                         tensors[t].name[0] - 'a');
+    assert_true(chunks.at[0].frozen && chunks.at[1].frozen && !chunks.at[2].frozen);
+    yk_chunks_enter(&chunks, 1);
+    assert_true(chunks.at[0].frozen && !chunks.at[1].frozen && !chunks.at[2].frozen);
+    yk_chunks_free(&chunks);
+}
+
+TEST_MAIN(RUN(what_a_stage_freezes_shares_no_chunk_with_what_it_trains), RUN(chunks_cover_every_tensor_once_and_keep_to_their_size))

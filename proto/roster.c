@@ -67,14 +67,23 @@ yk_status yk_catalog_read(const Yk__Catalog *message, yk_catalog **out, yk_error
     return status;
 }
 
-static yk_status roster_init(yk_roster *roster, const Yk__Roster *message, const yk_address *lead,
+static void enter_stage(yk_roster *roster, const Yk__Roster *message) {
+    roster->stage = message->stage;
+    roster->is_fresh = message->is_fresh;
+    yk_chunks_enter(&roster->chunks, roster->stage);
+}
+
+static yk_status roster_init(yk_roster *roster, const Yk__Roster *message, const yk_job *job, const yk_address *lead,
                              yk_error *err) {
     if (message->codec >= YK_CODEC_COUNT || message->chunk_bytes > YK_MAX_TENSOR_FRAME_BYTES ||
         message->n_servers >= YK_MAX_WAITED_SOCKETS || message->you >= message->n_servers)
         return yk_fail_protocol(err, "the roster is beyond this build's limits");
+    if (message->stage >= yk_job_stage_count(job))
+        return yk_fail_protocol(err, "the roster is for a stage that the job does not have");
     YK_TRY(yk_catalog_read(message->catalog, &roster->catalog, err));
-    YK_TRY(yk_chunks_make(roster->catalog, message->chunk_bytes, &roster->chunks, err));
+    YK_TRY(yk_chunks_make(job, roster->catalog, message->chunk_bytes, &roster->chunks, err));
 
+    enter_stage(roster, message);
     roster->codec = (yk_codec)message->codec;
     yk_chunks_code(&roster->chunks, roster->catalog, roster->codec);
     roster->chunk_bytes = message->chunk_bytes;
@@ -94,18 +103,18 @@ static yk_status roster_init(yk_roster *roster, const Yk__Roster *message, const
     return YK_OK;
 }
 
-yk_status yk_roster_read(const Yk__Roster *message, const yk_address *lead, yk_roster **out,
+yk_status yk_roster_read(const Yk__Roster *message, const yk_job *job, const yk_address *lead, yk_roster **out,
                          yk_error *err) {
     yk_roster *roster = NULL;
     YK_TRY(YK_NEW(roster, 1, err));
-    YK_HAND_OVER(roster_init(roster, message, lead, err), roster, out, yk_roster_destroy);
+    YK_HAND_OVER(roster_init(roster, message, job, lead, err), roster, out, yk_roster_destroy);
 }
 
-yk_status yk_roster_follow(yk_roster **roster, const Yk__Roster *message, const yk_address *lead,
+yk_status yk_roster_follow(yk_roster **roster, const Yk__Roster *message, const yk_job *job, const yk_address *lead,
                            yk_error *err) {
     yk_roster *old = *roster, *new = NULL;
-    if (old == NULL) return yk_roster_read(message, lead, roster, err);
-    YK_TRY(yk_roster_read(message, lead, &new, err));
+    if (old == NULL) return yk_roster_read(message, job, lead, roster, err);
+    YK_TRY(yk_roster_read(message, job, lead, &new, err));
     yk_status status = yk_catalog_compare(new->catalog, old->catalog, err);
     if (status == YK_OK && (new->chunk_bytes != old->chunk_bytes || new->codec != old->codec))
         status = yk_fail_protocol(err, "the size or the codec of the chunks has changed");
@@ -115,6 +124,7 @@ yk_status yk_roster_follow(yk_roster **roster, const Yk__Roster *message, const 
         old->server_count = new->server_count;
         new->servers = servers;
         memcpy(old->owners, new->owners, old->chunks.count * sizeof *old->owners);
+        enter_stage(old, message);
     }
     yk_roster_destroy(new);
     return status;

@@ -1,5 +1,5 @@
-/* What every process is told whenever shards move: the model, its chunks, and which server has
- * each. */
+/* What every process is told whenever shards move or a stage begins: the model, its chunks, and
+ * which server has each. */
 #pragma once
 
 #include "proto/address.h"
@@ -13,14 +13,16 @@ typedef struct {
     yk_address *servers;
     size_t server_count;
     uint32_t *owners; /* By chunk. */
+    size_t stage;
+    bool is_fresh; /* The optimizer starts anew, whatever state its shard is filled with. */
 } yk_roster;
 
 /* Checks and copies a message. `lead` is the address at which the reader reaches the lead. */
-yk_status yk_roster_read(const Yk__Roster *message, const yk_address *lead, yk_roster **out,
+yk_status yk_roster_read(const Yk__Roster *message, const yk_job *job, const yk_address *lead, yk_roster **out,
                          yk_error *err);
-/* The same if `*roster` is NULL. Otherwise only the servers and owners change, and in place, so
- * that pointers into the rest stay good. */
-yk_status yk_roster_follow(yk_roster **roster, const Yk__Roster *message, const yk_address *lead,
+/* The same if `*roster` is NULL. Otherwise only the servers, the owners and the stage change, in
+ * place, so that pointers into the rest stay good. */
+yk_status yk_roster_follow(yk_roster **roster, const Yk__Roster *message, const yk_job *job, const yk_address *lead,
                            yk_error *err);
 void yk_roster_destroy(yk_roster *roster); /* Accepts NULL. */
 

@@ -90,10 +90,17 @@ static bool starts_with_any(const char *key, const char *const *starts) {
     return false;
 }
 
-static yk_status check_changes(const yk_job *before, const yk_job *job, yk_error *err) {
-    /* The first say which samples a step has, and what the moments mean. */
-    static const char *const fixed[] = {"batch",          "seed",      "data.shuffle",
-                                        "optimizer.name", "sync.mode", NULL};
+static yk_phrase optimizer_key(const yk_job *job, size_t stage) {
+    yk_phrase key = {""};
+    if (job->stage_count > 0) YK_APPEND(key.text, "stages.%zu.", stage + 1);
+    YK_APPEND(key.text, "optimizer.name");
+    return key;
+}
+
+static yk_status check_changes(const yk_job *before, const yk_job *job, size_t stage, yk_error *err) {
+    /* They say which samples a step has, and what the moments mean. */
+    const yk_phrase optimizer = optimizer_key(job, stage);
+    const char *const fixed[] = {"batch", "seed", "data.shuffle", optimizer.text, "sync.mode", NULL};
     static const char *const dull[] = {"cluster.", "checkpoint.",   "output",
                                        "trace",    "model.classes", NULL};
     yk_job_difference d;
@@ -112,14 +119,32 @@ static yk_status check_changes(const yk_job *before, const yk_job *job, yk_error
     return YK_OK;
 }
 
+/* The moments are those of one optimizer, since the start of its stage. */
+static bool is_same_stage(const yk_job *before, const yk_timeline *then, const yk_job *job,
+                          const yk_timeline *now, uint64_t step) {
+    const size_t was = yk_timeline_stage(then, step), is = yk_timeline_stage(now, step);
+    return yk_timeline_stage_steps(then, was).first == yk_timeline_stage_steps(now, is).first &&
+           yk_job_stage(before, was)->optimizer.name == yk_job_stage(job, is)->optimizer.name;
+}
+
 static yk_status check_fit(const yk_job *before, const yk_job *job, const yk_checkpoint *found,
                            yk_error *err) {
-    yk_timeline timeline;
-    YK_TRY(check_changes(before, job, err));
-    YK_TRY(yk_timeline_make(job, found->snapshot->catalog, &timeline, err));
-    if (found->position.step <= timeline.steps) return YK_OK;
-    return yk_fail(err, YK_BAD_INPUT, "raise `epochs` or `steps`",
-                   "the job ends at step %" PRIu64 ", before this", timeline.steps);
+    const uint64_t step = found->position.step;
+    yk_timeline then, now;
+    YK_TRY(yk_timeline_make(before, found->snapshot->catalog, &then, err));
+    const size_t stage = yk_timeline_stage(&then, step);
+    YK_TRY(check_changes(before, job, stage, err));
+    YK_TRY(yk_timeline_make(job, found->snapshot->catalog, &now, err));
+    if (step > now.steps)
+        return yk_fail(err, YK_BAD_INPUT, "raise `epochs` or `steps`",
+                       "the job ends at step %" PRIu64 ", before this", now.steps);
+    if (is_same_stage(before, &then, job, &now, step)) return YK_OK;
+    return yk_fail(err, YK_BAD_INPUT,
+                   "change only the stages that are still to come, or start a new run from its "
+                   "weights with `model.weights`",
+                   "it is of a stage that began at step %" PRIu64
+                   ", and `stages` now gives that stage another start or another optimizer",
+                   yk_timeline_stage_steps(&then, stage).first);
 }
 
 yk_status yk_archive_resume(const yk_job *job, yk_checkpoint *out, yk_error *err) {

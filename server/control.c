@@ -68,17 +68,17 @@ static yk_status hear_catalog(yk_control *control, yk_lead *lead, yk_lead_event 
                               const Yk__Catalog *message, yk_error *err) {
     yk_catalog *catalog = NULL;
     yk_chunks chunks = {0};
-    size_t *chunk_bytes = NULL;
+    yk_chunk_load *loads = NULL;
     yk_status status = yk_catalog_read(message, &catalog, err);
     if (status == YK_OK)
-        status = yk_chunks_make(catalog, (size_t)control->job->cluster.chunk_bytes, &chunks, err);
-    if (status == YK_OK) status = yk_chunks_sizes(&chunks, &chunk_bytes, err);
+        status = yk_chunks_make(control->job, catalog, (size_t)control->job->cluster.chunk_bytes, &chunks, err);
+    if (status == YK_OK) status = yk_chunks_loads(&chunks, &loads, err);
     if (status == YK_OK) {
         event->kind = YK_EVENT_DECLARE;
-        event->declare = (yk_declaration){catalog, chunk_bytes, chunks.count};
+        event->declare = (yk_declaration){catalog, loads, chunks.count};
         yk_lead_handle(lead, event);
     }
-    yk_free(chunk_bytes);
+    yk_free(loads);
     yk_chunks_free(&chunks);
     yk_free(catalog);
     return status;
@@ -211,8 +211,10 @@ yk_status yk_control_spread(yk_control *control, const yk_start *start, const yk
     roster->chunk_bytes = (uint64_t)control->job->cluster.chunk_bytes;
     if (roster->catalog == NULL) YK_TRY(yk_catalog_message(start->catalog, &roster->catalog, err));
     roster->codec = control->job->sync.codec;
+    roster->stage = (uint32_t)start->stage;
+    roster->is_fresh = start->is_fresh;
     roster->you = 0;
-    return yk_roster_follow(out, roster, lead, err);
+    return yk_roster_follow(out, roster, control->job, lead, err);
 }
 
 static void send_body(yk_control *control, const yk_lead_action *action,

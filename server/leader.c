@@ -147,17 +147,17 @@ static yk_phrase public_address(const yk_address *address) {
 static yk_status create_lead(leader *self, const yk_checkpoint *resumed, yk_error *err) {
     yk_lead_config config = {self->config->job, act, self, self->config->is_supervised,
                              .resumed = resumed->position};
-    size_t *chunk_bytes = NULL;
+    yk_chunk_load *loads = NULL;
     if (resumed->snapshot != NULL) {
-        YK_TRY(yk_chunks_sizes(&resumed->snapshot->chunks, &chunk_bytes, err));
-        config.resumed_model = (yk_declaration){resumed->snapshot->catalog, chunk_bytes,
+        YK_TRY(yk_chunks_loads(&resumed->snapshot->chunks, &loads, err));
+        config.resumed_model = (yk_declaration){resumed->snapshot->catalog, loads,
                                                 resumed->snapshot->chunks.count};
         self->saved_step = (int64_t)resumed->position.step;
     } else {
         config.resumed = (yk_position){0};
     }
     const yk_status status = yk_lead_create(&config, yk_now_ms(), &self->lead, err);
-    yk_free(chunk_bytes);
+    yk_free(loads);
     return status;
 }
 

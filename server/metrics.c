@@ -36,6 +36,7 @@ size_t yk_metrics_of_record(const yk_record *record, double unix_seconds, yk_met
     const char *event = record->skipped ? "skip" : record->kind == YK_TASK_TRAIN ? "step" : "valid";
     json_t *line = begin(event, record->step);
     yk_json_put_count(line, "epoch", record->epoch);
+    if (record->stage > 0) yk_json_put_count(line, "stage", record->stage);
     put_figures(line, record);
     yk_json_put_count(line, "samples", record->samples);
     yk_json_put_real(line, "time", unix_seconds);

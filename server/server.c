@@ -59,7 +59,7 @@ static yk_status start_shard(server *self, const Yk__Message *message, yk_error 
     const yk_door door = {.socket = self->data, .job = self->uplink.job_id};
     drop_shard(self);
     self->roster_attempt = message->attempt;
-    YK_TRY(yk_roster_read(message->roster, &self->config->lead, &self->roster, err));
+    YK_TRY(yk_roster_read(message->roster, job, &self->config->lead, &self->roster, err));
     YK_TRY(yk_shard_create(job, self->roster, message->roster->you, yk_wire_moment(message),
                            &self->shard, err));
     return yk_feeds_create(door, self->roster, self->shard, job->cluster.timeout_ms, &self->feeds,

@@ -5,10 +5,12 @@
 
 #include "base/memory.h"
 #include "job/schedule.h"
+#include "job/tuning.h"
 #include "kernels/host/optimizer.h"
 #include "server/sums.h"
 
-/* Whatever is kept twice is indexed by the parity of its version. */
+/* Whatever is kept twice is indexed by the parity of its version. A frozen chunk is kept once, as
+ * if every version were odd. */
 typedef struct {
     yk_blob *weights[2];
     yk_blob *moments[2][2]; /* By parity, then as the optimizer has them. */
@@ -22,6 +24,7 @@ struct yk_shard {
     const yk_job *job;
     const yk_roster *roster;
     yk_timeline timeline;
+    const yk_group **groups; /* By tensor. */
 
     yk_bitset owned, built;
     piece *pieces;          /* By chunk; only those owned are filled in. */
@@ -68,12 +71,13 @@ static void begin_version(yk_shard *shard) {
 }
 
 static yk_status piece_init(yk_shard *shard, piece *p, const yk_chunk *chunk, yk_error *err) {
-    YK_TRY(yk_blob_renew(&p->weights[1], chunk->size_bytes, err));
-    if (chunk->frozen) return YK_OK;
-    YK_TRY(yk_blob_renew(&p->weights[0], chunk->size_bytes, err));
-    for (int i = 0; i < 2 * yk_schedule_servers_moments(shard->job); i++)
-        YK_TRY(yk_blob_renew(&p->moments[i % 2][i / 2], chunk->size_bytes, err));
-    for (int i = 0; i < 2 && yk_job_codes_pulls(shard->job); i++) {
+    const int moments = chunk->is_constant ? 0 : yk_schedule_servers_moments(shard->job);
+    for (int parity = chunk->frozen; parity < 2; parity++) {
+        YK_TRY(yk_blob_renew(&p->weights[parity], chunk->size_bytes, err));
+        for (int i = 0; i < moments; i++)
+            YK_TRY(yk_blob_renew(&p->moments[parity][i], chunk->size_bytes, err));
+    }
+    for (int i = 0; i < 2 && !chunk->frozen && yk_job_codes_pulls(shard->job); i++) {
         YK_TRY(yk_blob_renew(&p->copies[i], chunk->size_bytes, err));
         YK_TRY(yk_blob_renew(&p->changes[i], chunk->code_bytes, err));
     }
@@ -82,7 +86,10 @@ static yk_status piece_init(yk_shard *shard, piece *p, const yk_chunk *chunk, yk
 
 static yk_status shard_init(yk_shard *shard, uint32_t index, yk_error *err) {
     const yk_chunks *chunks = &shard->roster->chunks;
+    const size_t stage = shard->roster->stage;
     YK_TRY(yk_timeline_make(shard->job, shard->roster->catalog, &shard->timeline, err));
+    YK_TRY(yk_tuning_groups(yk_job_stage(shard->job, stage), shard->roster->catalog,
+                            &shard->groups, err));
     YK_TRY(yk_bitset_init(&shard->owned, chunks->count, err));
     YK_TRY(yk_bitset_init(&shard->built, chunks->count, err));
     YK_TRY(YK_NEW(shard->updates, chunks->segment_count, err));
@@ -90,7 +97,7 @@ static yk_status shard_init(yk_shard *shard, uint32_t index, yk_error *err) {
     YK_TRY(YK_NEW(shard->squares, chunks->count, err));
     YK_TRY(yk_snapshot_create(shard->job, shard->roster->catalog, &shard->held, err));
     shard->progress.chunk_squares = shard->squares;
-    shard->progress.chunk_count = yk_job_needs_exact_norm(shard->job) ? chunks->count : 0;
+    shard->progress.chunk_count = yk_job_needs_exact_norm(shard->job, stage) ? chunks->count : 0;
     shard->is_empty = shard->has_news = true;
     for (size_t chunk = 0; chunk < chunks->count; chunk++) {
         if (shard->roster->owners[chunk] != index) continue;
@@ -128,6 +135,7 @@ void yk_shard_destroy(yk_shard *shard) {
     yk_bitset_free(&shard->owned);
     yk_bitset_free(&shard->built);
     yk_snapshot_destroy(shard->held);
+    yk_free(shard->groups);
     yk_free(shard->squares);
     yk_free(shard->pieces);
     yk_free(shard->updates);
@@ -147,6 +155,11 @@ static void carry_over(yk_trained_state from, yk_trained_state to, size_t size_b
     for (int i = 0; i < 2; i++)
         if (to.moments[i] != NULL && from.moments[i] != NULL)
             memcpy(to.moments[i], from.moments[i], size_bytes);
+}
+
+static yk_optimizer optimizer_of(const yk_shard *shard, size_t tensor, uint64_t step) {
+    if (shard->job->sync.mode == YK_LOCAL) return yk_schedule_outer_optimizer(shard->job);
+    return yk_timeline_optimizer(&shard->timeline, shard->job, shard->groups[tensor], step);
 }
 
 /* In `local` mode the workers have moved the statistics already, and what is left is to average
@@ -169,8 +182,7 @@ static void build_segment(yk_shard *shard, const yk_segment *segment, double cli
     if (!changes) {
         carry_over(from, to, segment->size_bytes);
     } else if (tensor->role == YK_TRAINED) {
-        const yk_optimizer optimizer =
-            yk_schedule_servers_optimizer(shard->job, sums->steps.last, shard->timeline.steps);
+        const yk_optimizer optimizer = optimizer_of(shard, segment->tensor, sums->steps.last);
         yk_optimizer_apply(sums->math, &optimizer,
                            (yk_gradient){sum, floats, clip_scale / weight, updates}, from, to);
     } else if (tensor->role == YK_STATISTIC) {
@@ -186,8 +198,8 @@ static void build_segment(yk_shard *shard, const yk_segment *segment, double cli
 
 static yk_blob **part_of(const yk_shard *shard, size_t chunk, uint64_t version, int part) {
     piece *p = &shard->pieces[chunk];
-    if (part > 0) return &p->moments[version % 2][part - 1];
-    return &p->weights[chunk_at(shard, chunk)->frozen ? 1 : version % 2];
+    const size_t parity = chunk_at(shard, chunk)->frozen ? 1 : version % 2;
+    return part > 0 ? &p->moments[parity][part - 1] : &p->weights[parity];
 }
 
 static yk_blob *workers_copy(const yk_shard *shard, size_t chunk, uint64_t version) {
@@ -234,7 +246,7 @@ static yk_status build(yk_shard *shard, size_t chunk, double clip_scale, yk_erro
 
 static yk_status complete_if_whole(yk_shard *shard, size_t chunk, yk_error *err) {
     const yk_sums *sums = sums_from(shard, shard->moment.version);
-    const bool waits_for_clip = yk_job_servers_clip(shard->job);
+    const bool waits_for_clip = yk_job_servers_clip(shard->job, shard->roster->stage);
     if (shard->pieces[chunk].is_summed || !yk_sums_are_whole(sums, chunk)) return YK_OK;
     shard->pieces[chunk].is_summed = true;
     shard->squares[chunk] = yk_sums_squares(sums, chunk);
@@ -312,14 +324,16 @@ yk_status yk_shard_restore(yk_shard *shard, yk_moment moment, const Yk__State *s
     for (int part = 0; part < count; part++)
         if (parts[part] == NULL) return YK_OK;
 
-    for (int part = 0; part < count; part++) {
+    /* A stage starts with the zeros that the shard was made with. */
+    const bool is_fresh = shard->roster->is_fresh;
+    for (int part = 0; part < (is_fresh ? 1 : count); part++) {
         yk_blob **place = part_of(shard, state->chunk, moment.version + 1, part);
         yk_blob_release(*place);
         *place = yk_blob_retain(parts[part]);
     }
     const yk_range segments = chunk_at(shard, state->chunk)->segments;
-    for (size_t i = segments.first; i < segments.first + segments.count; i++)
-        shard->updates[i][(moment.version + 1) % 2] = shard->held->updates[i];
+    for (size_t i = segments.first; !is_fresh && i < segments.first + segments.count; i++)
+        shard->updates[i][0] = shard->updates[i][1] = shard->held->updates[i];
     yk_bitset_add(&shard->built, state->chunk);
     if (--shard->unsummed > 0) return YK_OK;
     yk_snapshot_clear(shard->held);

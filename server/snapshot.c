@@ -4,7 +4,7 @@
 #include "job/schedule.h"
 
 int yk_snapshot_part_count(const yk_snapshot *snapshot, size_t chunk) {
-    return snapshot->chunks.at[chunk].frozen ? 1 : 1 + snapshot->moment_count;
+    return snapshot->chunks.at[chunk].is_constant ? 1 : 1 + snapshot->moment_count;
 }
 
 void yk_snapshot_clear(yk_snapshot *snapshot) {
@@ -22,7 +22,7 @@ static yk_status snapshot_init(yk_snapshot *s, const yk_job *job, const yk_catal
                                yk_error *err) {
     s->moment_count = yk_schedule_servers_moments(job);
     YK_TRY(yk_catalog_copy(catalog, &s->catalog, err));
-    YK_TRY(yk_chunks_make(catalog, (size_t)job->cluster.chunk_bytes, &s->chunks, err));
+    YK_TRY(yk_chunks_make(job, catalog, (size_t)job->cluster.chunk_bytes, &s->chunks, err));
     YK_TRY(YK_NEW(s->updates, s->chunks.segment_count, err));
     YK_TRY(yk_bitset_init(&s->present, s->chunks.count * YK_PARTS, err));
     YK_TRY(YK_NEW(s->parts, s->chunks.count * YK_PARTS, err));

@@ -16,7 +16,7 @@ typedef struct {
     yk_catalog *catalog;
     yk_chunks chunks;
     int moment_count;
-    size_t size;       /* Indices, of which not all exist: frozen chunks have no moments. */
+    size_t size;       /* Indices, of which not all exist: constants have no moments. */
     yk_blob **parts;   /* By index. */
     uint64_t *updates; /* By segment. */
     yk_bitset present;

@@ -47,6 +47,7 @@ static bool is_sound(const yk_sums *sums, const Yk__Push *push, yk_bytes tensor)
     if (sums->job->reproducible && push->slice_count != 1) return false;
     if (!isfinite(push->weight) || push->weight < 0 || !yk_timeline_has(sums->timeline, steps))
         return false;
+    if (yk_timeline_stage(sums->timeline, steps.last) != sums->roster->stage) return false;
     if (sums->steps.last != 0 &&
         (steps.last != sums->steps.last || steps.earlier != sums->steps.earlier))
         return false;

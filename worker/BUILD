@@ -18,6 +18,11 @@ module(
 )
 
 module(
+    "freezing",
+    deps = [":workload"],
+)
+
+module(
     "junction",
     deps = [
         "//base:thread",
@@ -74,8 +79,18 @@ module(
 )
 
 module(
+    "sweeper",
+    deps = [
+        ":engine",
+        "//job:sweep",
+        "//kernels/host:optimizer",
+    ],
+)
+
+module(
     "team",
     deps = [
+        ":freezing",
         ":junction",
         ":runner",
         ":shares",
@@ -96,6 +111,7 @@ module(
     deps = [
         "//base:catalog",
         "//job:timeline",
+        "//job:tuning",
         "//worker/data:split",
         "//worker/models:weights",
     ],

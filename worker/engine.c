@@ -106,6 +106,7 @@ static void warn_of_range(yk_engine *engine) {
 
 yk_status yk_engine_run(yk_engine *engine, const yk_task *task, const yk_task *next,
                         const yk_exchange *exchange, yk_totals *totals, yk_error *err) {
+    YK_TRY(yk_team_prepare(engine->team, task, err));
     yk_stint stint = {*task, .next = next != NULL ? *next : (yk_task){0}};
     engine->outside = exchange;
     engine->outside_status = YK_OK;

@@ -18,7 +18,7 @@ void yk_engine_destroy(yk_engine *engine); /* Accepts NULL. */
 /* Logs what each device is and does. That a CPU computes an fp32 job is said only if `always`. */
 void yk_engine_explain(const yk_engine *engine, bool always);
 
-/* Trains or validates. `next`, which may be NULL, is prefetched for. Allocates nothing. The
- * exchange's calls may come from any thread, one at a time. */
+/* Trains or validates. `next`, which may be NULL, is prefetched for. Allocates only when a stage
+ * begins. The exchange's calls may come from any thread, one at a time. */
 yk_status yk_engine_run(yk_engine *engine, const yk_task *task, const yk_task *next,
                         const yk_exchange *exchange, yk_totals *totals, yk_error *err);

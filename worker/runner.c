@@ -33,7 +33,7 @@ struct yk_runner {
  * `local` mode the worker's own weights, gradients and moments. */
 static size_t client_copies(const yk_job *job) {
     const int own =
-        job->sync.mode == YK_LOCAL ? 2 + yk_schedule_optimizer(job, 1, 1).moment_count : 0;
+        job->sync.mode == YK_LOCAL ? 2 + yk_schedule_moments(job) : 0;
     return 3 + (size_t)(job->sync.codec != YK_CODEC_NONE) + (size_t)own;
 }
 

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/thread.h"
 #include "kernels/select/select.h"
+#include "worker/freezing.h"
 #include "worker/junction.h"
 #include "worker/shares.h"
 
@@ -27,6 +28,8 @@ struct yk_team {
     size_t count;
     yk_backend *backends[YK_MAX_DEVICES];
     member members[YK_MAX_DEVICES];
+    yk_freezing freezings[YK_MAX_STAGES];
+    size_t stage; /* That the runners are planned for. */
     yk_link *link;
     yk_span inbox;
     yk_junction *junction;
@@ -102,14 +105,40 @@ static yk_status open_devices(yk_team *team, const yk_engine_config *config, yk_
                               &team->inbox, err);
 }
 
+static yk_status enter_stage(yk_team *team, size_t stage, yk_error *err) {
+    const yk_freezing *next = &team->freezings[stage];
+    const bool differs = !yk_freezing_equal(team->workload, &team->freezings[team->stage], next);
+    team->stage = stage;
+    for (size_t i = 0; differs && i < team->count; i++) {
+        const yk_status status = yk_runner_freeze(team->members[i].runner, *next, err);
+        YK_TRY(yk_job_blame_stage(team->workload->job, stage, status, err));
+    }
+    return YK_OK;
+}
+
+/* Plans each stage, so that one that does not fit fails now, and ends ready for the first. */
+static yk_status create_runners(yk_team *team, const yk_engine_config *config, yk_error *err) {
+    const yk_workload *workload = team->workload;
+    const size_t stages = workload->timeline.steps > 0 ? yk_job_stage_count(workload->job) : 0;
+    for (size_t i = 0; i < stages; i++)
+        YK_TRY(yk_freezing_of(workload, i, &team->freezings[team->stage = i], err));
+    const yk_runner_config each = {workload, config->memory_bytes, {must_stop, team}, team->inbox,
+                                   team->freezings[team->stage]};
+    for (size_t i = 0; i < team->count; i++) {
+        const yk_status status =
+            yk_runner_create(team->backends[i], &each, &team->members[i].runner, err);
+        YK_TRY(stages > 0 ? yk_job_blame_stage(workload->job, team->stage, status, err) : status);
+    }
+    while (team->stage > 0) YK_TRY(enter_stage(team, team->stage - 1, err));
+    return YK_OK;
+}
+
 static yk_status team_init(yk_team *team, const yk_engine_config *config, yk_error *err) {
     YK_TRY(open_devices(team, config, err));
-    const yk_runner_config each = {
-        team->workload, config->memory_bytes, {must_stop, team}, team->inbox};
+    YK_TRY(create_runners(team, config, err));
     for (size_t i = 0; i < team->count; i++) {
         member *m = &team->members[i];
         m->team = team;
-        YK_TRY(yk_runner_create(team->backends[i], &each, &m->runner, err));
         if (i > 0) YK_TRY(yk_thread_start(&m->thread, "device", serve, m, err));
     }
     return yk_junction_create(&team->workload->catalog, team->count, team->link, &team->junction,
@@ -140,6 +169,7 @@ void yk_team_destroy(yk_team *team) {
     for (size_t i = 0; i < team->count; i++) yk_thread_join(&team->members[i].thread);
     yk_junction_destroy(team->junction);
     for (size_t i = 0; i < team->count; i++) yk_runner_destroy(team->members[i].runner);
+    for (size_t i = 0; i < YK_COUNT(team->freezings); i++) yk_freezing_free(&team->freezings[i]);
     if (team->inbox.at != NULL) team->backends[0]->call->release(team->backends[0], team->inbox);
     for (size_t i = 0; i < team->count; i++) yk_backend_destroy(team->backends[i]);
     yk_monitor_destroy(&team->monitor);
@@ -215,6 +245,12 @@ static void do_shares(yk_team *team) {
     for (size_t i = 1; i < team->count; i++)
         while (team->members[i].has_work) yk_monitor_wait(&team->monitor, yk_now_ms() + IDLE_MS);
     yk_monitor_leave(&team->monitor);
+}
+
+yk_status yk_team_prepare(yk_team *team, const yk_task *task, yk_error *err) {
+    if (task->kind != YK_TASK_TRAIN) return YK_OK;
+    const size_t stage = yk_timeline_stage(&team->workload->timeline, task->step);
+    return stage != team->stage ? enter_stage(team, stage, err) : YK_OK;
 }
 
 yk_status yk_team_run(yk_team *team, const yk_stint *stint, const yk_exchange *exchange,

@@ -21,6 +21,10 @@ void yk_team_destroy(yk_team *team); /* Accepts NULL. */
 bool yk_team_uses(const yk_team *team, yk_precision precision);
 void yk_team_explain(const yk_team *team); /* Logs a line for each device, and one for the link. */
 
+/* Plans again if the task is of a stage that freezes something else. After a failure, destroy the
+ * team. */
+yk_status yk_team_prepare(yk_team *team, const yk_task *task, yk_error *err);
+
 /* Every device has stopped by the time that it returns. YK_ABORTED and YK_NO_MEMORY leave the team
  * able to go on, the latter after yk_team_shrink. */
 yk_status yk_team_run(yk_team *team, const yk_stint *stint, const yk_exchange *exchange,

@@ -5,6 +5,7 @@
 #include "base/catalog.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "job/tuning.h"
 
 static yk_status open_valid(yk_workload *w, int64_t classes, yk_error *err) {
     const yk_data_config *data = &w->job->data;
@@ -50,6 +51,7 @@ static yk_status open_to_train(yk_workload *w, yk_error *err) {
     if (job->data.valid.x[0] != '\0') YK_TRY(open_valid(w, classes, err));
     YK_TRY(build_model(w, w->train.sample, classes, err));
     YK_TRY(yk_catalog_check(&w->catalog, err));
+    YK_TRY(yk_tuning_check(job, &w->catalog, err));
     YK_TRY(yk_timeline_make(job, &w->catalog, &w->timeline, err));
     const yk_status status =
         yk_weights_open(&w->model, job->model.weights, true, (uint64_t)job->seed, &w->weights, err);
@@ -132,7 +134,11 @@ void yk_workload_explain(const yk_workload *w) {
         yk_log("the last layer in `model.weights` is for %" PRId64 " classes and not %" PRId64
                ", so it is replaced by a new one",
                replaced, classes);
-    if ((uint64_t)w->job->schedule.warmup > w->timeline.steps)
-        yk_log("warning: the job ends after %s, before `schedule.warmup` does",
-               yk_count_phrase(w->timeline.steps, "step").text);
+    for (size_t i = 0; i < yk_job_stage_count(w->job); i++) {
+        const uint64_t steps = yk_timeline_stage_steps(&w->timeline, i).count;
+        if ((uint64_t)yk_job_stage(w->job, i)->schedule.warmup > steps)
+            yk_log("warning: %s ends after %s, before `schedule.warmup` does",
+                   w->job->stage_count > 0 ? "a stage" : "the job",
+                   yk_count_phrase(steps, "step").text);
+    }
 }

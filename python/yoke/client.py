@@ -96,6 +96,9 @@ class Client:
         sample, handle = self._functions["sample"], self._live_handle()
         return [sample(handle, task, index) for index in indices]
 
+    def freezes(self, tensor: int) -> bool:
+        return bool(self._functions["freezes"](self._live_handle(), tensor))
+
     def pull(self, tensor: int, address: int) -> None:
         self._call("await", tensor, address)
 

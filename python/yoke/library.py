@@ -140,6 +140,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "peek": (c_bool, _CLIENT, POINTER(Task)),
     "sample": (c_uint64, _CLIENT, POINTER(Task), c_uint64),
     "await": (c_int, _CLIENT, c_size_t, c_void_p, _FAILURE),
+    "freezes": (c_bool, _CLIENT, c_size_t),
     "weigh": (None, _CLIENT, c_double),
     "push": (c_int, _CLIENT, c_size_t, c_void_p, _FAILURE),
     "finish": (c_int, _CLIENT, POINTER(Totals), _FAILURE),

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from yoke import leftovers
 from yoke.errors import Error, WithdrawnError, say, warn
+from yoke.freezing import Freezing
 from yoke.gradients import Gradients
 from yoke.library import Kind, Task
 from yoke.loading import PASSES_AHEAD, Loader
@@ -35,6 +36,7 @@ class Training:
         self._worker, self._sizer = worker, Sizer()
         self._statistics = Statistics(worker.state, worker.transfer)
         self._gradients = Gradients(worker.state, worker.transfer, worker.budget.check)
+        self._freezing = Freezing(worker.client, worker.state)
         self._phase = Phase.OVER
         self._passes: list[Pass] = []  # The first is in hand, and the others are to come.
         self._weight = self._data_s = 0.0
@@ -53,6 +55,7 @@ class Training:
             finally:
                 self._phase = Phase.OVER
                 self._worker.weights.abandon()
+                self._freezing.release()
 
     def batches(self, task: Task, loader: Loader) -> Iterator[Any]:
         """Until the task is finished or withdrawn."""
@@ -116,6 +119,7 @@ class Training:
         worker = self._worker
         self._phase, self._passes, self._data_s = Phase.TO_RESTART, [], 0
         worker.state.check_still_frozen()
+        self._freezing.follow_task()
         torch.clear_autocast_cache()
         worker.weights.were_withdrawn = False
         if not task.is_trial:

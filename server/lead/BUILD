@@ -49,7 +49,7 @@ module(
 
 module(
     "placement",
-    deps = ["//job"],
+    deps = ["//job:work"],
 )
 
 # For the simulator to break on purpose.
@@ -69,5 +69,6 @@ module(
         ":balance",
         "//base:dtype",
         "//job:timeline",
+        "//job:tuning",
     ],
 )

@@ -48,6 +48,7 @@ bool yk_arranging_draw_up(yk_lead *lead, bool seats_all) {
     yk_lineup *lineup = &lead->arrangement.lineup;
     bool is_timed = false, has_team[YK_MOST_STALENESS + 1] = {false};
     yk_lineup_init(lineup, lead->job, lead->catalog, &lead->timeline);
+    yk_lineup_enter(lineup, lead->catalog, lead->stage);
     EACH_OF(WORKER, m, lead) is_timed |= m->pace.count > 0;
     EACH_MEMBER(m, lead) {
         if (m->role != SERVER && !has_seat(m, is_timed && !seats_all)) continue;
@@ -106,7 +107,7 @@ void yk_arranging_place(yk_lead *lead) {
         shares[m->index] = m->share =
             is_even ? 1 / (double)count : lineup->sites[site].share / (double)servers_at[site];
     }
-    yk_place_chunks(lead->chunk_bytes, lead->chunk_count, shares, count, lead->owners);
+    yk_place_chunks(lead->chunks, lead->chunk_count, lead->stage, shares, count, lead->owners);
     lead->arrangement.wants_move = false;
     lead->arrangement.tempted_ms = 0;
     lead->arrangement.step_s = 0;
@@ -116,7 +117,7 @@ void yk_arranging_place(yk_lead *lead) {
 static double cost_of_move(yk_lead *lead) {
     double bytes = 0, rate = UNLIMITED;
     for (size_t i = 0; lead->position.version > 0 && i < lead->chunk_count; i++)
-        bytes += (double)lead->chunk_bytes[i];
+        bytes += (double)lead->chunks[i].size_bytes;
     EACH_MEMBER(m, lead)
     if (m->is_resident)
         rate = lead->arrangement.lineup.sites[yk_arranging_site(lead, m)].bytes_per_s;
@@ -143,7 +144,7 @@ static void consider_move(yk_lead *lead, bool is_timed, yk_forecast now) {
     const double now_s = is_timed ? to_beat(lead, now) : now.network_s,
                  moved_s = is_timed ? moved.step_s : moved.network_s;
     const double cost_s = cost_of_move(lead),
-                 steps_left = (double)(lead->timeline.steps - lead->position.step);
+                 steps_left = (double)(lead->timeline.stage_ends[lead->stage] - lead->position.step);
     const bool pays = moved_s < 0.9 * now_s && (now_s - moved_s) * steps_left > cost_s &&
                       (is_timed || cost_s == 0);
     int64_t *tempted_ms = &lead->arrangement.tempted_ms;

@@ -105,7 +105,8 @@ void yk_dealing_deal(yk_lead *lead, job_round round) {
 
 /* Probing takes a small part of a worker's time, since it may share a processor with others. */
 void yk_dealing_probe(yk_lead *lead) {
-    yk_assignment probe = {YK_TASK_TRAIN, .steps.last = 1, .share = {0, 1}, .is_probe = true};
+    const uint64_t step = yk_timeline_stage_steps(&lead->timeline, lead->stage).first;
+    yk_assignment probe = {YK_TASK_TRAIN, .steps.last = step, .share = {0, 1}, .is_probe = true};
     const yk_batch batch = yk_timeline_batch(&lead->timeline, probe.steps.last);
     const uint64_t samples = yk_batch_samples(&batch, probe.share).count;
     if (mean_cost(lead) == 0) return;

@@ -21,6 +21,7 @@ static yk_forecast forecast_of_trial(yk_symptoms *s) {
     yk_error none; /* No trial changes what could make it fail. */
     yk_timeline_make(&s->job, s->catalog, &timeline, &none);
     yk_lineup_init(&s->trial, &s->job, s->catalog, &timeline);
+    yk_lineup_enter(&s->trial, s->catalog, s->lineup.stage);
     s->trial.site_count = sites;
     s->trial.seat_count = seats;
     for (size_t i = 0; i < seats; i++) s->trial.seats[i].team = 0;

@@ -28,7 +28,7 @@ yk_status yk_lead_create(const yk_lead_config *config, int64_t now_ms, yk_lead *
 void yk_lead_destroy(yk_lead *lead) {
     if (lead == NULL) return;
     yk_free(lead->catalog);
-    yk_free(lead->chunk_bytes);
+    yk_free(lead->chunks);
     yk_free(lead->owners);
     yk_free(lead->chunk_squares);
     yk_free(lead);
@@ -48,8 +48,11 @@ void yk_lead_tell(yk_lead *lead, member *to, yk_lead_action action) {
 }
 
 void yk_lead_record(yk_lead *lead, const yk_record *record) {
+    yk_lead_action action = {YK_ACTION_RECORD, .record = *record};
+    if (lead->job->stage_count > 0)
+        action.record.stage = 1 + yk_timeline_stage(&lead->timeline, record->step);
     lead->position.records++;
-    yk_lead_act(lead, (yk_lead_action){YK_ACTION_RECORD, .record = *record});
+    yk_lead_act(lead, action);
 }
 
 void yk_lead_note(yk_lead *lead, const char *format, ...) {

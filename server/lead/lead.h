@@ -3,8 +3,8 @@
  *
  *     GATHERING ─ enough have joined ─> LOADING ─ filled ─> RUNNING ─ last round ─> FINISHING
  *       ^  ^                                                 │   │
- *       │  └── a server is lost: back to the last snapshot ──┘   │ a server joins or retires,
- *       └── snapshot taken ── PAUSED <───────────────────────────┘ or the job is interrupted
+ *       │  └── a server is lost: back to the last snapshot ──┘   │ a server joins or retires, a
+ *       └── snapshot taken ── PAUSED <───────────────────────────┘ stage ends, or a signal comes
  *
  * It ends on a failure or a deadline in any phase, or once it is saved and every worker has gone.
  *
@@ -54,7 +54,7 @@ typedef struct {
 
 typedef struct {
     const yk_catalog *catalog; /* Has passed yk_catalog_check. */
-    const size_t *chunk_bytes;
+    const yk_chunk_load *chunks;
     size_t chunk_count;
 } yk_declaration;
 
@@ -104,6 +104,8 @@ typedef struct {
     size_t server_count, worker_count, chunk_count;
     yk_position position; /* That the job goes on from. Whatever was recorded after it is void. */
     bool is_first;
+    size_t stage;  /* That of the next step. */
+    bool is_fresh; /* That step is the first of a stage after the first. */
 } yk_start;
 
 typedef struct {
@@ -155,6 +157,7 @@ typedef struct {
     size_t worker_count;
     const yk_figures
         *scores; /* Of a validation that was asked for, in place of `loss` to `workers`. */
+    size_t stage; /* From 1. 0 in a job without `stages`. */
 } yk_record;
 
 typedef enum {

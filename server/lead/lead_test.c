@@ -62,7 +62,7 @@ static void join_worker(uint64_t peer, int64_t size) {
                                 .train_samples = 400};
     hear(peer, (yk_lead_event){YK_EVENT_JOIN, .join = {.name = peer == ANN ? "ann" : "bob",
                                                        .host = peer == CAT ? cats_host : 0}});
-    hear(peer, (yk_lead_event){YK_EVENT_DECLARE, .declare = {&catalog, (size_t[]){64}, 1}});
+    hear(peer, (yk_lead_event){YK_EVENT_DECLARE, .declare = {&catalog, &(yk_chunk_load){.size_bytes = 64}, 1}});
 }
 
 static void report(uint64_t peer, yk_task_kind kind, uint64_t step, double loss) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/dtype.h"
+#include "job/tuning.h"
 #include "server/lead/balance.h"
 
 /* Compute and traffic overlap but for the turn from the last weights to the first gradients, which
@@ -16,21 +17,30 @@ static const double crowding = 0.03;
 
 void yk_lineup_init(yk_lineup *lineup, const yk_job *job, const yk_catalog *catalog,
                     const yk_timeline *timeline) {
+    lineup->job = job;
+    lineup->batch = yk_timeline_batch(timeline, 1);
+    lineup->site_count = lineup->seat_count = 0;
+    lineup->team_count = 1;
+    yk_lineup_enter(lineup, catalog, 0);
+}
+
+void yk_lineup_enter(yk_lineup *lineup, const yk_catalog *catalog, size_t stage) {
+    const yk_job *job = lineup->job;
     double plain = 0, coded = 0;
-    for (const yk_tensor *t = catalog->tensors; t < catalog->tensors + catalog->tensor_count; t++) {
-        if (t->role == YK_FROZEN || t->role == YK_ALIAS) continue;
+    for (size_t i = 0; i < catalog->tensor_count; i++) {
+        const yk_tensor *t = &catalog->tensors[i];
+        if (t->role == YK_FROZEN || t->role == YK_ALIAS ||
+            yk_tuning_freezes(yk_job_stage(job, stage), catalog, i))
+            continue;
         const size_t bytes = yk_tensor_bytes(t);
         plain += (double)bytes;
         coded +=
             (double)(t->role == YK_TRAINED ? yk_codec_bytes(job->sync.codec, bytes / sizeof(float))
                                            : bytes);
     }
-    lineup->job = job;
-    lineup->batch = yk_timeline_batch(timeline, 1);
+    lineup->stage = stage;
     lineup->push_bytes = coded;
     lineup->pull_bytes = yk_job_codes_pulls(job) ? coded : plain;
-    lineup->site_count = lineup->seat_count = 0;
-    lineup->team_count = 1;
 }
 
 /* What comes of dealing a batch to each team. */
@@ -81,7 +91,7 @@ void yk_lineup_samples(const yk_lineup *lineup, double *by_site) {
 static double cycle_s(const yk_lineup *lineup, double compute_s, double network_s,
                       const double *phases) {
     const yk_sync_config *sync = &lineup->job->sync;
-    const bool clips = lineup->job->optimizer.clip_norm > 0;
+    const bool clips = yk_job_stage(lineup->job, lineup->stage)->optimizer.clip_norm > 0;
     if (sync->mode == YK_LOCAL) return compute_s + network_s;
     if (sync->mode == YK_ASYNC && sync->staleness + 1 >= 2 * (int64_t)lineup->team_count)
         return fmax(compute_s, network_s);

@@ -30,6 +30,7 @@ typedef struct {
 
 typedef struct {
     const yk_job *job;
+    size_t stage;
     yk_batch batch;
     double push_bytes, pull_bytes; /* Of one worker, each time that it meets the servers. */
     yk_site sites[YK_MAX_SERVERS + YK_MAX_WORKERS];
@@ -45,9 +46,10 @@ typedef struct {
     size_t busiest_site, workers; /* The second is how many have a share. */
 } yk_forecast;
 
-/* With no sites or seats yet. `job` must outlive it. */
+/* For the first stage, with no sites or seats yet. `job` must outlive it. */
 void yk_lineup_init(yk_lineup *lineup, const yk_job *job, const yk_catalog *catalog,
                     const yk_timeline *timeline);
+void yk_lineup_enter(yk_lineup *lineup, const yk_catalog *catalog, size_t stage);
 
 /* These need a site that serves, and a seat in every team. */
 yk_forecast yk_lineup_forecast(const yk_lineup *lineup);

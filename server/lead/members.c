@@ -5,6 +5,7 @@
 #include "base/catalog.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "job/tuning.h"
 #include "server/lead/state.h"
 
 member *yk_members_find(yk_lead *lead, uint64_t peer) {
@@ -104,19 +105,20 @@ void yk_members_join(yk_lead *lead, const yk_lead_event *event) {
 }
 
 yk_status yk_members_adopt(yk_lead *lead, const yk_declaration *model, yk_error *err) {
+    YK_TRY(yk_tuning_check(lead->job, model->catalog, err));
     YK_TRY(yk_timeline_make(lead->job, model->catalog, &lead->timeline, err));
     yk_free(lead->catalog);
-    yk_free(lead->chunk_bytes);
+    yk_free(lead->chunks);
     yk_free(lead->owners);
     yk_free(lead->chunk_squares);
     lead->catalog = NULL;
     lead->owners = NULL;
     lead->chunk_squares = NULL;
     lead->chunk_count = model->chunk_count;
-    YK_TRY(YK_NEW(lead->chunk_bytes, lead->chunk_count, err));
+    YK_TRY(YK_NEW(lead->chunks, lead->chunk_count, err));
     YK_TRY(YK_NEW(lead->owners, lead->chunk_count, err));
     YK_TRY(YK_NEW(lead->chunk_squares, lead->chunk_count, err));
-    memcpy(lead->chunk_bytes, model->chunk_bytes, lead->chunk_count * sizeof(size_t));
+    memcpy(lead->chunks, model->chunks, lead->chunk_count * sizeof *lead->chunks);
     return yk_catalog_copy(model->catalog, &lead->catalog, err);
 }
 

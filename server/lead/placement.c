@@ -1,17 +1,16 @@
 #include "server/lead/placement.h"
 
-#include "job/job.h"
-
-void yk_place_chunks(const size_t *chunk_bytes, size_t chunk_count, const double *shares,
-                     size_t server_count, uint32_t *owners) {
-    double owed[YK_MAX_SERVERS] = {0};
+void yk_place_chunks(const yk_chunk_load *chunks, size_t chunk_count, size_t stage,
+                     const double *shares, size_t server_count, uint32_t *owners) {
+    double accounts[2][YK_MAX_SERVERS] = {0};
     for (size_t chunk = 0; chunk < chunk_count; chunk++) {
+        double *owed = accounts[chunks[chunk].frozen_in >> stage & 1];
         uint32_t neediest = 0;
         for (uint32_t server = 0; server < server_count; server++) {
-            owed[server] += shares[server] * (double)chunk_bytes[chunk];
+            owed[server] += shares[server] * (double)chunks[chunk].size_bytes;
             if (owed[server] > owed[neediest]) neediest = server;
         }
         owners[chunk] = neediest;
-        owed[neediest] -= (double)chunk_bytes[chunk];
+        owed[neediest] -= (double)chunks[chunk].size_bytes;
     }
 }

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "job/figures.h"
-#include "job/schedule.h"
 #include "server/lead/state.h"
 
 yk_record yk_records_tally(yk_lead *lead) {
@@ -30,17 +29,20 @@ yk_record yk_records_tally(yk_lead *lead) {
         record.loss /= weight;
         record.accuracy /= weight;
     }
-    record.lr = yk_schedule_optimizer(lead->job, round.steps.last, lead->timeline.steps).lr;
+    record.lr = yk_timeline_optimizer(&lead->timeline, lead->job, NULL, round.steps.last).lr;
     return record;
 }
 
-/* Scores are compared as floats, which the order of the workers' sums does not reach. */
+/* Scores are compared as floats, which the order of the workers' sums does not reach.
+ * Patience runs only in the last stage: a stage that levels off is why there is a next. */
 static bool judge(yk_lead *lead, yk_metric metric, double value) {
     const double gain = metric == YK_LOSS ? -value : value;
     const float score = fabs(gain) <= FLT_MAX ? (float)gain : -FLT_MAX;
     yk_best *best = &lead->position.best[metric];
     const bool is_better = !best->exists || score > best->score;
-    *best = is_better ? (yk_best){true, score, 0} : (yk_best){true, best->score, best->since + 1};
+    const size_t stage = yk_timeline_stage(&lead->timeline, lead->front.steps.last);
+    const int64_t since = stage + 1 == yk_job_stage_count(lead->job) ? best->since + 1 : 0;
+    *best = is_better ? (yk_best){true, score, 0} : (yk_best){true, best->score, since};
     if (metric == YK_LOSS) lead->scored_nan = !isfinite(value);
     return is_better && metric == lead->job->checkpoint.best;
 }

@@ -1,6 +1,7 @@
-/* Where the model lies. Starting, resuming, losing a server and gaining or retiring one all end the
- * same way: empty shards are spread over the servers at hand, and filled from the last snapshot.
- * What differs is how old that is. When there is warning, the job first pauses and takes one. */
+/* Where the model lies. Starting, resuming, beginning a stage, losing a server and gaining or
+ * retiring one all end the same way: empty shards are spread over the servers at hand, and filled
+ * from the last snapshot. What differs is how old that is. When there is warning, the job first
+ * pauses and takes one. */
 #include <inttypes.h>
 
 #include "server/lead/state.h"
@@ -63,10 +64,13 @@ static void spread(yk_lead *lead) {
         m->has_shard = false;
         lead->servers[m->index = count++] = m->address;
     }
+    lead->stage = yk_timeline_stage(&lead->timeline, lead->kept.step + 1);
+    const bool is_fresh =
+        lead->stage > 0 && lead->kept.step == lead->timeline.stage_ends[lead->stage - 1];
     yk_arranging_place(lead);
     const yk_start start = {lead->catalog,     &lead->timeline, lead->servers,
                             lead->owners,      count,           yk_members_count(lead, WORKER),
-                            lead->chunk_count, lead->kept,      !lead->has_started};
+                            lead->chunk_count, lead->kept,      !lead->has_started, lead->stage, is_fresh};
     lead->phase = LOADING;
     lead->has_started = true;
     lead->is_restoring = false;
@@ -96,7 +100,8 @@ static void load(yk_lead *lead) {
 
 static bool wants_pause(yk_lead *lead) {
     EACH_MEMBER(m, lead) if (m->role == SPARE_SERVER || m->is_retiring) return true;
-    return lead->is_stopping || (lead->arrangement.wants_move && lead->announced == 0);
+    return lead->is_stopping || is_of_next_stage(lead, lead->front) ||
+           (lead->arrangement.wants_move && lead->announced == 0);
 }
 
 static void pause_job(yk_lead *lead) {

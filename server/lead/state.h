@@ -83,7 +83,9 @@ struct yk_lead {
 
     yk_catalog *catalog; /* NULL until a worker declares one, unless the job is resumed. */
     yk_timeline timeline;
-    size_t *chunk_bytes, chunk_count;
+    size_t stage; /* That the shards were spread for. */
+    yk_chunk_load *chunks;
+    size_t chunk_count;
     uint32_t *owners;
     double *chunk_squares;
     yk_server_address servers[YK_MAX_SERVERS];
@@ -159,6 +161,11 @@ static inline portion *portion_of(member *worker, job_round round) {
 static inline yk_range samples_in(const yk_lead *lead, job_round round, yk_range range) {
     return round.kind == YK_TASK_TRAIN ? yk_timeline_samples(&lead->timeline, round.steps, range)
                                        : range;
+}
+
+static inline bool is_of_next_stage(const yk_lead *lead, job_round round) {
+    return round.kind == YK_TASK_TRAIN &&
+           yk_timeline_stage(&lead->timeline, round.steps.last) != lead->stage;
 }
 
 static inline bool is_in_interlude(const yk_lead *lead) {

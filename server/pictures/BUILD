@@ -87,12 +87,31 @@ module(
 
 module(
     "report",
-    srcs = ["style_sheet.c"],
     deps = [
         ":chart",
         ":members",
+        ":page",
         ":paths",
         "//base:clock",
+    ],
+)
+
+module(
+    "sweep_plot",
+    visibility = ["//cli:__pkg__"],
+    deps = [
+        ":axis",
+        ":page",
+        "//job:sweep",
+    ],
+)
+
+module(
+    "page",
+    srcs = ["style_sheet.c"],
+    deps = [
+        ":html",
+        "//base:file",
         "//base:memory",
     ],
 )

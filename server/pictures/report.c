@@ -1,17 +1,14 @@
 #include "server/pictures/report.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/memory.h"
 #include "server/pictures/chart.h"
 #include "server/pictures/html.h"
 #include "server/pictures/members.h"
+#include "server/pictures/page.h"
 #include "server/pictures/paths.h"
-
-extern const char yk_style_sheet[]; /* report.css, by a rule in BUILD. */
 
 static const char *state_of(const yk_report_page *report) {
     if (!report->has_ended) return "running";
@@ -24,17 +21,6 @@ static const char *name_of(const yk_job *job) {
     for (const char *c = name; *c != '\0'; c++)
         if (c[0] == '/' && c[1] != '/' && c[1] != '\0') name = c + 1;
     return name;
-}
-
-static void draw_head(FILE *page, const yk_report_page *report) {
-    yk_html(page, "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'>\n"
-                  "<meta http-equiv='Content-Security-Policy' "
-                  "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
-                  "<meta name='viewport' content='width=device-width, initial-scale=1'>\n");
-    if (!report->has_ended) yk_html(page, "<meta http-equiv='refresh' content='10'>\n");
-    yk_html(page, "<title>%s: %s</title>\n<style>\n", name_of(report->job), state_of(report));
-    fputs(yk_style_sheet, page);
-    yk_html(page, "</style></head>\n");
 }
 
 static void draw_header(FILE *page, const yk_report_page *report) {
@@ -163,8 +149,9 @@ static void draw_own_charts(FILE *page, const yk_history *history, const char *h
     if (drawn > 0) yk_html(page, "</div>\n");
 }
 
-static void draw_page(FILE *page, const yk_report_page *report) {
-    draw_head(page, report);
+static void draw_page(FILE *page, const void *context) {
+    const yk_report_page *report = context;
+    yk_page_draw_head(page, name_of(report->job), state_of(report), !report->has_ended);
     yk_html(page, "<body>");
     draw_header(page, report);
     draw_notices(page, report);
@@ -181,16 +168,5 @@ static void draw_page(FILE *page, const yk_report_page *report) {
 }
 
 yk_status yk_report_write(const yk_report_page *report, yk_error *err) {
-    char *text = NULL;
-    size_t size = 0;
-    FILE *page = open_memstream(&text, &size);
-    if (page == NULL) return yk_fail_no_memory(err, BUFSIZ);
-    draw_page(page, report);
-    const bool is_whole = !ferror(page);
-    const yk_status status = fclose(page) == 0 && is_whole
-                                 ? yk_file_replace(yk_report_path(report->job->output).text,
-                                                   &(yk_bytes){(uint8_t *)text, size}, 1, err)
-                                 : yk_fail_no_memory(err, size);
-    free(text);
-    return status;
+    return yk_page_write(yk_report_path(report->job->output).text, draw_page, report, err);
 }

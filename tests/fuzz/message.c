@@ -12,6 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const Yk__Message *message = NULL;
     yk_catalog *catalog = NULL;
     yk_roster *roster = NULL;
+    static const yk_job job = {.stage_count = 2, .stages[0].freeze = {2, "w"}};
     yk_error err;
     if (yk_wire_decode((yk_bytes){data, size}, &scratch, &message, &err) != YK_OK) return 0;
     if (message->body_case == YK__MESSAGE__BODY_STOP) yk_wire_read_stop(message->stop, &err);
@@ -22,8 +23,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (message->body_case == YK__MESSAGE__BODY_CATALOG)
         yk_catalog_read(message->catalog, &catalog, &err);
     if (message->body_case == YK__MESSAGE__BODY_ROSTER &&
-        yk_roster_read(message->roster, &lead, &roster, &err) == YK_OK)
-        YK_ASSERT(yk_roster_follow(&roster, message->roster, &lead, &err) == YK_OK);
+        yk_roster_read(message->roster, &job, &lead, &roster, &err) == YK_OK)
+        YK_ASSERT(yk_roster_follow(&roster, message->roster, &job, &lead, &err) == YK_OK);
     yk_free(catalog);
     yk_roster_destroy(roster);
     return 0;

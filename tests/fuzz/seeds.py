@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 CATALOG = """tensors {name: "w" dims: [3, 40]} tensors {name: "n" role: 2 dtype: 10}
     tensors {name: "tied" role: 4 dims: [3, 40]} train_samples: 9 data_digest: 7"""
-PROTOCOL = 3
+PROTOCOL = 4
 MESSAGES = [
     *(f"{bare} {{}}" for bare in ["beat", "retire", "standby", "open", "fetch", "fill", "inquire"]),
     'hello {name: "a" data {host: "127.0.0.1" port: 1} resident: true}',

@@ -13,7 +13,7 @@ enum { MOST_STEPS = 16 };
 /* The job after the round that ends with a step. */
 typedef struct {
     toy_state state;
-    uint64_t version, lines;
+    uint64_t version, lines, updates; /* The last is of TOY_WIDE, in its stage. */
     bool was_skipped;
 } stage;
 
@@ -34,21 +34,36 @@ static struct {
 
 static const toy_values blind = {.count = 0};
 
+static bool ends_an_early_stage(uint64_t step) {
+    return yk_timeline_stage(&truth.timeline, step) != yk_timeline_stage(&truth.timeline, step + 1);
+}
+
 static stage play_round(stage s, yk_steps steps) {
     const uint64_t first = steps.last - steps.earlier;
+    const yk_chunk *wide = &truth.chunks.at[0];
+    const bool is_frozen = wide->frozen_in >> yk_timeline_stage(&truth.timeline, first) & 1;
+    if (ends_an_early_stage(first - 1)) {
+        s.state.momentum = (toy_values){.count = 0};
+        s.updates = 0;
+    }
+    const toy_state before = s.state;
     s.lines += 1 + (first > 1 && !truth.timeline.has_interludes && yk_timeline_validates_after(&truth.timeline, first - 1));
     s.was_skipped = first <= TOY_SPOILT_STEP && TOY_SPOILT_STEP <= steps.last;
     for (uint64_t step = first; step <= steps.last && !s.was_skipped; step++)
         s.state =
             toy_step(&truth.timeline, step, s.state, truth.is_blind ? &blind : &s.state.weights);
     if (!s.was_skipped) truth.step_of[++s.version] = steps.last;
+    s.updates += !s.was_skipped && !is_frozen;
+    if (!is_frozen) return s;
+    memcpy(s.state.weights.wide, before.weights.wide, sizeof before.weights.wide);
+    memcpy(s.state.momentum.wide, before.momentum.wide, sizeof before.momentum.wide);
     return s;
 }
 
 void sim_referee_begin(const yk_job *job, const yk_catalog *catalog, uint64_t last_step) {
     yk_error err;
     yk_chunks_free(&truth.chunks);
-    sim_expect(yk_chunks_make(catalog, (size_t)job->cluster.chunk_bytes, &truth.chunks, &err) ==
+    sim_expect(yk_chunks_make(job, catalog, (size_t)job->cluster.chunk_bytes, &truth.chunks, &err) ==
                YK_OK);
     sim_expect(yk_timeline_make(job, catalog, &truth.timeline, &err) == YK_OK &&
                truth.timeline.steps <= MOST_STEPS);
@@ -160,12 +175,13 @@ void sim_referee_read(uint64_t line, const yk_record *record) {
                 "what is skipped is wrong after step %" PRIu64, record->step);
 }
 
+/* Between two stages, the optimizer's state may or may not have been dropped yet. */
 static void check_snapshot(const yk_snapshot *snapshot, uint64_t step) {
     sim_expect(snapshot->missing == 0);
     for (size_t i = 0; i < snapshot->size; i++)
-        if (snapshot->parts[i] != NULL)
+        if (snapshot->parts[i] != NULL && (i % YK_PARTS == 0 || !ends_an_early_stage(step)))
             check_part(step, i / YK_PARTS, (int)(i % YK_PARTS), snapshot->parts[i]->bytes);
-    sim_expect(snapshot->updates[0] == truth.after[step].version - 1);
+    sim_expect(ends_an_early_stage(step) || snapshot->updates[0] == truth.after[step].updates);
 }
 
 void sim_referee_inspect(const yk_checkpoint *checkpoint) {

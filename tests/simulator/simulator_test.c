@@ -202,12 +202,29 @@ static void choose_hosts(void) {
     plot.haste = sim_chance(4) ? 200 : 1;
 }
 
-static void choose_job(int64_t batch) {
+/* Twelve steps in three stages, with most of the model frozen in the second. That stage keeps clear
+ * of TOY_SPOILT_STEP, whose fault is in the frozen part. */
+static void choose_stages(yk_job *job) {
+    const bool is_early = sim_chance(4);
+    const int64_t first = is_early ? 1 : TOY_SPOILT_STEP + sim_draw(4);
+    const int64_t second = 1 + sim_draw(is_early ? 2 : 4);
+    const int64_t lengths[] = {first, second, 12 - first - second};
+    for (job->stage_count = 0; job->stage_count < YK_COUNT(lengths); job->stage_count++) {
+        yk_stage *stage = &job->stages[job->stage_count];
+        *stage = job->base;
+        stage->epochs = 0;
+        stage->steps = lengths[job->stage_count];
+        stage->optimizer.clip_norm = sim_chance(2) ? 1e9 : 0;
+    }
+    sim_expect(yk_patterns_add(&job->stages[1].freeze, "wide"));
+}
+
+static void choose_job(int64_t batch, bool has_stages) {
     yk_job *job = &plot.job;
     TEST_JOB(job, TOY_SETTINGS, "cluster={timeout: 1s, lead_timeout: 20s, step_timeout: 15s}");
     job->batch = batch;
     /* A norm that is never reached takes the path of clipping, and leaves the sums exact. */
-    job->optimizer.clip_norm = sim_chance(2) ? 1e9 : 0;
+    job->base.optimizer.clip_norm = sim_chance(2) ? 1e9 : 0;
     job->reproducible = sim_chance(4);
     if (!job->reproducible && sim_chance(2)) choose_sync(&job->sync);
     job->cluster.lanes = sim_chance(8) ? 2 : 1;
@@ -220,6 +237,7 @@ static void choose_job(int64_t batch) {
     plot.catalog.has_interludes = sim_chance(3);
     if (plot.catalog.has_interludes) plot.catalog.valid_samples = 0;
     plot.last_step = sim_chance(8) ? 1 + (uint64_t)sim_draw(11) : 0;
+    if (has_stages) choose_stages(job);
     sim_referee_begin(job, &plot.catalog, plot.last_step);
 }
 
@@ -230,7 +248,7 @@ static void play(uint64_t seed) {
     sim_network_begin();
     sim_network_set_rough(true);
     choose_hosts();
-    choose_job(is_crowd ? 2 * CROWD : 16);
+    choose_job(is_crowd ? 2 * CROWD : 16, seed % 3 == 0);
     plot.lead = start(SIM_LEAD);
     if (is_crowd) plot.lead->job.cluster.min_workers = CROWD - MOST_FAULTS;
     for (int64_t servers = sim_draw(4); servers > 0; servers--) start(SIM_SERVER);

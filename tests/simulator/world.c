@@ -19,7 +19,7 @@
 #define __sanitizer_finish_switch_fiber(...) (void)0 // NOLINT(bugprone-reserved-identifier)
 #endif
 
-enum { MOST_TIMERS = 1 << 16, MOST_BELLS = 1 << 12, STACK_BYTES = 256 << 10, WAKING_US = 100 };
+enum { MOST_TIMERS = 1 << 16, MOST_BELLS = 1 << 12, STACK_BYTES = 512 << 10, WAKING_US = 100 };
 
 struct sim_fiber {
     sim_timer timer;

@@ -13,10 +13,11 @@ void test_job(yk_job *job, yk_overrides overrides) {
 }
 
 yk_roster *test_roster(const yk_catalog *catalog, size_t server_count, const uint32_t *owners) {
+    static const yk_job plain;
     yk_roster *roster = NULL;
     assert_ok(YK_NEW(roster, 1, test_error));
     assert_ok(yk_catalog_copy(catalog, &roster->catalog, test_error));
-    assert_ok(yk_chunks_make(catalog, 256, &roster->chunks, test_error));
+    assert_ok(yk_chunks_make(&plain, catalog, 256, &roster->chunks, test_error));
     assert_ok(YK_NEW(roster->owners, roster->chunks.count, test_error));
     roster->chunk_bytes = 256;
     roster->server_count = server_count;

@@ -100,6 +100,8 @@ module(
     "local",
     deps = [
         ":outbox",
+        "//job:timeline",
+        "//job:tuning",
         "//kernels/host:optimizer",
     ],
 )

@@ -248,6 +248,15 @@ yk_status yk_client_await(yk_client *client, size_t tensor, void *into, yk_error
     return leave(client, await_locked(client, tensor, into, err));
 }
 
+bool yk_client_freezes(yk_client *client, size_t tensor) {
+    yk_error ignored;
+    yk_monitor_enter(&client->relay.monitor);
+    const bool freezes = check_tensor(client, tensor, &ignored) == YK_OK &&
+                         yk_session_freezes(&client->relay.session, tensor);
+    yk_monitor_leave(&client->relay.monitor);
+    return freezes;
+}
+
 void yk_client_weigh(yk_client *client, double weight) {
     yk_monitor_enter(&client->relay.monitor);
     if (!client->relay.session.pushing) client->relay.session.weight = weight;

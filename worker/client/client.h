@@ -70,6 +70,10 @@ uint64_t yk_client_sample(const yk_client *client, const yk_task *task, uint64_t
 /* Blocks until the tensor's values for this task have come, and copies them to `into`. */
 yk_status yk_client_await(yk_client *client, size_t tensor, void *into, yk_error *err);
 
+/* Whether the job's `freeze` holds the tensor still in the task in hand. Then it needs no gradient,
+ * and one that is pushed is dropped. Awaiting it costs no traffic. */
+bool yk_client_freezes(yk_client *client, size_t tensor);
+
 /* What the task's loss is a sum over, if not its samples. Call it before the first push. */
 void yk_client_weigh(yk_client *client, double weight);
 

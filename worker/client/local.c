@@ -2,6 +2,7 @@
 
 #include "base/bitset.h"
 #include "job/schedule.h"
+#include "job/tuning.h"
 #include "kernels/host/optimizer.h"
 
 enum { WEIGHTS, PUSHED, MOMENTS, ARRAYS = MOMENTS + 2 };
@@ -14,13 +15,16 @@ typedef struct {
 struct yk_local {
     const yk_job *job;
     const yk_roster *roster;
+    const yk_timeline *timeline;
+    const yk_stage *stage;
+    const yk_group **groups; /* By tensor. */
     const yk_host_math *math;
     piece *pieces;             /* By chunk. */
     uint64_t *updates;         /* By segment, like the next two. */
     yk_bitset pushed, changed; /* Since its last step, and in this round. */
     double sum_squares;        /* Of the task's gradient, if the job clips. */
     struct {
-        yk_optimizer optimizer;
+        uint64_t number;
         double gradient_scale; /* 0 if the task weighed nothing. */
         float samples;
     } step;
@@ -28,7 +32,8 @@ struct yk_local {
 
 static yk_status local_init(yk_local *local, yk_error *err) {
     const yk_chunks *chunks = &local->roster->chunks;
-    const int arrays = MOMENTS + yk_schedule_optimizer(local->job, 1, 1).moment_count;
+    const int arrays = MOMENTS + yk_schedule_optimizer(local->stage, NULL, 1, 1).moment_count;
+    YK_TRY(yk_tuning_groups(local->stage, local->roster->catalog, &local->groups, err));
     YK_TRY(yk_bitset_init(&local->pushed, chunks->segment_count, err));
     YK_TRY(yk_bitset_init(&local->changed, chunks->segment_count, err));
     YK_TRY(YK_NEW(local->updates, chunks->segment_count, err));
@@ -39,11 +44,11 @@ static yk_status local_init(yk_local *local, yk_error *err) {
     return YK_OK;
 }
 
-yk_status yk_local_create(const yk_job *job, const yk_roster *roster, yk_local **out,
+yk_status yk_local_create(const yk_job *job, const yk_roster *roster, const yk_timeline *timeline, yk_local **out,
                           yk_error *err) {
     yk_local *local = NULL;
     YK_TRY(YK_NEW(local, 1, err));
-    *local = (yk_local){job, roster, .math = yk_host_math_for(yk_isa_best())};
+    *local = (yk_local){job, roster, timeline, yk_job_stage(job, roster->stage), .math = yk_host_math_for(yk_isa_best())};
     YK_HAND_OVER(local_init(local, err), local, out, yk_local_destroy);
 }
 
@@ -53,6 +58,7 @@ void yk_local_destroy(yk_local *local) {
         for (int i = 0; i < ARRAYS; i++) yk_free(local->pieces[chunk].arrays[i]);
     yk_bitset_free(&local->pushed);
     yk_bitset_free(&local->changed);
+    yk_free(local->groups);
     yk_free(local->updates);
     yk_free(local->pieces);
     yk_free(local);
@@ -70,15 +76,16 @@ void yk_local_withdraw(yk_local *local) {
 
 static void train(yk_local *local, const yk_segment *segment, uint64_t *updates) {
     char *const *arrays = local->pieces[segment->chunk].arrays;
+    const yk_optimizer optimizer = yk_timeline_optimizer(local->timeline, local->job, local->groups[segment->tensor], local->step.number);
     yk_trained_state state = {.weights = yk_segment_in(segment, arrays[WEIGHTS])};
-    for (int i = 0; i < local->step.optimizer.moment_count; i++) {
+    for (int i = 0; i < optimizer.moment_count; i++) {
         state.moments[i] = yk_segment_in(segment, arrays[MOMENTS + i]);
         if (*updates == 0) memset(state.moments[i], 0, segment->size_bytes);
     }
     const yk_gradient gradient = {yk_segment_in(segment, arrays[PUSHED]),
                                   segment->size_bytes / sizeof(float), local->step.gradient_scale,
                                   ++*updates};
-    yk_optimizer_apply(local->math, &local->step.optimizer, gradient, state, state);
+    yk_optimizer_apply(local->math, &optimizer, gradient, state, state);
 }
 
 static void step_segment(yk_local *local, const yk_segment *segment) {
@@ -119,17 +126,17 @@ yk_status yk_local_push(yk_local *local, size_t tensor, const void *values, yk_e
         yk_bitset_add(&local->pushed, yk_segment_index(chunks, segment));
         if (role != YK_COUNTER)
             memcpy(kept, (const char *)values + segment->tensor_offset, segment->size_bytes);
-        if (role == YK_TRAINED && local->job->optimizer.clip_norm > 0)
+        if (role == YK_TRAINED && local->stage->optimizer.clip_norm > 0)
             local->sum_squares +=
                 local->math->sum_squares(kept, segment->size_bytes / sizeof(float));
     }
     return YK_OK;
 }
 
-void yk_local_step(yk_local *local, const yk_optimizer *optimizer, double weight,
+void yk_local_step(yk_local *local, uint64_t step, double weight,
                    uint64_t samples) {
-    const double most = local->job->optimizer.clip_norm;
-    local->step.optimizer = *optimizer;
+    const double most = local->stage->optimizer.clip_norm;
+    local->step.number = step;
     local->step.samples = (float)samples;
     local->step.gradient_scale =
         weight == 0

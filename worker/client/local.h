@@ -5,13 +5,13 @@
  * forward pass, and has the whole gradient's norm to clip by. */
 #pragma once
 
-#include "job/job.h"
+#include "job/timeline.h"
 #include "worker/client/outbox.h"
 
 typedef struct yk_local yk_local;
 
-/* The job and roster must outlive it. */
-yk_status yk_local_create(const yk_job *job, const yk_roster *roster, yk_local **out,
+/* For the roster's stage. All three must outlive it. */
+yk_status yk_local_create(const yk_job *job, const yk_roster *roster, const yk_timeline *timeline, yk_local **out,
                           yk_error *err);
 void yk_local_destroy(yk_local *local); /* Accepts NULL. */
 
@@ -23,7 +23,7 @@ const char *yk_local_weights(yk_local *local, size_t chunk, const char *base);
 
 /* Of one task. Each chunk must have been through yk_local_weights since the last step. */
 yk_status yk_local_push(yk_local *local, size_t tensor, const void *values, yk_error *err);
-void yk_local_step(yk_local *local, const yk_optimizer *optimizer, double weight, uint64_t samples);
+void yk_local_step(yk_local *local, uint64_t step, double weight, uint64_t samples);
 
 /* Ends the round for a chunk, and puts what it has come to: the way back to `base`, and statistics
  * as they stand, each times what the round weighs. */

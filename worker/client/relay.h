@@ -12,7 +12,7 @@ typedef struct {
     yk_monitor monitor;
     yk_bell bell;
     yk_catalog *catalog; /* Set once, for the thread to declare. */
-    yk_roster *roster;   /* NULL until the job starts. Its chunks never change. */
+    yk_roster *roster;   /* NULL until the job starts. Its chunks never move. */
     yk_session session;
     bool has_sent_halt;
     yk_note notes[YK_MOST_NOTES_WAITING]; /* Whose text is ours to free. */

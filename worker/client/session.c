@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "job/schedule.h"
-
 yk_status yk_session_start(yk_session *session, const yk_job *job, const yk_roster *roster,
                            yk_moment moment, yk_error *err) {
     yk_session_withdraw(session);
@@ -11,11 +9,14 @@ yk_status yk_session_start(yk_session *session, const yk_job *job, const yk_rost
     session->job = job;
     session->roster = roster;
     YK_TRY(yk_timeline_make(job, roster->catalog, &session->timeline, err));
-    if (session->inventory == NULL)
-        YK_TRY(yk_inventory_create(&roster->chunks, &session->inventory, err));
-    if (session->local == NULL && job->sync.mode == YK_LOCAL)
-        YK_TRY(yk_local_create(job, roster, &session->local, err));
-    yk_inventory_clear(session->inventory, false);
+    /* Both are laid out for what the roster's stage freezes. */
+    yk_inventory_destroy(session->inventory);
+    yk_local_destroy(session->local);
+    session->inventory = NULL;
+    session->local = NULL;
+    YK_TRY(yk_inventory_create(&roster->chunks, &session->inventory, err));
+    if (job->sync.mode == YK_LOCAL)
+        YK_TRY(yk_local_create(job, roster, &session->timeline, &session->local, err));
     return session->outbox == NULL ? yk_outbox_create(roster, &session->outbox, err) : YK_OK;
 }
 
@@ -186,12 +187,21 @@ static yk_status begin_pushing(yk_session *session, yk_error *err) {
     return YK_OK;
 }
 
+bool yk_session_freezes(const yk_session *session, size_t tensor) {
+    const yk_chunks *chunks = &session->roster->chunks;
+    const yk_range segments = chunks->segments_of[tensor];
+    return session->roster->catalog->tensors[tensor].role <= YK_COUNTER && segments.count > 0 &&
+           chunks->at[chunks->segments[segments.first].chunk].frozen;
+}
+
 yk_status yk_session_push(yk_session *session, size_t tensor, const void *values, bool *filled,
                           yk_error *err) {
     if (!has_pushes(session))
         return yk_fail(err, YK_BAD_INPUT, "check the task's kind", "this task takes no pushes");
     if (is_probing(session)) return YK_OK;
     YK_TRY(begin_pushing(session, err));
+    if (session->errands[0].task.kind == YK_TASK_TRAIN && yk_session_freezes(session, tensor))
+        return YK_OK;
     if (is_local(session)) return yk_local_push(session->local, tensor, values, err);
     return yk_outbox_put(session->outbox, tensor, values, filled, err);
 }
@@ -203,9 +213,7 @@ static void step_locally(yk_session *session) {
     const yk_steps steps = errand->assignment.steps;
     const uint64_t step = steps.last - steps.earlier +
                           (1 + steps.earlier) * errand->done / errand->assignment.share.count;
-    const yk_optimizer optimizer =
-        yk_schedule_optimizer(session->job, step, session->timeline.steps);
-    yk_local_step(session->local, &optimizer, session->weight, errand->task.count);
+    yk_local_step(session->local, step, session->weight, errand->task.count);
 }
 
 static void end_errand(yk_session *session) {

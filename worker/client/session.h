@@ -71,6 +71,7 @@ void yk_session_halt(yk_session *session, uint64_t last_step);
 const yk_task *yk_session_begin(yk_session *session);           /* NULL while there is none. */
 bool yk_session_peek(const yk_session *session, yk_task *task); /* The next that is not in hand. */
 const char *yk_session_weights(yk_session *session, size_t chunk); /* NULL until it comes. */
+bool yk_session_freezes(const yk_session *session, size_t tensor); /* Its pushes are dropped. */
 bool yk_session_may_send(const yk_session *session);
 yk_status yk_session_push(yk_session *session, size_t tensor, const void *values, bool *filled,
                           yk_error *err);

@@ -1,0 +1,23 @@
+#include "worker/freezing.h"
+
+#include "base/memory.h"
+#include "job/tuning.h"
+
+yk_status yk_freezing_of(const yk_workload *workload, size_t stage, yk_freezing *out,
+                         yk_error *err) {
+    const yk_catalog *catalog = &workload->catalog;
+    const yk_stage *settings = yk_job_stage(workload->job, stage);
+    bool *tensors = NULL;
+    YK_TRY(YK_NEW(tensors, catalog->tensor_count, err));
+    for (size_t i = 0; i < catalog->tensor_count; i++)
+        tensors[i] = yk_tuning_freezes(settings, catalog, i);
+    *out = (yk_freezing){tensors, .statistics = settings->freeze_bn != YK_BN_TRAINS};
+    return YK_OK;
+}
+
+void yk_freezing_free(yk_freezing *freezing) { yk_free(freezing->tensors); }
+
+/* The list has the statistics too, so it tells all. */
+bool yk_freezing_equal(const yk_workload *workload, const yk_freezing *a, const yk_freezing *b) {
+    return memcmp(a->tensors, b->tensors, workload->catalog.tensor_count * sizeof(bool)) == 0;
+}
