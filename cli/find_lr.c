@@ -32,7 +32,8 @@ static void print_words(const yk_sweep *sweep, const char *key) {
            sweep->has_diverged ? "the loss diverged" : "the sweep ended",
            yk_count_phrase(sweep->count, "step").text, yk_sweep_rate(sweep, sweep->count - 1));
     if (verdict.lr > 0)
-        printf("suggested: %s=%g, a tenth of the rate at the lowest loss\n", key, verdict.lr);
+        printf("suggested: %s=%g, a third of the rate where the loss stops falling\n", key,
+               verdict.lr);
     else
         puts("no suggestion: the loss fell by no more than its noise; try a larger `batch`, or "
              "steps=300");

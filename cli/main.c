@@ -16,8 +16,8 @@
 
 static const yk_command_def *const commands[] = {
     &yk_train_command,  &yk_launch_command, &yk_server_command, &yk_worker_command,
-    &yk_status_command, &yk_eval_command,   &yk_plan_command, &yk_find_lr_command,   &yk_bench_command,
-    &yk_keygen_command, &yk_doctor_command, &yk_agent_command};
+    &yk_status_command, &yk_eval_command,   &yk_plan_command,   &yk_find_lr_command,
+    &yk_bench_command,  &yk_keygen_command, &yk_doctor_command, &yk_agent_command};
 
 static void print_overview(FILE *out) {
     fputs("Yoke trains one model on many processes, and gives the same answer on any number.\n\n"

@@ -151,7 +151,8 @@ static void record_step(yk_progress *progress, const yk_record *record, int64_t 
 
 static void show_scores(yk_progress *progress, const yk_record *record) {
     char figures[YK_MAX_FIGURES * (YK_MAX_FIGURE_NAME + 16)] = "";
-    for (const yk_figure *f = record->scores->at; f < record->scores->at + record->scores->count; f++)
+    for (const yk_figure *f = record->scores->at; f < record->scores->at + record->scores->count;
+         f++)
         YK_APPEND(figures, "  %s %.4g", f->name, yk_figure_mean(f));
     yk_progress_end(progress);
     yk_console_print(YK_STDOUT, "epoch %" PRIu64 "/%" PRIu64 "  validation%s\n", record->epoch,

@@ -60,7 +60,8 @@ TEST(overrides_replace_what_the_file_says) {
 TEST(none_is_never_a_default_that_is_something) {
     assert_ok(parse(BASE "optimizer: {weight_decay: none, clip_norm: None, betas: '(0.8, "
                          "0.9)'}\nmodel.hidden: none\nsync: {codec: none}\nsteps: none"));
-    assert_true(job.base.optimizer.weight_decay == 0 && job.model.hidden.count == 0 && job.base.epochs == 1);
+    assert_true(job.base.optimizer.weight_decay == 0 && job.model.hidden.count == 0 &&
+                job.base.epochs == 1);
     assert_near(job.base.optimizer.betas.at[1], 0.9, 0);
 }
 
@@ -169,7 +170,8 @@ TEST(mistakes_are_given_their_place_and_a_remedy) {
         {BASE "stages: [{}, {epochs: 1, steps: 1}]", ":3: stage 2: `steps` and `epochs` are both"},
         {BASE "stages: [&s {}, *s, *s, *s, *s, *s, *s, *s, *s, *s, *s, *s, *s, *s, *s, *s, *s]",
          "more than 16 stages"},
-        {BASE "schedule.min_lr: 1e-4\nstages: [{optimizer.lr: 1e-5}]", ":3: stage 1: `schedule.min"},
+        {BASE "schedule.min_lr: 1e-4\nstages: [{optimizer.lr: 1e-5}]",
+         ":3: stage 1: `schedule.min"},
         {BASE "freeze: [*.bias]", "quote a value"},
         {BASE "freeze: ['']", "cannot be \"\""},
         {BASE "freeze_bn: true", "one of: none, stats, all"},
@@ -210,7 +212,8 @@ TEST(a_written_job_reads_back_the_same) {
 
 TEST_MAIN(RUN(defaults_are_pytorchs), RUN(files_are_read_as_people_type_them),
           RUN(overrides_replace_what_the_file_says),
-          RUN(a_stage_takes_from_the_job_and_not_from_the_stage_before), RUN(overrides_reach_the_stages), RUN(written_stages_read_back_the_same),
+          RUN(a_stage_takes_from_the_job_and_not_from_the_stage_before),
+          RUN(overrides_reach_the_stages), RUN(written_stages_read_back_the_same),
           RUN(mistakes_are_given_their_place_and_a_remedy),
           RUN(none_is_never_a_default_that_is_something), RUN(a_file_over_the_limit_is_refused),
           RUN(a_written_job_reads_back_the_same))

@@ -53,7 +53,8 @@ bool yk_key_applies(const yk_key *key, const yk_job *job, size_t layer);
 /* Its field. That of a key that is not staged is the same in every layer. */
 void *yk_key_field(const yk_key *key, const yk_job *job, size_t layer);
 
-/* "stages.2.epochs" is "epochs" in layer 2. The first joins the two. The second parts them: it moves
+/* "stages.2.epochs" is "epochs" in layer 2. The first joins the two. The second parts them: it
+ * moves
  * `*name` on, and fails for a stage that the job does not have. */
 yk_phrase yk_key_phrase(const char *name, size_t layer);
 yk_status yk_key_take_layer(const yk_job *job, const char **name, size_t *layer, yk_error *err);

@@ -17,7 +17,8 @@ static bool cycles_momentum(const yk_stage *stage) {
 }
 
 static double steady_momentum(const yk_stage *stage) {
-    return stage->optimizer.name == YK_SGD ? stage->optimizer.momentum : stage->optimizer.betas.at[0];
+    return stage->optimizer.name == YK_SGD ? stage->optimizer.momentum
+                                           : stage->optimizer.betas.at[0];
 }
 
 /* PyTorch's OneCycleLR. `done` steps have been taken. */

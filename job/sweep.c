@@ -71,17 +71,30 @@ static double to_one_digit(double value) {
     return round(value / power) * power;
 }
 
+/* Past the first valley training is unstable, though it may stumble into a deeper one. */
+static size_t first_bottom(const yk_sweep *sweep, double start, double noise) {
+    size_t bottom = 0;
+    for (size_t i = 1; i < sweep->count; i++) {
+        const double least = yk_sweep_smoothed(sweep, bottom), fall = start - least;
+        const double rise = yk_sweep_smoothed(sweep, i) - least;
+        if (fall > noise && rise > fmax(fall / 3, noise)) break;
+        if (rise < 0) bottom = i;
+    }
+    return bottom;
+}
+
 yk_sweep_verdict yk_sweep_judge(const yk_sweep *sweep) {
-    const size_t idle = idle_steps(sweep), lowest = lowest_step(sweep);
-    const double start = mean_of(sweep, 0, idle), least = yk_sweep_smoothed(sweep, lowest);
+    const size_t idle = idle_steps(sweep);
+    const double start = mean_of(sweep, 0, idle);
     double squares = 0;
     for (size_t i = 0; i < idle; i++) squares += pow(sweep->losses[i] - start, 2);
-    const double noise = fmax(sqrt(squares / (double)idle), 1e-3 * start + 1e-9);
-    const double span = fmax(start - least, 4 * noise);
+    const double noise = fmax(2 * sqrt(squares / (double)idle), 2e-3 * start + 1e-9);
+    const size_t bottom = first_bottom(sweep, start, noise);
+    const bool has_fallen = start - yk_sweep_smoothed(sweep, bottom) > noise;
+    const double least = yk_sweep_smoothed(sweep, lowest_step(sweep));
     return (yk_sweep_verdict){
-        .lr = start - least > 2 * noise ? to_one_digit(yk_sweep_rate(sweep, lowest) / 10) : 0,
-        .lowest = lowest,
+        .lr = has_fallen ? to_one_digit(yk_sweep_rate(sweep, bottom) / 3) : 0,
         .least = least,
-        .most = least + 1.4 * span,
+        .most = least + 1.4 * fmax(start - least, 2 * noise),
     };
 }

@@ -3,7 +3,7 @@
  *
  *     loss | ────────╮           ╱
  *          |          ╰──╮      ╱
- *          |          ^   ╰────╯      the suggestion is a tenth of the rate at the lowest loss
+ *          |            ^ ╰────╯      the suggestion is a third of the rate at the bottom
  *          +------------------------ log rate
  */
 #pragma once
@@ -22,7 +22,6 @@ typedef struct {
 
 typedef struct {
     double lr;          /* 0 if the loss fell by no more than its noise. */
-    size_t lowest;      /* The step of the lowest smoothed loss. */
     double least, most; /* The losses that a plot should span. */
 } yk_sweep_verdict;
 

@@ -17,13 +17,17 @@ static double valley_at_a_hundredth(double rate) {
     return rate < 0.01 ? fmin(2, 0.2 - log10(100 * rate)) : 0.2 + log10(100 * rate) * 2;
 }
 
+static double two_valleys(double rate) { return rate < 0.1 ? valley_at_a_hundredth(rate) : 0; }
 static double flat(double rate) { return 2; }
 static double cliff(double rate) { return rate < 0.1 ? 2 : NAN; }
 
-TEST(the_suggestion_is_a_tenth_of_the_rate_at_the_lowest_loss) {
+TEST(the_suggestion_is_a_third_of_the_rate_at_the_first_bottom) {
     const yk_sweep sweep = sweep_of(valley_at_a_hundredth);
     assert_true(sweep.has_diverged && yk_sweep_rate(&sweep, sweep.count - 1) < 1);
-    assert_near(log10(yk_sweep_judge(&sweep).lr), -3, 0.25); /* The reach of the smoothing. */
+    /* To within the reach of the smoothing. */
+    assert_near(log10(yk_sweep_judge(&sweep).lr), log10(0.01 / 3), 0.25);
+    const yk_sweep second = sweep_of(two_valleys);
+    assert_near(yk_sweep_judge(&second).lr, yk_sweep_judge(&sweep).lr, 0);
 }
 
 TEST(noise_is_not_taken_for_a_fall) {
@@ -43,6 +47,6 @@ TEST(a_sweep_is_of_the_first_stage_without_its_schedule) {
     assert_string_equal(stage->freeze.text, "a");
 }
 
-TEST_MAIN(RUN(the_suggestion_is_a_tenth_of_the_rate_at_the_lowest_loss),
+TEST_MAIN(RUN(the_suggestion_is_a_third_of_the_rate_at_the_first_bottom),
           RUN(noise_is_not_taken_for_a_fall),
           RUN(a_sweep_is_of_the_first_stage_without_its_schedule))

@@ -24,7 +24,7 @@ yk_status yk_timeline_make(const yk_job *job, const yk_catalog *catalog, yk_time
     };
     for (size_t i = 0; i < yk_job_stage_count(job); i++) {
         const yk_stage *stage = yk_job_stage(job, i);
-        out->steps += 
+        out->steps +=
             stage->steps > 0 ? (uint64_t)stage->steps : (uint64_t)stage->epochs * steps_per_epoch;
         out->stage_ends[i] = out->steps;
     }
@@ -125,7 +125,10 @@ yk_range yk_timeline_samples(const yk_timeline *timeline, yk_steps steps, yk_ran
 }
 
 bool yk_timeline_task(const yk_timeline *timeline, const yk_assignment *assignment, yk_task *out) {
-    *out = (yk_task){.kind = assignment->kind, .step = assignment->steps.last, .is_trial = assignment->is_probe, .is_main = assignment->is_main};
+    *out = (yk_task){.kind = assignment->kind,
+                     .step = assignment->steps.last,
+                     .is_trial = assignment->is_probe,
+                     .is_main = assignment->is_main};
     if (out->kind == YK_TASK_SEED || (out->kind == YK_TASK_FINAL && out->step == 0)) return true;
     if (!yk_timeline_has(timeline, assignment->steps)) return false;
     out->epoch = yk_timeline_batch(timeline, out->step).epoch;
@@ -136,8 +139,8 @@ bool yk_timeline_task(const yk_timeline *timeline, const yk_assignment *assignme
     const bool trains = out->kind == YK_TASK_TRAIN;
     yk_range part = assignment->share;
     if ((!trains && out->kind != YK_TASK_VALIDATE) ||
-        !yk_range_is_within(part, trains ? yk_timeline_slices(timeline, assignment->steps)
-                                         : scored))
+        !yk_range_is_within(part,
+                            trains ? yk_timeline_slices(timeline, assignment->steps) : scored))
         return false;
     if (assignment->stride > 0) part.count = YK_MIN(part.count, assignment->stride);
     if (trains) {

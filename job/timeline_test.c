@@ -55,7 +55,10 @@ TEST(slices_cover_an_epoch_and_none_is_too_small) {
 
 TEST(steps_count_on_across_stages_and_each_starts_its_schedule_again) {
     const yk_stage stage = {.optimizer.lr = 1, .schedule.name = YK_LINEAR};
-    yk_job job = {.batch = 2, .slice = 1, .stage_count = 2, .stages = {stage, stage},
+    yk_job job = {.batch = 2,
+                  .slice = 1,
+                  .stage_count = 2,
+                  .stages = {stage, stage},
                   .sync = {.mode = YK_LOCAL, .steps = 4}};
     job.stages[0].steps = 2;
     job.stages[1].epochs = 1;
@@ -72,6 +75,7 @@ TEST(steps_count_on_across_stages_and_each_starts_its_schedule_again) {
     assert_int_equal(yk_timeline_round_from(&timeline, 3).last, 4);
 }
 
-TEST_MAIN(RUN(steps_count_on_across_stages_and_each_starts_its_schedule_again), RUN(slices_are_near_equal_with_the_larger_first),
+TEST_MAIN(RUN(steps_count_on_across_stages_and_each_starts_its_schedule_again),
+          RUN(slices_are_near_equal_with_the_larger_first),
           RUN(a_lone_last_sample_joins_the_batch_before),
           RUN(slices_cover_an_epoch_and_none_is_too_small))

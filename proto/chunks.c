@@ -133,7 +133,7 @@ void yk_chunks_free(yk_chunks *chunks) {
 
 yk_status yk_chunks_loads(const yk_chunks *chunks, yk_chunk_load **out, yk_error *err) {
     YK_TRY(YK_NEW(*out, chunks->count, err));
-    for (size_t i = 0; i < chunks->count; i++) 
+    for (size_t i = 0; i < chunks->count; i++)
         (*out)[i] = (yk_chunk_load){chunks->at[i].size_bytes, chunks->at[i].frozen_in};
     return YK_OK;
 }

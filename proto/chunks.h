@@ -39,8 +39,8 @@ typedef struct {
 } yk_chunks;
 
 /* Chunks hold at most `chunk_bytes`, which is raised for a model that would have over 32,768. */
-yk_status yk_chunks_make(const yk_job *job, const yk_catalog *catalog, size_t chunk_bytes, yk_chunks *out,
-                         yk_error *err);
+yk_status yk_chunks_make(const yk_job *job, const yk_catalog *catalog, size_t chunk_bytes,
+                         yk_chunks *out, yk_error *err);
 void yk_chunks_free(yk_chunks *chunks); /* Accepts a zeroed one, and one that failed. */
 
 void yk_chunks_enter(yk_chunks *chunks, size_t stage); /* They begin in the first. */

@@ -46,8 +46,8 @@ TEST(chunks_cover_every_tensor_once_and_keep_to_their_size) {
 
 TEST(what_a_stage_freezes_shares_no_chunk_with_what_it_trains) {
     static yk_job job;
-    static const yk_tensor tensors[] = {{.name = "a.x"}, {.name = "b.x"}, {.name = "a.y"},
-                                        {.name = "c.x"}, {.name = "b.y"}};
+    static const yk_tensor tensors[] = {
+        {.name = "a.x"}, {.name = "b.x"}, {.name = "a.y"}, {.name = "c.x"}, {.name = "b.y"}};
     const yk_catalog catalog = {.tensors = tensors, .tensor_count = YK_COUNT(tensors)};
     yk_chunks chunks;
     TEST_JOB(&job, "stages=[{freeze: 'a.*, b.*'}, {freeze: a.*}]");
@@ -62,4 +62,5 @@ TEST(what_a_stage_freezes_shares_no_chunk_with_what_it_trains) {
     yk_chunks_free(&chunks);
 }
 
-TEST_MAIN(RUN(what_a_stage_freezes_shares_no_chunk_with_what_it_trains), RUN(chunks_cover_every_tensor_once_and_keep_to_their_size))
+TEST_MAIN(RUN(what_a_stage_freezes_shares_no_chunk_with_what_it_trains),
+          RUN(chunks_cover_every_tensor_once_and_keep_to_their_size))

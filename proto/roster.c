@@ -60,7 +60,8 @@ yk_status yk_catalog_read(const Yk__Catalog *message, yk_catalog **out, yk_error
                                  message->train_samples,
                                  message->valid_samples,
                                  message->couples_samples,
-                                 message->data_digest, message->has_interludes};
+                                 message->data_digest,
+                                 message->has_interludes};
     yk_status status = yk_catalog_check(&borrowed, err);
     if (status == YK_OK) status = yk_catalog_copy(&borrowed, out, err);
     yk_free(tensors);
@@ -73,8 +74,8 @@ static void enter_stage(yk_roster *roster, const Yk__Roster *message) {
     yk_chunks_enter(&roster->chunks, roster->stage);
 }
 
-static yk_status roster_init(yk_roster *roster, const Yk__Roster *message, const yk_job *job, const yk_address *lead,
-                             yk_error *err) {
+static yk_status roster_init(yk_roster *roster, const Yk__Roster *message, const yk_job *job,
+                             const yk_address *lead, yk_error *err) {
     if (message->codec >= YK_CODEC_COUNT || message->chunk_bytes > YK_MAX_TENSOR_FRAME_BYTES ||
         message->n_servers >= YK_MAX_WAITED_SOCKETS || message->you >= message->n_servers)
         return yk_fail_protocol(err, "the roster is beyond this build's limits");
@@ -103,15 +104,15 @@ static yk_status roster_init(yk_roster *roster, const Yk__Roster *message, const
     return YK_OK;
 }
 
-yk_status yk_roster_read(const Yk__Roster *message, const yk_job *job, const yk_address *lead, yk_roster **out,
-                         yk_error *err) {
+yk_status yk_roster_read(const Yk__Roster *message, const yk_job *job, const yk_address *lead,
+                         yk_roster **out, yk_error *err) {
     yk_roster *roster = NULL;
     YK_TRY(YK_NEW(roster, 1, err));
     YK_HAND_OVER(roster_init(roster, message, job, lead, err), roster, out, yk_roster_destroy);
 }
 
-yk_status yk_roster_follow(yk_roster **roster, const Yk__Roster *message, const yk_job *job, const yk_address *lead,
-                           yk_error *err) {
+yk_status yk_roster_follow(yk_roster **roster, const Yk__Roster *message, const yk_job *job,
+                           const yk_address *lead, yk_error *err) {
     yk_roster *old = *roster, *new = NULL;
     if (old == NULL) return yk_roster_read(message, job, lead, roster, err);
     YK_TRY(yk_roster_read(message, job, lead, &new, err));

@@ -18,12 +18,12 @@ typedef struct {
 } yk_roster;
 
 /* Checks and copies a message. `lead` is the address at which the reader reaches the lead. */
-yk_status yk_roster_read(const Yk__Roster *message, const yk_job *job, const yk_address *lead, yk_roster **out,
-                         yk_error *err);
+yk_status yk_roster_read(const Yk__Roster *message, const yk_job *job, const yk_address *lead,
+                         yk_roster **out, yk_error *err);
 /* The same if `*roster` is NULL. Otherwise only the servers, the owners and the stage change, in
  * place, so that pointers into the rest stay good. */
-yk_status yk_roster_follow(yk_roster **roster, const Yk__Roster *message, const yk_job *job, const yk_address *lead,
-                           yk_error *err);
+yk_status yk_roster_follow(yk_roster **roster, const Yk__Roster *message, const yk_job *job,
+                           const yk_address *lead, yk_error *err);
 void yk_roster_destroy(yk_roster *roster); /* Accepts NULL. */
 
 /* Each result is one block, for yk_free. The message borrows from `catalog`. */

@@ -97,12 +97,12 @@ static yk_phrase optimizer_key(const yk_job *job, size_t stage) {
     return key;
 }
 
-static yk_status check_changes(const yk_job *before, const yk_job *job, size_t stage, yk_error *err) {
+static yk_status check_changes(const yk_job *before, const yk_job *job, size_t stage,
+                               yk_error *err) {
     /* They say which samples a step has, and what the moments mean. */
     const yk_phrase optimizer = optimizer_key(job, stage);
-    const char *const fixed[] = {"batch", "seed", "data.shuffle", optimizer.text, "sync.mode", NULL};
-    static const char *const dull[] = {"cluster.", "checkpoint.",   "output",
-                                       "trace",    "model.classes", NULL};
+    const char *const fixed[] = {"batch",        "seed",      "data.shuffle",
+                                 optimizer.text, "sync.mode", NULL};
     yk_job_difference d;
     for (size_t cursor = 0; yk_job_next_difference(before, job, &cursor, &d);) {
         if (!starts_with_any(d.key, fixed)) continue;
@@ -113,10 +113,16 @@ static yk_status check_changes(const yk_job *before, const yk_job *job, size_t s
             d.key, d.values[0].text);
         return YK_BAD_INPUT;
     }
+    return YK_OK;
+}
+
+static void log_changes(const yk_job *before, const yk_job *job) {
+    static const char *const dull[] = {"cluster.", "checkpoint.",   "output",
+                                       "trace",    "model.classes", NULL};
+    yk_job_difference d;
     for (size_t cursor = 0; yk_job_next_difference(before, job, &cursor, &d);)
         if (!starts_with_any(d.key, dull))
             yk_log("`%s` was %s, and is now %s", d.key, d.values[0].text, d.values[1].text);
-    return YK_OK;
 }
 
 /* The moments are those of one optimizer, since the start of its stage. */
@@ -155,7 +161,10 @@ yk_status yk_archive_resume(const yk_job *job, yk_checkpoint *out, yk_error *err
         yk_status status = yk_checkpoint_read(path.text, job, out, &before, err);
         const bool is_damaged = status == YK_BAD_INPUT;
         if (status == YK_OK) status = check_fit(&before, job, out, err);
-        if (status == YK_OK) return YK_OK;
+        if (status == YK_OK) {
+            log_changes(&before, job);
+            return YK_OK;
+        }
         yk_snapshot_destroy(out->snapshot);
         out->snapshot = NULL;
         if (!is_damaged)

@@ -71,7 +71,8 @@ static yk_status hear_catalog(yk_control *control, yk_lead *lead, yk_lead_event 
     yk_chunk_load *loads = NULL;
     yk_status status = yk_catalog_read(message, &catalog, err);
     if (status == YK_OK)
-        status = yk_chunks_make(control->job, catalog, (size_t)control->job->cluster.chunk_bytes, &chunks, err);
+        status = yk_chunks_make(control->job, catalog, (size_t)control->job->cluster.chunk_bytes,
+                                &chunks, err);
     if (status == YK_OK) status = yk_chunks_loads(&chunks, &loads, err);
     if (status == YK_OK) {
         event->kind = YK_EVENT_DECLARE;

@@ -150,8 +150,8 @@ static yk_status create_lead(leader *self, const yk_checkpoint *resumed, yk_erro
     yk_chunk_load *loads = NULL;
     if (resumed->snapshot != NULL) {
         YK_TRY(yk_chunks_loads(&resumed->snapshot->chunks, &loads, err));
-        config.resumed_model = (yk_declaration){resumed->snapshot->catalog, loads,
-                                                resumed->snapshot->chunks.count};
+        config.resumed_model =
+            (yk_declaration){resumed->snapshot->catalog, loads, resumed->snapshot->chunks.count};
         self->saved_step = (int64_t)resumed->position.step;
     } else {
         config.resumed = (yk_position){0};

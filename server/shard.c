@@ -88,8 +88,8 @@ static yk_status shard_init(yk_shard *shard, uint32_t index, yk_error *err) {
     const yk_chunks *chunks = &shard->roster->chunks;
     const size_t stage = shard->roster->stage;
     YK_TRY(yk_timeline_make(shard->job, shard->roster->catalog, &shard->timeline, err));
-    YK_TRY(yk_tuning_groups(yk_job_stage(shard->job, stage), shard->roster->catalog,
-                            &shard->groups, err));
+    YK_TRY(yk_tuning_groups(yk_job_stage(shard->job, stage), shard->roster->catalog, &shard->groups,
+                            err));
     YK_TRY(yk_bitset_init(&shard->owned, chunks->count, err));
     YK_TRY(yk_bitset_init(&shard->built, chunks->count, err));
     YK_TRY(YK_NEW(shard->updates, chunks->segment_count, err));

@@ -122,7 +122,10 @@ static yk_status create_runners(yk_team *team, const yk_engine_config *config, y
     const size_t stages = workload->timeline.steps > 0 ? yk_job_stage_count(workload->job) : 0;
     for (size_t i = 0; i < stages; i++)
         YK_TRY(yk_freezing_of(workload, i, &team->freezings[team->stage = i], err));
-    const yk_runner_config each = {workload, config->memory_bytes, {must_stop, team}, team->inbox,
+    const yk_runner_config each = {workload,
+                                   config->memory_bytes,
+                                   {must_stop, team},
+                                   team->inbox,
                                    team->freezings[team->stage]};
     for (size_t i = 0; i < team->count; i++) {
         const yk_status status =

@@ -144,7 +144,8 @@ static void consider_move(yk_lead *lead, bool is_timed, yk_forecast now) {
     const double now_s = is_timed ? to_beat(lead, now) : now.network_s,
                  moved_s = is_timed ? moved.step_s : moved.network_s;
     const double cost_s = cost_of_move(lead),
-                 steps_left = (double)(lead->timeline.stage_ends[lead->stage] - lead->position.step);
+                 steps_left =
+                     (double)(lead->timeline.stage_ends[lead->stage] - lead->position.step);
     const bool pays = moved_s < 0.9 * now_s && (now_s - moved_s) * steps_left > cost_s &&
                       (is_timed || cost_s == 0);
     int64_t *tempted_ms = &lead->arrangement.tempted_ms;

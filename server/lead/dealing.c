@@ -7,10 +7,14 @@ enum { MOST_DEATHS = 3 };
 
 void yk_dealing_assign(yk_lead *lead, member *worker, job_round round, yk_range range,
                        uint64_t stride) {
-    const yk_assignment assignment = {round.kind, round.steps, round.version, range,
-                                      .stride = stride, .is_main = yk_members_is_main(lead, worker), .round = round.number};
+    const yk_assignment assignment = {
+        round.kind,           round.steps,
+        round.version,        range,
+        .stride = stride,     .is_main = yk_members_is_main(lead, worker),
+        .round = round.number};
     const yk_figures *scores = yk_interlude_answer(lead, worker);
-    yk_lead_tell(lead, worker, (yk_lead_action){YK_ACTION_ASSIGN, .assignment = assignment, .scores = scores});
+    yk_lead_tell(lead, worker,
+                 (yk_lead_action){YK_ACTION_ASSIGN, .assignment = assignment, .scores = scores});
 }
 
 static void give(yk_lead *lead, member *worker, job_round round, yk_range range, uint64_t stride) {
@@ -66,7 +70,8 @@ static void gather_askers(yk_lead *lead, takers *out) {
 static uint64_t size_of(const yk_lead *lead, job_round round) {
     if (round.kind == YK_TASK_SEED) return 1;
     if (round.kind == YK_TASK_TRAIN) return yk_timeline_slices(&lead->timeline, round.steps);
-    return is_in_interlude(lead) ? lead->interlude.running.of.samples : lead->timeline.valid_samples;
+    return is_in_interlude(lead) ? lead->interlude.running.of.samples
+                                 : lead->timeline.valid_samples;
 }
 
 /* In `local` mode, a task is what a worker's part of one batch would be. In a reproducible job it

@@ -156,7 +156,7 @@ typedef struct {
     const yk_worker_share *workers;
     size_t worker_count;
     const yk_figures
-        *scores; /* Of a validation that was asked for, in place of `loss` to `workers`. */
+        *scores;  /* Of a validation that was asked for, in place of `loss` to `workers`. */
     size_t stage; /* From 1. 0 in a job without `stages`. */
 } yk_record;
 

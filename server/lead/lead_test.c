@@ -18,7 +18,7 @@ static uint32_t cats_host;
 static struct {
     yk_moment moment;
     yk_assignment last_for[PEERS];
-    uint64_t slices[PEERS][64]; /* By step. */
+    uint64_t slices[PEERS][64];                 /* By step. */
     uint64_t rounds[YK_TASK_INTERLUDE + 1][64]; /* Their numbers, by kind and step. */
     uint64_t hold, gauge;
     size_t server_count;
@@ -62,11 +62,13 @@ static void join_worker(uint64_t peer, int64_t size) {
                                 .train_samples = 400};
     hear(peer, (yk_lead_event){YK_EVENT_JOIN, .join = {.name = peer == ANN ? "ann" : "bob",
                                                        .host = peer == CAT ? cats_host : 0}});
-    hear(peer, (yk_lead_event){YK_EVENT_DECLARE, .declare = {&catalog, &(yk_chunk_load){.size_bytes = 64}, 1}});
+    hear(peer, (yk_lead_event){YK_EVENT_DECLARE,
+                               .declare = {&catalog, &(yk_chunk_load){.size_bytes = 64}, 1}});
 }
 
 static void report(uint64_t peer, yk_task_kind kind, uint64_t step, double loss) {
-    hear(peer, (yk_lead_event){YK_EVENT_REPORT, .report = {seen.rounds[kind][step], {loss, 0}, .weight = 4}});
+    hear(peer, (yk_lead_event){YK_EVENT_REPORT,
+                               .report = {seen.rounds[kind][step], {loss, 0}, .weight = 4}});
 }
 
 static void die(uint64_t peer) {
@@ -99,8 +101,8 @@ static void do_step(double ann_seconds_per_slice, double bob_seconds_per_slice) 
     for (uint64_t peer = ANN; peer <= BOB; peer++) {
         const double each = peer == ANN ? ann_seconds_per_slice : bob_seconds_per_slice;
         const double seconds = each * (double)seen.slices[peer][step];
-        hear(peer, (yk_lead_event){YK_EVENT_REPORT, .report = {seen.rounds[YK_TASK_TRAIN][step], .weight = 4,
-                                                               .seconds = seconds}});
+        hear(peer, (yk_lead_event){YK_EVENT_REPORT, .report = {seen.rounds[YK_TASK_TRAIN][step],
+                                                               .weight = 4, .seconds = seconds}});
     }
     build(0);
     assert_int_equal(seen.record.step, step);

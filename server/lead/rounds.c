@@ -184,14 +184,16 @@ static yk_shard_progress shards_progress(yk_lead *lead) {
         all.stage = YK_MIN(all.stage, m->progress.stage);
         all.sum_squares += m->progress.sum_squares;
     }
-    if (all.stage == YK_SHARD_COLLECTING || !yk_job_needs_exact_norm(lead->job, lead->stage)) return all;
+    if (all.stage == YK_SHARD_COLLECTING || !yk_job_needs_exact_norm(lead->job, lead->stage))
+        return all;
     all.sum_squares = 0;
     for (size_t i = 0; i < lead->chunk_count; i++) all.sum_squares += lead->chunk_squares[i];
     return all;
 }
 
 static void clip(yk_lead *lead, double norm) {
-    const double scale = yk_clip_scale(norm, yk_job_stage(lead->job, lead->stage)->optimizer.clip_norm);
+    const double scale =
+        yk_clip_scale(norm, yk_job_stage(lead->job, lead->stage)->optimizer.clip_norm);
     EACH_MEMBER(m, lead) {
         if (m->role == SERVER && m->progress.stage == YK_SHARD_SUMMED)
             yk_lead_tell(lead, m, (yk_lead_action){YK_ACTION_CLIP, .clip_scale = scale});

@@ -9,7 +9,7 @@
 static bool is_at_kept(const yk_lead *lead) {
     return lead->kept.version == lead->position.version &&
            lead->kept.records == lead->position.records &&
- lead->kept.is_validated == lead->position.is_validated;
+           lead->kept.is_validated == lead->position.is_validated;
 }
 
 static void stand_by(yk_lead *lead) {
@@ -70,7 +70,8 @@ static void spread(yk_lead *lead) {
     yk_arranging_place(lead);
     const yk_start start = {lead->catalog,     &lead->timeline, lead->servers,
                             lead->owners,      count,           yk_members_count(lead, WORKER),
-                            lead->chunk_count, lead->kept,      !lead->has_started, lead->stage, is_fresh};
+                            lead->chunk_count, lead->kept,      !lead->has_started,
+                            lead->stage,       is_fresh};
     lead->phase = LOADING;
     lead->has_started = true;
     lead->is_restoring = false;

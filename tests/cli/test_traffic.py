@@ -55,6 +55,22 @@ def test_the_bytes_that_a_worker_moves(project, sync, sent, received):
         assert models_per_step(cluster, 1, 80) == pytest.approx([sent, received], rel=0.15)
 
 
+def test_frozen_weights_travel_once_in_a_stage(project):
+    if obstacle := Lan.obstacle(None):
+        pytest.skip(obstacle)
+    stages = "stages=[{steps: 40, freeze: '1.*'}, {steps: 4}, {steps: 40, freeze: '1.*'}]"
+    job = ["job.yaml", "model={name: mlp, hidden: 3700}", "data.valid=none"]
+    job.append("cluster={chunk: 64KiB, balance: false}")  # Or the link would be gauged.
+    first_layer, last_layer = 4 * 271 * 3700, 4 * 4 * 3701
+    with Lan([None] * 2) as lan, Cluster(project, *job, lan=lan, flags=["--insecure"]) as cluster:
+        cluster.lead(stages)
+        cluster.join("a", "worker")
+        cluster.finish(steps=84)
+        copies = [(moved - 84 * last_layer) / first_layer for moved in lan.traffic(1)]
+    # It sends the seed and four gradients. It gets four versions, and one for each other stage.
+    assert copies == pytest.approx([5, 6], rel=0.15)
+
+
 def test_a_lone_worker_gets_the_whole_model_on_its_own_host(project):
     with paced_job(project, ["1gbit"] * 2, "cluster.servers=2") as cluster:
         cluster.join("beside", "server")

@@ -17,6 +17,8 @@ ROOT = Path(__file__).resolve().parents[2]
 CATALOG = """tensors {name: "w" dims: [3, 40]} tensors {name: "n" role: 2 dtype: 10}
     tensors {name: "tied" role: 4 dims: [3, 40]} train_samples: 9 data_digest: 7"""
 PROTOCOL = 4
+STAGES = b"""{model: cnn, data.format: npy, freeze: "0.*, [45].*", stages: [{epochs: 4, freeze_bn: all},
+    {freeze: none, optimizer: {lr: 1e-4, groups: [{match: ["a", "b*"], lr: 0, weight_decay: 1}]}}]}"""
 MESSAGES = [
     *(f"{bare} {{}}" for bare in ["beat", "retire", "standby", "open", "fetch", "fill", "inquire"]),
     'hello {name: "a" data {host: "127.0.0.1" port: 1} resident: true}',
@@ -40,7 +42,7 @@ MESSAGES = [
     'stop {status: 1 cause: "c" remedy: "r"}',
     "push {chunk: 1 step: 2 slice_count: 1 weight: 3 unused: [0, 2]}",
     f"catalog {{{CATALOG}}}",
-    f"roster {{catalog {{{CATALOG}}} chunk_bytes: 256 codec: 2 servers {{port: 1}}"
+    f"roster {{catalog {{{CATALOG}}} chunk_bytes: 256 codec: 2 stage: 1 servers {{port: 1}}"
     " owners: [0, 0, 0]}",
 ]
 
@@ -78,7 +80,13 @@ def seeds() -> dict[str, list[bytes]]:
         "flags": [b"job.yaml\0a.b=1\0--workers\x002\0--memory=1.5GiB\0--wait\x005m\0-h"],
         "gzip": [gzip.compress(idx * 50, mtime=0) * 2],
         "hosts": [(ROOT / "examples/hosts.txt").read_bytes()],
-        "job": [*jobs, jobs[0] + b"\0optimizer={betas: [0.8, 0.9]}", jobs[0] + b"\0output=~/a"],
+        "job": [
+            *jobs,
+            jobs[0] + b"\0optimizer={betas: [0.8, 0.9]}",
+            jobs[0] + b"\0output=~/a",
+            STAGES,
+            STAGES + b"\0stages.2.steps=3",
+        ],
         "message": [message(body) for body in MESSAGES],
         "position": [path.read_bytes() for path in ROOT.glob("tests/cli/format-*/**/state.json")],
         "safetensors": [safetensors.numpy.save(tensors, {"format": "pt"})],

@@ -47,7 +47,8 @@ static stage play_round(stage s, yk_steps steps) {
         s.updates = 0;
     }
     const toy_state before = s.state;
-    s.lines += 1 + (first > 1 && !truth.timeline.has_interludes && yk_timeline_validates_after(&truth.timeline, first - 1));
+    s.lines += 1 + (first > 1 && !truth.timeline.has_interludes &&
+                    yk_timeline_validates_after(&truth.timeline, first - 1));
     s.was_skipped = first <= TOY_SPOILT_STEP && TOY_SPOILT_STEP <= steps.last;
     for (uint64_t step = first; step <= steps.last && !s.was_skipped; step++)
         s.state =
@@ -63,8 +64,8 @@ static stage play_round(stage s, yk_steps steps) {
 void sim_referee_begin(const yk_job *job, const yk_catalog *catalog, uint64_t last_step) {
     yk_error err;
     yk_chunks_free(&truth.chunks);
-    sim_expect(yk_chunks_make(job, catalog, (size_t)job->cluster.chunk_bytes, &truth.chunks, &err) ==
-               YK_OK);
+    sim_expect(yk_chunks_make(job, catalog, (size_t)job->cluster.chunk_bytes, &truth.chunks,
+                              &err) == YK_OK);
     sim_expect(yk_timeline_make(job, catalog, &truth.timeline, &err) == YK_OK &&
                truth.timeline.steps <= MOST_STEPS);
     truth.catalog = *catalog;
@@ -138,15 +139,18 @@ void sim_referee_count_lines(uint64_t lines) {
 void sim_referee_check_scores(uint64_t step, const yk_figures *scores) {
     const yk_figure *loss = yk_figures_find(scores, "loss");
     const yk_range samples = {0, TOY_VALID_SAMPLES + 1 - scores->of.ordinal};
-    sim_require(loss != NULL && loss->weight == (double)samples.count &&
-                    loss->sum == sim_loss_of(truth.is_blind ? &blind : &truth.after[step].state.weights, samples),
-                "the scores after step %" PRIu64 " are not of its samples and weights", step);
+    sim_require(
+        loss != NULL && loss->weight == (double)samples.count &&
+            loss->sum ==
+                sim_loss_of(truth.is_blind ? &blind : &truth.after[step].state.weights, samples),
+        "the scores after step %" PRIu64 " are not of its samples and weights", step);
 }
 
 static void read_asked(uint64_t line, const yk_record *record) {
     const uint64_t rank = record->step * YK_MAX_VALIDATIONS + record->scores->of.ordinal;
     sim_referee_check_scores(record->step, record->scores);
-    sim_require(rank > truth.before[line].rank && line - truth.before[line].asked == truth.after[record->step].lines,
+    sim_require(rank > truth.before[line].rank &&
+                    line - truth.before[line].asked == truth.after[record->step].lines,
                 "a validation after step %" PRIu64 " is out of turn", record->step);
     truth.before[line + 1].asked++;
     truth.before[line + 1].rank = rank;
@@ -187,7 +191,8 @@ static void check_snapshot(const yk_snapshot *snapshot, uint64_t step) {
 void sim_referee_inspect(const yk_checkpoint *checkpoint) {
     const yk_position *p = &checkpoint->position;
     sim_expect(p->version == truth.after[p->step].version);
-    sim_expect(truth.timeline.has_interludes || p->records == truth.after[p->step].lines + p->is_validated);
+    sim_expect(truth.timeline.has_interludes ||
+               p->records == truth.after[p->step].lines + p->is_validated);
     check_snapshot(checkpoint->snapshot, p->step);
 }
 

@@ -44,11 +44,12 @@ static yk_status local_init(yk_local *local, yk_error *err) {
     return YK_OK;
 }
 
-yk_status yk_local_create(const yk_job *job, const yk_roster *roster, const yk_timeline *timeline, yk_local **out,
-                          yk_error *err) {
+yk_status yk_local_create(const yk_job *job, const yk_roster *roster, const yk_timeline *timeline,
+                          yk_local **out, yk_error *err) {
     yk_local *local = NULL;
     YK_TRY(YK_NEW(local, 1, err));
-    *local = (yk_local){job, roster, timeline, yk_job_stage(job, roster->stage), .math = yk_host_math_for(yk_isa_best())};
+    *local = (yk_local){job, roster, timeline, yk_job_stage(job, roster->stage),
+                        .math = yk_host_math_for(yk_isa_best())};
     YK_HAND_OVER(local_init(local, err), local, out, yk_local_destroy);
 }
 
@@ -76,7 +77,8 @@ void yk_local_withdraw(yk_local *local) {
 
 static void train(yk_local *local, const yk_segment *segment, uint64_t *updates) {
     char *const *arrays = local->pieces[segment->chunk].arrays;
-    const yk_optimizer optimizer = yk_timeline_optimizer(local->timeline, local->job, local->groups[segment->tensor], local->step.number);
+    const yk_optimizer optimizer = yk_timeline_optimizer(
+        local->timeline, local->job, local->groups[segment->tensor], local->step.number);
     yk_trained_state state = {.weights = yk_segment_in(segment, arrays[WEIGHTS])};
     for (int i = 0; i < optimizer.moment_count; i++) {
         state.moments[i] = yk_segment_in(segment, arrays[MOMENTS + i]);
@@ -133,8 +135,7 @@ yk_status yk_local_push(yk_local *local, size_t tensor, const void *values, yk_e
     return YK_OK;
 }
 
-void yk_local_step(yk_local *local, uint64_t step, double weight,
-                   uint64_t samples) {
+void yk_local_step(yk_local *local, uint64_t step, double weight, uint64_t samples) {
     const double most = local->stage->optimizer.clip_norm;
     local->step.number = step;
     local->step.samples = (float)samples;

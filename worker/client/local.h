@@ -11,8 +11,8 @@
 typedef struct yk_local yk_local;
 
 /* For the roster's stage. All three must outlive it. */
-yk_status yk_local_create(const yk_job *job, const yk_roster *roster, const yk_timeline *timeline, yk_local **out,
-                          yk_error *err);
+yk_status yk_local_create(const yk_job *job, const yk_roster *roster, const yk_timeline *timeline,
+                          yk_local **out, yk_error *err);
 void yk_local_destroy(yk_local *local); /* Accepts NULL. */
 
 /* Drops the round in hand, and the optimizer's state, which that round may have spoilt. */

@@ -21,7 +21,8 @@ static void close_lanes(yk_relay *relay) {
 static yk_status follow_roster(yk_relay *relay, const Yk__Message *message, yk_error *err) {
     const yk_uplink *uplink = &relay->uplink;
     close_lanes(relay);
-    YK_TRY(yk_roster_follow(&relay->roster, message->roster, &uplink->job, &uplink->config.lead, err));
+    YK_TRY(
+        yk_roster_follow(&relay->roster, message->roster, &uplink->job, &uplink->config.lead, err));
     /* The lead has compared these too, but the sizes of the trainer's buffers depend on it. */
     YK_TRY(yk_catalog_compare(relay->roster->catalog, relay->catalog, err));
     YK_TRY(yk_session_start(&relay->session, &uplink->job, relay->roster, yk_wire_moment(message),

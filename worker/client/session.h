@@ -13,10 +13,10 @@
 /* An assignment is one task, unless it has a stride or several steps. */
 typedef struct {
     yk_assignment assignment;
-    uint64_t reads;   /* The oldest version that will do. */
-    uint64_t done;    /* Of its share. */
-    yk_task task;     /* The next of it. */
-    yk_report report; /* Of the tasks so far. */
+    uint64_t reads;    /* The oldest version that will do. */
+    uint64_t done;     /* Of its share. */
+    yk_task task;      /* The next of it. */
+    yk_report report;  /* Of the tasks so far. */
     yk_figures scores; /* Those that an interlude came with, or a validation's so far. */
 } yk_errand;
 
@@ -54,7 +54,7 @@ void yk_session_free(yk_session *session);
 /* From the network. Each catches up with the sender's moment first, and ignores what is stale. */
 void yk_session_advance(yk_session *session, yk_moment moment);
 yk_status yk_session_assign(yk_session *session, yk_moment moment, const yk_assignment *assignment,
- const yk_figures *scores, yk_error *err);
+                            const yk_figures *scores, yk_error *err);
 void yk_session_store(yk_session *session, yk_moment moment, uint64_t version, size_t chunk,
                       const void *bytes, bool is_change);
 
