@@ -91,7 +91,10 @@ module(
 
 module(
     "progress",
-    deps = ["//server/lead"],
+    deps = [
+        "//job:tuning",
+        "//server/lead",
+    ],
 )
 
 module(

@@ -68,6 +68,7 @@ static void print_job(yk_progress *progress, const yk_start *start, int64_t now_
     const yk_timeline *timeline = start->timeline;
     progress->timeline = *timeline;
     progress->start_ms = progress->shown_ms = now_ms;
+    yk_tuning_warn_of_empty_groups(progress->job, start->catalog);
     print_division(progress, start->worker_count);
     yk_console_print(
         YK_STDOUT, "%s on %s; %s in %s of %s\n",

@@ -18,7 +18,8 @@ const yk_figure *yk_figures_find(const yk_figures *scores, const char *name) {
 }
 
 static yk_status check_name(const char *name, yk_error *err) {
-    static const char *const taken[] = {"event", "step", "epoch", "samples", "time", "workers"};
+    static const char *const taken[] = {"event",   "step", "epoch",  "stage",
+                                        "samples", "time", "workers"};
     if (name[0] == '\0' || strlen(name) > YK_MAX_FIGURE_NAME || !yk_is_plain_text(name))
         return yk_fail(err, YK_BAD_INPUT, "rename it",
                        "a score's name must be 1 to %d bytes of plain UTF-8", YK_MAX_FIGURE_NAME);
@@ -30,7 +31,7 @@ static yk_status check_name(const char *name, yk_error *err) {
 }
 
 yk_status yk_figures_add(yk_figures *scores, const char *name, double sum, double weight,
-                        yk_error *err) {
+                         yk_error *err) {
     YK_TRY(check_name(name, err));
     if (!isfinite(weight) || weight < 0)
         return yk_fail(err, YK_BAD_INPUT, "give it a count, of 0 or more", "%s cannot weigh %g",

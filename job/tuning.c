@@ -1,6 +1,8 @@
 #include "job/tuning.h"
 
+#include "base/arithmetic.h"
 #include "base/catalog.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/shape.h"
 
@@ -97,7 +99,7 @@ static yk_phrase nearest_to(const char *pattern, const yk_catalog *catalog) {
             end += *end == '.';
             const size_t slips = yk_edit_distance(pattern, known.text);
             if (slips < least) nearest = known;
-            least = slips < least ? slips : least;
+            least = YK_MIN(least, slips);
         }
     }
     return nearest;
@@ -106,7 +108,7 @@ static yk_phrase nearest_to(const char *pattern, const yk_catalog *catalog) {
 /* A pattern must match the whole of a name, and most mistakes are of those that match a part. */
 static yk_phrase suggest(const char *pattern, const yk_catalog *catalog) {
     static const char *const wrappings[][2] = {{"", ".*"}, {"*.", ""}, {"", "*"}, {"*", "*"}};
-    for (size_t i = 0; i < sizeof wrappings / sizeof *wrappings; i++) {
+    for (size_t i = 0; i < YK_COUNT(wrappings); i++) {
         yk_phrase wider = {""};
         YK_APPEND(wider.text, "%s%s%s", wrappings[i][0], pattern, wrappings[i][1]);
         if (find(wider.text, catalog, true) != NULL) return wider;
@@ -143,4 +145,25 @@ yk_status yk_tuning_check(const yk_job *job, const yk_catalog *catalog, yk_error
     for (size_t i = 0; i < yk_job_stage_count(job); i++)
         YK_TRY(yk_job_blame_stage(job, i, check_stage(yk_job_stage(job, i), catalog, err), err));
     return YK_OK;
+}
+
+static bool is_empty(const yk_stage *stage, const yk_group *group, const yk_catalog *catalog) {
+    for (size_t i = 0; i < catalog->tensor_count; i++)
+        if (is_weight(catalog, &catalog->tensors[i]) && yk_tuning_group(stage, catalog, i) == group)
+            return false;
+    return true;
+}
+
+void yk_tuning_warn_of_empty_groups(const yk_job *job, const yk_catalog *catalog) {
+    for (size_t i = 0; i < yk_job_stage_count(job); i++) {
+        const yk_stage *stage = yk_job_stage(job, i);
+        const yk_groups *groups = &stage->optimizer.groups;
+        yk_phrase place = {""};
+        if (job->stage_count > 0) YK_APPEND(place.text, "stage %zu: ", i + 1);
+        for (size_t g = 1; g < groups->count; g++)
+            if (is_empty(stage, &groups->at[g], catalog))
+                yk_log("warning: %sthe group for \"%.200s\" is empty, since the first group that "
+                       "matches wins; move it up",
+                       place.text, groups->patterns.text + groups->at[g - 1].end);
+    }
 }

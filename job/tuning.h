@@ -8,6 +8,9 @@
 /* Fails if a pattern matches nothing, or if a stage has nothing left to train. */
 yk_status yk_tuning_check(const yk_job *job, const yk_catalog *catalog, yk_error *err);
 
+/* Logs each group that the groups before it leave without a tensor. */
+void yk_tuning_warn_of_empty_groups(const yk_job *job, const yk_catalog *catalog);
+
 /* These search the catalog, so they are for setting up and not for each step. Only trained tensors,
  * statistics and counters can be frozen. The second gives NULL for a tensor that is in no group. */
 bool yk_tuning_freezes(const yk_stage *stage, const yk_catalog *catalog, size_t tensor);

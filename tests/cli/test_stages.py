@@ -91,8 +91,10 @@ def test_a_mistake_in_a_late_stage_is_found_before_the_first(project):
     assert not (project.folder / "out").exists()
 
 
-def test_an_override_that_every_stage_hides_gets_a_warning(project):
-    said = project.train("stages=[{optimizer.lr: 0.01}]", "optimizer.lr=1", "steps=1").stderr
+def test_a_setting_that_others_hide_gets_a_warning(project):
+    groups = "optimizer.groups=[{match: '*.bias'}, {match: '11.*'}, {match: '9.bias'}]"
+    said = project.train("stages=[{optimizer.lr: 0.01}]", "optimizer.lr=1", groups).stderr
+    assert re.findall(r'stage 1: the group for "(.*)" is empty', said) == ["9.bias"]
     assert "`optimizer.lr` has no effect, since every stage has its own" in said
 
 

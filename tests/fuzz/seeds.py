@@ -17,8 +17,9 @@ ROOT = Path(__file__).resolve().parents[2]
 CATALOG = """tensors {name: "w" dims: [3, 40]} tensors {name: "n" role: 2 dtype: 10}
     tensors {name: "tied" role: 4 dims: [3, 40]} train_samples: 9 data_digest: 7"""
 PROTOCOL = 4
-STAGES = b"""{model: cnn, data.format: npy, freeze: "0.*, [45].*", stages: [{epochs: 4, freeze_bn: all},
-    {freeze: none, optimizer: {lr: 1e-4, groups: [{match: ["a", "b*"], lr: 0, weight_decay: 1}]}}]}"""
+STAGES = b"""{model: cnn, data.format: npy, freeze: "0.*, [45].*", stages: [
+    {epochs: 4, freeze_bn: all},
+    {freeze: none, optimizer.groups: [{match: ["a", "b*"], lr: 0, weight_decay: 1}]}]}"""
 MESSAGES = [
     *(f"{bare} {{}}" for bare in ["beat", "retire", "standby", "open", "fetch", "fill", "inquire"]),
     'hello {name: "a" data {host: "127.0.0.1" port: 1} resident: true}',

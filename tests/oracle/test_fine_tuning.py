@@ -58,9 +58,9 @@ class Staged(Comparison):
         ["--workers=3", "--servers=2"],
         ["--workers=2", "--servers=3", "reproducible=true"],
         ["--workers=2", "sync={mode: async, staleness: 0}"],
-        ["--device=reference"],
+        ["--device=reference:0,1,2"],
     ],
-    ids=["alone", "cluster", "reproducible", "async", "reference"],
+    ids=["alone", "cluster", "reproducible", "async", "three_devices"],
 )
 def test_stages_give_pytorchs_result(project, cluster):
     said = Staged(project, STAGES).check(*cluster).stdout
