@@ -9,6 +9,7 @@ cc_binary(
     srcs = [
         "bench.c",
         "eval.c",
+        "find_lr.c",
         "keygen.c",
         "main.c",
         "plan.c",
@@ -39,9 +40,11 @@ cc_binary(
         "//server:leader",
         "//server:output",
         "//server/pictures",
+        "//server/pictures:sweep_plot",
         "//third_party:jansson",
         "//worker:scorer",
         "//worker:stopwatch",
+        "//worker:sweeper",
         "//worker:trainer",
         "//worker/bench",
         "//worker/bench:outline",
@@ -102,7 +105,10 @@ module(
 
 module(
     "progress",
-    deps = ["//server/lead"],
+    deps = [
+        "//job:tuning",
+        "//server/lead",
+    ],
 )
 
 module(

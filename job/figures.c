@@ -18,7 +18,8 @@ const yk_figure *yk_figures_find(const yk_figures *scores, const char *name) {
 }
 
 static yk_status check_name(const char *name, yk_error *err) {
-    static const char *const taken[] = {"event", "step", "epoch", "samples", "time", "workers"};
+    static const char *const taken[] = {"event",   "step", "epoch",  "stage",
+                                        "samples", "time", "workers"};
     if (name[0] == '\0' || strlen(name) > YK_MAX_FIGURE_NAME || !yk_is_plain_text(name))
         return yk_fail(err, YK_BAD_INPUT, "rename it",
                        "a score's name must be 1 to %d bytes of plain UTF-8", YK_MAX_FIGURE_NAME);

@@ -18,6 +18,11 @@ module(
 )
 
 module(
+    "freezing",
+    deps = [":workload"],
+)
+
+module(
     "junction",
     deps = [
         "//base:thread",
@@ -87,8 +92,18 @@ module(
 )
 
 module(
+    "sweeper",
+    deps = [
+        ":engine",
+        "//job:sweep",
+        "//kernels/host:optimizer",
+    ],
+)
+
+module(
     "team",
     deps = [
+        ":freezing",
         ":junction",
         ":runner",
         ":shares",
@@ -109,6 +124,7 @@ module(
     deps = [
         "//base:catalog",
         "//job:timeline",
+        "//job:tuning",
         "//worker/data:names",
         "//worker/data:split",
         "//worker/models:weights",
