@@ -9,9 +9,11 @@ cc_binary(
     srcs = [
         "bench.c",
         "eval.c",
+        "find_lr.c",
         "keygen.c",
         "main.c",
         "plan.c",
+        "predict.c",
         "server.c",
         "status.c",
         "train.c",
@@ -24,9 +26,11 @@ cc_binary(
     deps = [
         ":children",
         ":commands",
+        ":guesses",
         ":outlook_report",
         ":progress",
         ":script",
+        ":sequel",
         ":signals",
         "//cli/launch",
         "//job:hosts",
@@ -36,9 +40,11 @@ cc_binary(
         "//server:leader",
         "//server:output",
         "//server/pictures",
+        "//server/pictures:sweep_plot",
         "//third_party:jansson",
         "//worker:scorer",
         "//worker:stopwatch",
+        "//worker:sweeper",
         "//worker:trainer",
         "//worker/bench",
         "//worker/bench:outline",
@@ -74,6 +80,17 @@ module(
 )
 
 module(
+    "guesses",
+    deps = [
+        ":flags",
+        "//base:encoding",
+        "//third_party:jansson",
+        "//worker:predictor",
+        "//worker/data:album",
+    ],
+)
+
+module(
     "outlook",
     deps = [
         "//job:hosts",
@@ -88,7 +105,10 @@ module(
 
 module(
     "progress",
-    deps = ["//server/lead"],
+    deps = [
+        "//job:tuning",
+        "//server/lead",
+    ],
 )
 
 module(
@@ -99,6 +119,16 @@ module(
         ":flags",
         "//base:machine",
         "//kernels/select:devices",
+    ],
+)
+
+module(
+    "sequel",
+    deps = [
+        ":flags",
+        "//base:utf8",
+        "//third_party:jansson",
+        "//worker:predictor",
     ],
 )
 

@@ -18,6 +18,11 @@ module(
 )
 
 module(
+    "freezing",
+    deps = [":workload"],
+)
+
+module(
     "junction",
     deps = [
         "//base:thread",
@@ -30,11 +35,24 @@ module(
 module("loss_scale")
 
 module(
+    "ladder",
+    deps = [
+        "//worker/graph:executor",
+        "//worker/models:model",
+    ],
+)
+
+module(
     "passes",
     deps = [
+        ":ladder",
         ":workload",
-        "//worker/graph:executor",
     ],
+)
+
+module(
+    "predictor",
+    deps = [":team"],
 )
 
 module(
@@ -74,8 +92,18 @@ module(
 )
 
 module(
+    "sweeper",
+    deps = [
+        ":engine",
+        "//job:sweep",
+        "//kernels/host:optimizer",
+    ],
+)
+
+module(
     "team",
     deps = [
+        ":freezing",
         ":junction",
         ":runner",
         ":shares",
@@ -96,6 +124,8 @@ module(
     deps = [
         "//base:catalog",
         "//job:timeline",
+        "//job:tuning",
+        "//worker/data:names",
         "//worker/data:split",
         "//worker/models:weights",
     ],

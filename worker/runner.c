@@ -15,7 +15,7 @@
 typedef struct {
     yk_task task; /* Zeroed once the pass has been run. */
     float loss_scale;
-    uint64_t samples, sample_floats, filled;
+    uint64_t samples, sample_floats, sample_labels, filled;
     yk_rows rows;
 } staging;
 
@@ -32,8 +32,7 @@ struct yk_runner {
 /* Of the model: two versions of the weights and the gradients going out, a codec's carry, and in
  * `local` mode the worker's own weights, gradients and moments. */
 static size_t client_copies(const yk_job *job) {
-    const int own =
-        job->sync.mode == YK_LOCAL ? 2 + yk_schedule_optimizer(job, 1, 1).moment_count : 0;
+    const int own = job->sync.mode == YK_LOCAL ? 2 + yk_schedule_moments(job) : 0;
     return 3 + (size_t)(job->sync.codec != YK_CODEC_NONE) + (size_t)own;
 }
 
@@ -63,7 +62,8 @@ static yk_status find_budget(yk_runner *runner, yk_error *err) {
 static yk_status plan(yk_runner *runner, yk_error *err) {
     const yk_workload *workload = runner->config.workload;
     const yk_span inbox = runner->config.inbox;
-    YK_TRY(yk_passes_prepare(workload, runner->backend, runner->budget, &runner->passes, err));
+    YK_TRY(yk_passes_prepare(workload, runner->backend, runner->budget, runner->config.frozen,
+                             &runner->passes, err));
     const yk_room room = yk_passes_room(runner->passes);
     YK_TRY(yk_executor_create(runner->backend, workload->model.outline, &room, inbox,
                               &runner->executor, err));
@@ -97,14 +97,26 @@ yk_status yk_runner_shrink(yk_runner *runner, yk_error *err) {
                    "%.900s, even for the smallest pass", want.cause);
 }
 
-static yk_status runner_init(yk_runner *runner, yk_error *err) {
-    const yk_workload *workload = runner->config.workload;
-    YK_TRY(
-        yk_loader_create(workload->job, &workload->train, &workload->valid, &runner->loader, err));
-    YK_TRY(find_budget(runner, err));
+static yk_status plan_or_shrink(yk_runner *runner, yk_error *err) {
     const yk_status status = plan(runner, err);
     const bool was_refused = status == YK_NO_MEMORY && runner->passes != NULL;
     return was_refused ? yk_runner_shrink(runner, err) : status;
+}
+
+yk_status yk_runner_freeze(yk_runner *runner, yk_freezing frozen, yk_error *err) {
+    runner->config.frozen = frozen;
+    forget_plan(runner);
+    return plan_or_shrink(runner, err);
+}
+
+static yk_status runner_init(yk_runner *runner, yk_error *err) {
+    const yk_workload *workload = runner->config.workload;
+    const yk_loader_config loading = {
+        .memory_bytes = runner->backend->is_host ? runner->config.memory_bytes : 0};
+    YK_TRY(yk_loader_create(workload->job, &workload->train, &workload->valid, loading,
+                            &runner->loader, err));
+    YK_TRY(find_budget(runner, err));
+    return plan_or_shrink(runner, err);
 }
 
 yk_status yk_runner_create(yk_backend *backend, const yk_runner_config *config, yk_runner **out,
@@ -123,15 +135,22 @@ void yk_runner_destroy(yk_runner *runner) {
 }
 
 yk_phrase yk_runner_phrase(const yk_runner *runner) {
+    static const char *const recomputing[] = {
+        [YK_RECOMPUTE_NOTHING] = "",
+        [YK_RECOMPUTE_CHEAP] = ", recomputing normalisations",
+        [YK_RECOMPUTE_BLOCKS] = ", recomputing each block",
+    };
     const yk_room room = yk_passes_room(runner->passes);
     const size_t training_bytes = room.port_bytes[YK_PORT_LOSS_GRADIENT];
     const size_t bytes = training_bytes > 0 ? training_bytes : room.port_bytes[YK_PORT_LOSS];
     yk_phrase phrase = {""};
-    YK_APPEND(phrase.text, "passes of up to %s in %s",
+    YK_APPEND(phrase.text, "passes of up to %s%s",
               yk_count_phrase(bytes / sizeof(float), "sample").text,
-              yk_size_phrase(yk_room_bytes(&room, YK_DEVICE)).text);
+              recomputing[yk_passes_recomputation(runner->passes)]);
     return phrase;
 }
+
+yk_phrase yk_runner_account(const yk_runner *runner) { return yk_passes_account(runner->passes); }
 
 double yk_runner_seconds(const yk_runner *runner, const yk_task *task) {
     double seconds = 0;
@@ -151,6 +170,7 @@ static yk_status stage(yk_runner *runner, const yk_task *task, uint64_t done, fl
         .loss_scale = loss_scale,
         .samples = samples,
         .sample_floats = program->port_bytes[YK_PORT_SAMPLES] / sizeof(float) / samples,
+        .sample_labels = program->port_bytes[YK_PORT_LABELS] / sizeof(int32_t) / samples,
         .rows = {ports[YK_PORT_SAMPLES], ports[YK_PORT_LABELS],
                  program->port_bytes[YK_PORT_KEYS] > 0 ? ports[YK_PORT_KEYS] : NULL},
     };
@@ -161,7 +181,7 @@ static yk_status fill(yk_runner *runner, uint64_t most_samples, yk_error *err) {
     staging *s = &runner->staged;
     const uint64_t count = YK_MIN(most_samples, s->samples - s->filled);
     const yk_rows rest = {s->rows.samples + s->filled * s->sample_floats,
-                          s->rows.labels + s->filled,
+                          s->rows.labels + s->filled * s->sample_labels,
                           s->rows.keys != NULL ? s->rows.keys + s->filled : NULL};
     s->filled += count;
     return yk_loader_take(runner->loader, count, rest, err);

@@ -11,6 +11,7 @@ module(
         "onednn.c",
         "onednn.h",
     ],
+    copts = ["-fopenmp"],
     visibility = [
         "//kernels/select:__pkg__",
         "//tests/conformance:__pkg__",
@@ -36,10 +37,14 @@ module(
 library_per_isa(
     "simd",
     srcs = [
+        "activation.h",
         "batch_norm.c",
+        "depthwise.c",
         "loss.c",
         "pointwise.c",
         "pool.c",
+        "runs.c",
+        "text.c",
         "thin_conv.c",
         "vector.h",
     ],

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import pickle
 import re
 import subprocess
 import sys
@@ -11,12 +12,16 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
+from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[2]
 
 CATALOG = """tensors {name: "w" dims: [3, 40]} tensors {name: "n" role: 2 dtype: 10}
     tensors {name: "tied" role: 4 dims: [3, 40]} train_samples: 9 data_digest: 7"""
-PROTOCOL = 3
+PROTOCOL = 4
+STAGES = b"""{model: cnn, data.format: npy, freeze: "0.*, [45].*", stages: [
+    {epochs: 4, freeze_bn: all},
+    {freeze: none, optimizer.groups: [{match: ["a", "b*"], lr: 0, weight_decay: 1}]}]}"""
 MESSAGES = [
     *(f"{bare} {{}}" for bare in ["beat", "retire", "standby", "open", "fetch", "fill", "inquire"]),
     'hello {name: "a" data {host: "127.0.0.1" port: 1} resident: true}',
@@ -40,7 +45,7 @@ MESSAGES = [
     'stop {status: 1 cause: "c" remedy: "r"}',
     "push {chunk: 1 step: 2 slice_count: 1 weight: 3 unused: [0, 2]}",
     f"catalog {{{CATALOG}}}",
-    f"roster {{catalog {{{CATALOG}}} chunk_bytes: 256 codec: 2 servers {{port: 1}}"
+    f"roster {{catalog {{{CATALOG}}} chunk_bytes: 256 codec: 2 stage: 1 servers {{port: 1}}"
     " owners: [0, 0, 0]}",
 ]
 
@@ -49,6 +54,24 @@ def npy(array: NDArray[Any]) -> bytes:
     file = io.BytesIO()
     np.save(file, array)
     return file.getvalue()
+
+
+def photos() -> list[bytes]:
+    exif = Image.Exif()
+    exif[0x112] = 6
+    found = []
+    for kind, modes in {"JPEG": ["RGB", "L", "CMYK"], "PNG": ["RGBA", "LA", "P", "1"]}.items():
+        for mode in modes:
+            file = io.BytesIO()
+            image = Image.radial_gradient("L").resize((45, 27)).convert(mode)
+            image.save(file, kind, exif=exif, progressive=mode != "RGB", optimize=True)
+            found.append(file.getvalue())
+    return found
+
+
+def pickles() -> list[bytes]:
+    batch = {b"data": np.ones((2, 3), "u1"), b"labels": [1, 2**40, np.int32(3)], "names": ["a"]}
+    return [pickle.dumps(batch, protocol) for protocol in range(2, 6)]
 
 
 def message(body: str) -> bytes:
@@ -78,11 +101,20 @@ def seeds() -> dict[str, list[bytes]]:
         "flags": [b"job.yaml\0a.b=1\0--workers\x002\0--memory=1.5GiB\0--wait\x005m\0-h"],
         "gzip": [gzip.compress(idx * 50, mtime=0) * 2],
         "hosts": [(ROOT / "examples/hosts.txt").read_bytes()],
-        "job": [*jobs, jobs[0] + b"\0optimizer={betas: [0.8, 0.9]}", jobs[0] + b"\0output=~/a"],
+        "job": [
+            *jobs,
+            jobs[0] + b"\0optimizer={betas: [0.8, 0.9]}",
+            jobs[0] + b"\0output=~/a",
+            STAGES,
+            STAGES + b"\0stages.2.steps=3",
+        ],
         "message": [message(body) for body in MESSAGES],
+        "photo": photos(),
+        "pickle": pickles(),
         "position": [path.read_bytes() for path in ROOT.glob("tests/cli/format-*/**/state.json")],
-        "safetensors": [safetensors.numpy.save(tensors, {"format": "pt"})],
+        "safetensors": [safetensors.numpy.save(tensors, {"format": "pt", "classes": '["a", "b"]'})],
         "secret": [key.encode(), key.encode("utf-16")],
+        "utf8": ["aé猫🐈".encode()],
     }
 
 

@@ -52,6 +52,10 @@ void yk_room_include(yk_room *room, const yk_program *program) {
     room->arena_bytes = YK_MAX(room->arena_bytes, program->arena_bytes);
     for (int port = 0; port < YK_PORT_COUNT; port++)
         room->port_bytes[port] = YK_MAX(room->port_bytes[port], program->port_bytes[port]);
+    for (size_t i = 0; i < program->command_count; i++)
+        if (program->commands[i].kernel != NULL)
+            room->workspace_bytes =
+                YK_MAX(room->workspace_bytes, program->commands[i].kernel->workspace_bytes);
     room->parameter_bytes = yk_parameter_bytes(program->graph);
 }
 
@@ -304,6 +308,10 @@ yk_status yk_executor_finish(yk_executor *executor, const yk_exchange *exchange,
     *scores = executor->scores;
     forget_task(executor);
     return YK_OK;
+}
+
+const float *yk_executor_logits(const yk_executor *executor) {
+    return (const float *)executor->running->pinned[YK_PORT_LOGITS].at;
 }
 
 yk_status yk_executor_merge_rest(yk_executor *executor, const yk_program *program,

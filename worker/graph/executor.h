@@ -36,6 +36,7 @@ typedef struct {
 /* The room that a set of programs needs. They must all have the same parameters. */
 typedef struct {
     size_t arena_bytes, parameter_bytes, port_bytes[YK_PORT_COUNT];
+    size_t workspace_bytes; /* The most of the arena that any one kernel takes. */
 } yk_room;
 
 void yk_room_include(yk_room *room, const yk_program *program);
@@ -66,6 +67,7 @@ yk_status yk_executor_poll(yk_executor *executor, const yk_exchange *exchange, b
 /* Waits for the device, delivers what is left, and sums the task's output ports. */
 yk_status yk_executor_finish(yk_executor *executor, const yk_exchange *exchange, yk_scores *scores,
                              yk_error *err);
+const float *yk_executor_logits(const yk_executor *executor); /* The last pass's, once finished. */
 yk_status yk_executor_abandon(yk_executor *executor, yk_error *err);
 
 /* Other devices wait for each of a task's merges. This makes those that have not been made, in the

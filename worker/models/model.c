@@ -5,6 +5,12 @@
 static void (*const builders[])(yk_sequential *) = {
     [YK_MODEL_MLP] = yk_build_mlp,
     [YK_MODEL_CNN] = yk_build_cnn,
+    [YK_MODEL_RESNET18] = yk_build_resnet,
+    [YK_MODEL_RESNET34] = yk_build_resnet,
+    [YK_MODEL_RESNET50] = yk_build_resnet,
+    [YK_MODEL_MOBILENET_V2] = yk_build_mobilenet_v2,
+    [YK_MODEL_EFFICIENTNET_B0] = yk_build_efficientnet_b0,
+    [YK_MODEL_LSTM] = yk_build_lstm,
 };
 
 yk_status yk_model_graph(const yk_model *model, yk_pass_shape pass, yk_graph **out, yk_error *err) {
@@ -13,19 +19,23 @@ yk_status yk_model_graph(const yk_model *model, yk_pass_shape pass, yk_graph **o
     yk_sequential layers = {
         .graph = graph,
         .pass = pass,
-        .config = model->config,
+        .config = &model->job->model,
+        .label_smoothing = model->job->label_smoothing,
         .sample = model->sample,
         .classes = model->classes,
     };
-    builders[model->config->name](&layers);
+    builders[model->job->model.name](&layers);
     yk_graph_fuse(graph);
-    if (pass.trains) yk_graph_differentiate(graph);
+    if (pass.trains) {
+        yk_graph_differentiate(graph);
+        yk_graph_recompute(graph, pass.recomputes);
+    }
     YK_HAND_OVER(yk_graph_check(graph, err), graph, out, yk_graph_destroy);
 }
 
-yk_status yk_model_init(yk_model *model, const yk_model_config *config, yk_shape sample,
-                        int64_t classes, yk_error *err) {
-    *model = (yk_model){.config = config, .sample = sample, .classes = classes};
+yk_status yk_model_init(yk_model *model, const yk_job *job, yk_shape sample, int64_t classes,
+                        yk_error *err) {
+    *model = (yk_model){.job = job, .sample = sample, .classes = classes};
     YK_TRY(yk_model_graph(model, (yk_pass_shape){.samples = 1, .groups = 1}, &model->outline, err));
     YK_TRY(YK_NEW(model->tensors, model->outline->parameter_count, err));
     for (size_t i = 0; i < model->outline->parameter_count; i++) {
