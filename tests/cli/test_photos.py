@@ -115,7 +115,10 @@ def test_classes_and_files_are_in_image_folders_order(project, photos):
     torch.testing.assert_close(x, torch.stack([x for x, _ in wanted]), atol=ROUNDING, rtol=0)
     said = project.train("checkpoint.best=loss").stderr
     assert said.count("notes has no JPEG or PNG files") == said.count("cat/a.webp") == 1
-    saved = [*project.folder.glob("out/**/model.safetensors"), project.folder / "out/best.safetensors"]
+    saved = [
+        *project.folder.glob("out/**/model.safetensors"),
+        project.folder / "out/best.safetensors",
+    ]
     assert len(saved) > 2
     for path in saved:
         assert json.loads(safe_open(path, "pt").metadata()["classes"]) == wanted.classes

@@ -34,7 +34,9 @@ def assert_as_pytorch(project, line, image, names):
     assert [guess["index"] for guess in top] == wanted.indices.tolist()
     assert [guess["class"] for guess in top] == [names[i] for i in wanted.indices]
     # PIL rounds its pixels to bytes.
-    assert [guess["probability"] for guess in top] == pytest.approx(wanted.values.tolist(), abs=5e-3)
+    assert [guess["probability"] for guess in top] == pytest.approx(
+        wanted.values.tolist(), abs=5e-3
+    )
 
 
 def test_photos_and_folders_of_them_with_no_training_data(project):

@@ -91,6 +91,15 @@ def test_a_mistake_in_a_late_stage_is_found_before_the_first(project):
     assert not (project.folder / "out").exists()
 
 
+def test_a_late_stage_that_does_not_fit_fails_before_the_first_step(project):
+    """With its statistics fixed, BatchNorm lets a pass be one sample in place of a hundred."""
+    tight = ["model.channels=1024,8", "batch=100", "slice=100", "freeze_bn=stats", "--memory=75MiB"]
+    result = project.run("train", "job.yaml", *tight, "stages=[{}, {freeze_bn: none}, {}]")
+    assert result.returncode != 0
+    assert re.search("error: .*stage 2: .* --memory is 75 MiB", result.stderr)
+    assert project.metrics() == []
+
+
 def test_a_setting_that_others_hide_gets_a_warning(project):
     groups = "optimizer.groups=[{match: '*.bias'}, {match: '11.*'}, {match: '9.bias'}]"
     said = project.train("stages=[{optimizer.lr: 0.01}]", "optimizer.lr=1", groups).stderr

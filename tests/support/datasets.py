@@ -50,7 +50,9 @@ def png(pixels, interlaced=False, size=None):
     """What PIL cannot write: RGB of 16 bits, Adam7, and a size that is a lie."""
 
     def chunk(name, body):
-        return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+        return (
+            struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+        )
 
     adam7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
     passes = [*adam7, (1, 0, 2, 1)] if interlaced else [(0, 0, 1, 1)]
@@ -60,7 +62,9 @@ def png(pixels, interlaced=False, size=None):
         ">IIBBBBB", *(size or pixels.shape[1::-1]), 8 * pixels.itemsize, 2, 0, 0, interlaced
     )
     data = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", data) + chunk(b"IEND", b"")
+    return (
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", data) + chunk(b"IEND", b"")
+    )
 
 
 def put(folder, files):
