@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs one benchmark: run.sh [quickstart|loader|cluster|overhead|advice|costs|accuracy|recovery|soak] [ARGUMENT...]
+# Runs one of the benchmarks in docs/performance.md: run.sh [NAME] [ARGUMENT...]
 # The default is quickstart. The arguments are the benchmark's own, and --help lists them.
 set -euo pipefail
 # shellcheck source=deploy/common.sh
@@ -11,18 +11,21 @@ if (($# > 0)) && [[ $1 != -* ]]; then
     shift
 fi
 case $benchmark in
-quickstart) package=dataset-fashion-mnist words=(tests.bench.quickstart) ;;
-loader) package=libjpeg-dev words=(tests.bench.loader) ;;
-cluster) package=iproute2 words=(tests.bench.scenarios) ;;
-accuracy) package=dataset-fashion-mnist words=(tests.bench.accuracy) ;;
-advice | overhead | costs | recovery | soak) package=iproute2 words=("tests.bench.$benchmark") ;;
-*) die "there is no benchmark \"$benchmark\"; choose quickstart, loader, cluster, overhead, advice, costs, accuracy, recovery or soak" ;;
+quickstart | accuracy) packages=(dataset-fashion-mnist) ;;
+learning) packages=(dataset-fashion-mnist dict-foldoc) ;;
+compute | memory | loader | overhead) packages=() ;;
+cluster | costs | advice | recovery | soak) packages=(iproute2) ;;
+*)
+    die "there is no benchmark \"$benchmark\"; choose quickstart, compute, memory, loader, learning," \
+        "overhead, cluster, costs, accuracy, advice, recovery or soak"
+    ;;
 esac
 
-need_build_packages "$package"
+need_build_packages "${packages[@]}"
 # shellcheck source=tests/python.sh
 source "$root/tests/python.sh"
-[[ $benchmark != loader ]] || need_model_libraries
+need_model_libraries
+need_modules safetensors
 run_bazel build //cli:yoke //tests/bench:rates //tests/support:samples //worker/client:libyoke.so
 cd "$root"
-exec "$python" -m "${words[@]}" "$@"
+exec "$python" -m "tests.bench.${benchmark/cluster/scenarios}" "$@"
