@@ -1,0 +1,43 @@
+"""The larger models on an emulated card, against the CPU backend."""
+
+import numpy as np
+import pytest
+
+from tests.support.project import CLASSES
+
+ONE_STEP = ["steps=1", "optimizer={name: sgd, lr: 0.01}", "data.valid=null", "label_smoothing=0.1"]
+
+
+def assert_the_cpus_step(project, env, words, tolerance):
+    """The tolerance is a fraction of the update."""
+    project.train(*words, "--device=cpu", "optimizer.lr=0", "output=start")
+    project.train(*words, "--device=cpu", "output=cpu")
+    project.train(*words, "--device=cuda", env=env)
+    start, cpu, ours = map(project.weights, ["start", "cpu", "out"])
+
+    def distance(other):
+        return sum((other[name] - cpu[name]).square().sum() for name in cpu) ** 0.5
+
+    assert distance(ours) <= tolerance * distance(start)
+    loss = project.metrics(output="cpu")[0]["loss"]
+    assert project.metrics()[0]["loss"] == pytest.approx(loss, rel=tolerance / 10)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2", "efficientnet_b0"])
+def test_a_step_of_an_image_model(project, host, name):
+    """The limit is tests/oracle/test_models.py's for one ReLU that rounds the other way."""
+    random = np.random.default_rng(0)
+    project.save(x=random.normal(size=(6, 3, 33, 33)).astype("f4"), y=np.arange(6) % CLASSES)
+    words = [f"model={name}", "batch=6", "slice=6", *ONE_STEP]
+    assert_the_cpus_step(project, host.env("86"), words, 5e-3)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 0.01)])
+def test_a_step_of_the_lstm(project, host, precision, tolerance):
+    (project.folder / "text").write_text("the quick brown fox, " * 10)
+    (project.folder / "job.yaml").write_text(
+        "model: {name: lstm, embedding: 12, hidden: 40, dropout: 0.1}\n"
+        "data: {format: text, train: text, length: 10}\nbatch: 7\nslice: 2\noutput: out\n"
+    )
+    words = [f"precision={precision}", *ONE_STEP]
+    assert_the_cpus_step(project, host.env("70,86"), words, tolerance)
