@@ -45,7 +45,8 @@ def write_data(folder: Path, trial: Trial) -> dict[str, object]:
 def time_yoke(program: Path, trial: Trial) -> float:
     with tempfile.TemporaryDirectory() as folder:
         job = {
-            "model": {"name": trial.model} | ({} if trial.model == "lstm" else {"classes": CLASSES}),
+            "model": {"name": trial.model}
+            | ({} if trial.model == "lstm" else {"classes": CLASSES}),
             "data": write_data(Path(folder), trial),
             "batch": trial.batch,
             "slice": trial.batch,
@@ -60,7 +61,9 @@ def time_yoke(program: Path, trial: Trial) -> float:
         subprocess.check_output(command, cwd=folder, timeout=DEADLINE_S)
         records = map(json.loads, Path(folder, "out/metrics.jsonl").read_text().splitlines())
     times = [record["time"] for record in records if record["event"] == "step"]
-    seconds: list[float] = [after - before for before, after in pairwise(times[trial.warm_up - 1 :])]
+    seconds: list[float] = [
+        after - before for before, after in pairwise(times[trial.warm_up - 1 :])
+    ]
     return trial.batch / statistics.median(seconds)
 
 
@@ -91,7 +94,9 @@ def main() -> int:
     are_met = True
     for model in options.models:
         trial = trial_of(model, options)
-        rounds = [(time_pytorch(trial), time_yoke(options.yoke, trial)) for _ in range(options.rounds)]
+        rounds = [
+            (time_pytorch(trial), time_yoke(options.yoke, trial)) for _ in range(options.rounds)
+        ]
         theirs, ours = map(statistics.median, zip(*rounds, strict=True))
         target = TARGETS.get(model, 0) if options.device == "cpu" else 0
         verdict = f"{target}x, {'met' if ours >= target * theirs else 'MISSED'}" if target else ""

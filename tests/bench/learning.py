@@ -1,7 +1,7 @@
-"""Two real jobs in Yoke and by the same recipe in PyTorch, from the same weights and in the same order.
+"""Two real jobs in Yoke and in PyTorch, by the same recipe and from the same weights.
 
 photos: timm/resnet18.a1_in1k, from Hugging Face, fine-tuned in two stages on a folder of JPEGs made
-from Fashion-MNIST. text: examples/lstm-text.yaml on Debian's dict-foldoc, a dictionary of computing.
+from Fashion-MNIST. text: examples/lstm-text.yaml on Debian's dict-foldoc, a dictionary.
 Exits with 1 if Yoke ends more than a point of accuracy or 2% of loss behind.
 """
 
@@ -31,7 +31,12 @@ from tests.support.models import CharacterModel, build_image_model
 
 ROOT = Path(__file__).resolve().parents[2]
 BATCH, SLICE, DEADLINE_S = 64, 16, 3600
-SIDE, PHOTOS, MEAN, STD = 64, {"train": 2560, "t10k": 2000}, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+SIDE, PHOTOS, MEAN, STD = (
+    64,
+    {"train": 2560, "t10k": 2000},
+    [0.485, 0.456, 0.406],
+    [0.229, 0.224, 0.225],
+)
 WINDOW, TRAIN_CHARACTERS, VALID_CHARACTERS = 64, 2_000_000, 100_000
 Split = tuple[Tensor, Tensor]
 
@@ -61,7 +66,9 @@ def run_yoke(folder: Path, example: str, words: list[str]) -> tuple[Ending, dict
     subprocess.check_output([*command, "output=out"], cwd=folder, timeout=DEADLINE_S)
     seconds = time.perf_counter() - start
     last = json.loads((folder / "out/metrics.jsonl").read_text().splitlines()[-1])
-    return Ending(last["loss"], last["accuracy"], seconds), load_file(folder / "start/model.safetensors")
+    return Ending(last["loss"], last["accuracy"], seconds), load_file(
+        folder / "start/model.safetensors"
+    )
 
 
 def train_stage(model: nn.Module, train: Split, stage: Stage, order: Iterator[Tensor]) -> None:

@@ -75,7 +75,8 @@ def assert_recomputing_changes_nothing(project, words, levels):
         if budget:
             project.train(*words, *budget, "--overwrite")
             torch.testing.assert_close(project.weights(), expected, atol=0, rtol=0)
-        budget = [f"--memory={float(re.search(r'([\d.]+) MiB in all', plan.stderr)[1]) - 2:.0f}MiB"]
+        planned = float(re.search(r"([\d.]+) MiB in all", plan.stderr)[1])
+        budget = [f"--memory={planned - 2:.0f}MiB"]
 
 
 def prepare_images(project, name, side, channels=3):
@@ -174,4 +175,6 @@ def test_stochastic_depth_is_on_by_default_and_does_not_depend_on_the_cluster(pr
     project.train(*words, "--overwrite")
     without = project.metrics()[0]["loss"]
     project.train(*words, "model.dropout=1e-9", "--overwrite")  # Only the blocks are dropped.
-    assert len({round(loss, 4) for loss in [with_drops, without, project.metrics()[0]["loss"]]}) == 3
+    assert (
+        len({round(loss, 4) for loss in [with_drops, without, project.metrics()[0]["loss"]]}) == 3
+    )
