@@ -49,8 +49,8 @@ def test_the_example_on_cifar(project):
 
 def test_the_example_on_text(project):
     (project.folder / "text").write_text("abc déf\n" * 4000)
-    train(project, "lstm-text", "data.train=text", "data.valid=text")
-    CharacterModel(8).load_state_dict(project.weights(), strict=True)
+    train(project, "lstm-text", "data.train=text", "data.valid=text", "model.hidden=64")
+    CharacterModel(8, hidden=64).load_state_dict(project.weights(), strict=True)
     assert predict(project, "--temperature=0", "--length=11", "abc d").startswith(
         "abc déf\nabc déf"
     )

@@ -67,14 +67,17 @@ def assert_same_step(project, model, x, y, floor=ONE_FLIP):
 
 
 def assert_recomputing_changes_nothing(project, words, levels):
-    """Each budget is a little short of the last plan, which forces the next level."""
-    expected, budget = project.weights(), []
+    """Each budget is a little short of the last plan, which forces the next level.
+
+    The batch must be one slice. Passes of other sizes would add in another order.
+    """
+    expected, budget = None, []
     for level in ["samples?\n", *levels]:
         plan = project.run("plan", "job.yaml", *words, "--speed=1", *budget)
         assert re.search(level, plan.stderr), plan.stderr
-        if budget:
-            project.train(*words, *budget, "--overwrite")
-            torch.testing.assert_close(project.weights(), expected, atol=0, rtol=0)
+        project.train(*words, *budget, "--overwrite")
+        expected = expected or project.weights()
+        torch.testing.assert_close(project.weights(), expected, atol=0, rtol=0)
         planned = float(re.search(r"([\d.]+) MiB in all", plan.stderr)[1])
         budget = [f"--memory={planned - 2:.0f}MiB"]
 
@@ -102,6 +105,7 @@ def test_a_step_is_torchvisions(project, name):
     ungrouped = step(start, x, y, BATCH, torch.float32)[1]
     update = distance(ours, start.state_dict(), trained)
     assert distance(ours, ungrouped, trained) / update > 3 * allowed, "a wrong group would pass"
+    words += [f"batch={SLICE}", "data.valid=null"]
     assert_recomputing_changes_nothing(project, words, ["normalisations", "each block"])
 
 
@@ -144,7 +148,6 @@ def test_a_step_of_the_lstm_is_pytorchs(project, device):
 def test_a_long_window_is_recomputed_layer_by_layer(project):
     *_, words = prepare_text(project, length=2048, hidden=96)
     words += ["model.layers=4", "model.weights=null", "batch=1"]
-    project.train(*words)
     assert_recomputing_changes_nothing(project, words, ["each block"])
 
 
