@@ -4,6 +4,7 @@
 #include "base/arithmetic.h"
 #include "kernels/cpu/activation.h"
 #include "kernels/cpu/ops.h"
+#include "kernels/cpu/panel.h"
 
 static yk_status embed(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
     const int64_t *dims = kernel->kernel.desc.outputs[0].shape.dims, width = dims[1];
@@ -28,12 +29,7 @@ static yk_status embed_backward(const yk_cpu_kernel *kernel, const yk_operands *
 }
 
 enum { INPUT, FORGET, CANDIDATE, OUTPUT, GATES };
-enum {
-    PANEL = GATES * LANES,
-    ROWS = REGISTERS == 32 ? 6 : 3, /* Samples at once: their sums fill most of the registers. */
-};
-
-#define UNROLLED _Pragma("GCC unroll 8")
+_Static_assert((int)GATES == STRIP_VECTORS, "a strip holds a vector of each gate");
 
 typedef struct {
     int64_t samples, steps, units;
@@ -68,29 +64,6 @@ static yk_status prepare(yk_cpu_kernel *kernel, yk_error *err) {
     return YK_OK;
 }
 
-/* sums = rows of `a`, `apart` floats apart and `depth` long, times a panel. */
-INLINE void multiply_rows(const float *a, int64_t apart, int64_t depth, const float *panel,
-                          vec sums[ROWS][GATES], int rows) {
-    vec own[ROWS][GATES] = {{{0}}};
-    for (int64_t k = 0; k < depth; k++, panel += PANEL) {
-        UNROLLED for (int i = 0; i < rows; i++) {
-            UNROLLED for (int v = 0; v < GATES; v++) {
-                own[i][v] += a[i * apart + k] * load(panel + (int64_t)v * LANES, LANES);
-            }
-        }
-    }
-    UNROLLED for (int i = 0; i < rows; i++) {
-        UNROLLED for (int v = 0; v < GATES; v++) sums[i][v] = own[i][v];
-    }
-}
-
-static void multiply(const float *a, int64_t apart, int64_t depth, const float *panel,
-                     vec sums[ROWS][GATES], int64_t rows) {
-    UNROLLED for (int count = 1; count <= ROWS; count++) {
-        if (rows == count) multiply_rows(a, apart, depth, panel, sums, count);
-    }
-}
-
 /* A forward panel is the four gates of one vector of units. */
 static void pack_forward(const lstm *l, const float *w) {
 #pragma omp parallel for
@@ -109,9 +82,9 @@ static void forward_tile(const lstm *l, tile at) {
     float *const *out = (float *const *)l->operands->outputs;
     float *h = out[0], *gates = out[1], *cells = out[2];
     int64_t row = at.n * l->steps + at.t;
-    vec sums[ROWS][GATES];
-    multiply(h + (row - (at.t > 0)) * units, l->steps * units, at.t > 0 ? units : 0,
-             l->panels + at.unit * GATES * units, sums, at.rows);
+    strip sums[ROWS];
+    const factor past = {h + (row - (at.t > 0)) * units, l->steps * units, 1, at.t > 0 ? units : 0};
+    multiply(past, l->panels + at.unit * GATES * units, sums, false, at.rows);
     for (int64_t i = 0; i < at.rows; i++, row += l->steps) {
         vec open[GATES];
         UNROLLED for (int g = 0; g < GATES; g++) {
@@ -165,9 +138,10 @@ static void backward_tile(const lstm *l, tile at) {
     const int64_t wide = GATES * l->units;
     const bool has_future = at.t + 1 < l->steps;
     const float *dz = l->operands->outputs[0];
-    vec sums[ROWS][GATES];
-    multiply(dz + (at.n * l->steps + at.t + has_future) * wide, l->steps * wide,
-             has_future ? wide : 0, l->panels + at.unit * wide, sums, at.rows);
+    strip sums[ROWS];
+    const factor future = {dz + (at.n * l->steps + at.t + has_future) * wide, l->steps * wide, 1,
+                           has_future ? wide : 0};
+    multiply(future, l->panels + at.unit * wide, sums, false, at.rows);
     for (int64_t i = 0; i < at.rows; i++)
         for (int64_t v = 0; v < GATES && at.unit + v * LANES < l->units; v++)
             backward_vector(l, at.n + i, at.t, at.unit + v * LANES, sums[i][v]);

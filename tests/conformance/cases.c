@@ -119,6 +119,7 @@ const conformance_case conformance_cases[] = {
     CONV("one_pixel",  1,  2,  1,  1,  3, 3, 1, 1),
     CONV("wide",       4, 16,  7,  6, 32, 3, 1, 1),
     CONV("deep",      16, 64,  4,  4, 64, 3, 1, 1),
+    CONV("odd_tiles",  5, 64,  7,  5,128, 3, 1, 1),
     CONV("ragged",     3,  5,  6,  9,  7, 3, 1, 1),
     CONV("strided",    2,  3, 11, 12, 10, 5, 2, 2),
     CONV("pointwise",  2, 20,  5,  4, 12, 1, 1, 0),

@@ -1,0 +1,48 @@
+/* The inner loop of our own matrix products: a few rows times a panel, summed in registers.
+ * A panel is a matrix one strip wide, stored strip after strip. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "kernels/cpu/vector.h"
+
+enum {
+    STRIP_VECTORS = 4,
+    PANEL = STRIP_VECTORS * LANES,
+    ROWS = REGISTERS == 32 ? 6 : 3, /* At once: their sums fill most of the registers. */
+};
+
+typedef vec strip[STRIP_VECTORS];
+
+#define UNROLLED _Pragma("GCC unroll 16")
+
+/* The left factor. Element k of row i is at[i * apart + k * along]. */
+typedef struct {
+    const float *at;
+    int64_t apart, along, depth;
+} factor;
+
+INLINE void multiply_rows(factor a, const float *panel, strip *sums, bool adds, int rows) {
+    strip own[ROWS] = {{{0}}};
+    for (int64_t k = 0; k < a.depth; k++, a.at += a.along, panel += PANEL) {
+        UNROLLED for (int i = 0; i < rows; i++) {
+            UNROLLED for (int v = 0; v < STRIP_VECTORS; v++) {
+                own[i][v] += a.at[i * a.apart] * load(panel + (int64_t)v * LANES, LANES);
+            }
+        }
+    }
+    UNROLLED for (int i = 0; i < rows; i++) {
+        UNROLLED for (int v = 0; v < STRIP_VECTORS; v++) {
+            sums[i][v] = adds ? sums[i][v] + own[i][v] : own[i][v];
+        }
+    }
+}
+
+/* Sets `sums` to a times `panel`, or adds that to them. */
+INLINE void multiply(factor a, const float *panel, strip *sums, bool adds, int64_t rows) {
+    for (; rows >= ROWS; rows -= ROWS, a.at += ROWS * a.apart, sums += ROWS)
+        multiply_rows(a, panel, sums, adds, ROWS);
+    UNROLLED for (int count = 1; count < ROWS; count++) {
+        if (rows == count) multiply_rows(a, panel, sums, adds, count);
+    }
+}
