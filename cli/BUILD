@@ -32,7 +32,9 @@ cc_binary(
         ":script",
         ":sequel",
         ":signals",
+        ":trained",
         "//cli/launch",
+        "//cli/launch:brief",
         "//job:hosts",
         "//proto:inquiry",
         "//proto:secret",
@@ -136,4 +138,9 @@ module(
     "signals",
     visibility = _LAUNCH,
     deps = ["//base:error"],
+)
+
+module(
+    "trained",
+    deps = [":flags"],
 )

@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/signals.h"
+#include "cli/trained.h"
 #include "worker/scorer.h"
 
 static void print_score(const yk_score *score, bool as_json) {
@@ -19,14 +20,11 @@ static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *
     yk_job job;
     YK_TRY(yk_engine_config_of(arguments, &config, err));
     YK_TRY(yk_job_of(arguments, &job, err));
-    if (arguments->text[YK_FLAG_WEIGHTS] == NULL)
-        return yk_fail(err, YK_BAD_INPUT, "add --weights OUTPUT/model.safetensors",
-                       "there are no weights to score");
-    char path[YK_MAX_PATH];
+    yk_path weights;
     yk_score score;
-    YK_TRY(yk_path_resolve(NULL, arguments->text[YK_FLAG_WEIGHTS], path, err));
+    YK_TRY(yk_trained_weights(arguments, &job, &weights, err));
     yk_signals_catch();
-    YK_TRY(yk_score_weights(&job, path, &config, &score, err));
+    YK_TRY(yk_score_weights(&job, weights.text, &config, &score, err));
     print_score(&score, arguments->text[YK_FLAG_JSON] != NULL);
     return YK_OK;
 }

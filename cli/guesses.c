@@ -97,6 +97,8 @@ static yk_status guess(guesser *g, const char *path, yk_error *err) {
         yk_log("warning: skipping %s", err->cause);
         return YK_OK;
     }
+    if (status == YK_BAD_INPUT && g->workload->job->data.format == YK_FORMAT_FOLDER)
+        YK_APPEND(err->remedy, YK_SKIP_BAD_REMEDY);
     YK_TRY(status);
     YK_TRY(yk_predictor_run(g->predictor, g->sample, 0, 1, &probabilities, err));
     rank(g, probabilities);

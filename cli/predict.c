@@ -2,6 +2,7 @@
 #include "cli/guesses.h"
 #include "cli/sequel.h"
 #include "cli/signals.h"
+#include "cli/trained.h"
 
 static yk_status predict(const yk_job *job, const char *weights, const yk_engine_config *config,
                          const yk_arguments *arguments, yk_error *err) {
@@ -20,20 +21,17 @@ static yk_status predict(const yk_job *job, const char *weights, const yk_engine
 static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {
     yk_engine_config config;
     yk_job job;
-    char weights[YK_MAX_PATH];
+    yk_path weights;
     YK_TRY(yk_engine_config_of(arguments, &config, err));
     YK_TRY(yk_job_of(arguments, &job, err));
-    if (arguments->text[YK_FLAG_WEIGHTS] == NULL)
-        return yk_fail(err, YK_BAD_INPUT, "add --weights OUTPUT/model.safetensors",
-                       "there are no weights to predict with");
+    YK_TRY(yk_trained_weights(arguments, &job, &weights, err));
     if (arguments->input_count == 0)
         return yk_fail(err, YK_BAD_INPUT,
                        job.data.format == YK_FORMAT_TEXT ? "add a prompt, in quotes"
                                                          : "add photos, or folders of them",
                        "there is no input");
-    YK_TRY(yk_path_resolve(NULL, arguments->text[YK_FLAG_WEIGHTS], weights, err));
     yk_signals_catch();
-    return predict(&job, weights, &config, arguments, err);
+    return predict(&job, weights.text, &config, arguments, err);
 }
 
 const yk_command_def yk_predict_command = {

@@ -1,9 +1,11 @@
 #include <jansson.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "cli/commands.h"
+#include "cli/launch/brief.h"
 #include "proto/inquiry.h"
 
 enum { PATIENCE_MS = 5000 };
@@ -103,8 +105,17 @@ static yk_status find_address(const char *given, yk_phrase *address, yk_error *e
     *address = (yk_phrase){""};
     YK_APPEND(address->text, "%.*s", (int)YK_MIN(file.size, sizeof address->text),
               (const char *)file.data);
+    address->text[strcspn(address->text, "\n")] = '\0';
     yk_file_unmap(&file);
     return YK_OK;
+}
+
+/* The key that `yoke launch` keeps in a job's folder comes before the environment's. */
+static yk_status find_secret(const yk_arguments *arguments, yk_secret *out, yk_error *err) {
+    const yk_path launched = yk_path_in(arguments->job_path, YK_KEY_NAME);
+    const char *given = arguments->text[YK_FLAG_KEY];
+    if (given == NULL && access(launched.text, F_OK) == 0) given = launched.text;
+    return yk_secret_find(given, out, err);
 }
 
 static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *err) {
@@ -113,7 +124,7 @@ static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *
     yk_secret secret;
     char *json = NULL;
     YK_TRY(find_address(arguments->job_path, &address, err));
-    YK_TRY(yk_secret_find(arguments->text[YK_FLAG_KEY], &secret, err));
+    YK_TRY(find_secret(arguments, &secret, err));
     YK_TRY(
         yk_address_resolve(address.text, secret.is_set || yk_is_insecure(arguments), &lead, err));
     YK_TRY(yk_inquire(&lead, &secret, PATIENCE_MS, &json, err));

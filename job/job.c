@@ -253,3 +253,10 @@ void yk_job_warn_of_idle_keys(const yk_job *job) {
     for (size_t i = 0; i < yk_key_count; i++) warn_if_idle(job, &yk_keys[i]);
     for (size_t i = 0; i < yk_job_stage_count(job); i++) warn_of_cycle(job, i);
 }
+
+const char *yk_job_name(const yk_job *job) {
+    const char *name = job->output;
+    for (const char *c = name; *c != '\0'; c++)
+        if (c[0] == '/' && c[1] != '/' && c[1] != '\0') name = c + 1;
+    return name;
+}

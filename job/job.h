@@ -218,6 +218,8 @@ yk_status yk_job_write(const yk_job *job, char **text, yk_error *err);
 /* Reads such a text, as it came from the lead. */
 yk_status yk_job_read_written(const char *text, yk_overrides overrides, yk_job *job, yk_error *err);
 
+const char *yk_job_name(const yk_job *job); /* That of its output folder. */
+
 /* In `local` mode the workers do. */
 static inline bool yk_job_servers_clip(const yk_job *job, size_t stage) {
     return yk_job_stage(job, stage)->optimizer.clip_norm > 0 && job->sync.mode != YK_LOCAL;

@@ -93,6 +93,11 @@ static yk_status open_to_train(yk_workload *w, yk_error *err) {
                        has_pairs(w) ? "add `train: {x: SAMPLES, y: LABELS}` under `data`"
                                     : "add `train: PATH` under `data`",
                        "the job has no `data.train`");
+    const char *valid = job->data.valid.path; /* Not to be found missing after a long survey. */
+    if (valid[0] != '\0' && access(valid, F_OK) != 0 && access(job->data.train.path, F_OK) == 0)
+        return yk_fail_errno(err, YK_BAD_INPUT,
+                             "check the path, or train without validation: data.valid=null",
+                             "data.valid: cannot open %s", valid);
     YK_TRY(open_train(w, classes, err));
     if (classes == 0) YK_TRY(count_classes(w, &classes, err));
     if (yk_split_is_given(&job->data.valid)) YK_TRY(open_valid(w, classes, err));

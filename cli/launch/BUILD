@@ -21,6 +21,7 @@ cc_library(
 
 module(
     "brief",
+    visibility = ["//cli:__pkg__"],
     deps = [
         ":channel",
         ":venue",

@@ -48,7 +48,7 @@ static int ask(const char *python, yk_path *said) {
     return status == YK_OK ? yk_child_exit_status(&child) : -1;
 }
 
-static void examine_python(const char *python, yk_findings *out) {
+static void examine_python(const char *python, bool is_named, yk_findings *out) {
     yk_path path, said = {""};
     yk_error ignored;
     if (strchr(python, '/') == NULL ||
@@ -56,6 +56,10 @@ static void examine_python(const char *python, yk_findings *out) {
         YK_COPY_TEXT(path.text, python);
     if (ask(path.text, &said) == 0)
         yk_find(out, YK_FACT, "python", "", "%s has %s", python, said.text);
+    else if (!is_named)
+        yk_find(out, YK_FACT, "python", "",
+                "no `python` with PyTorch is on the PATH; a script needs one, or python=PATH in "
+                "the hosts file");
     else
         yk_find(out, YK_PROBLEM, "python", "give `python` the whole path of one that has PyTorch",
                 "%s cannot import torch: %s", python, said.text);
@@ -63,6 +67,6 @@ static void examine_python(const char *python, yk_findings *out) {
 
 void yk_checkup(const char *devices, const char *python, yk_findings *out) {
     examine_room(out);
-    if (python[0] != '\0') examine_python(python, out);
+    examine_python(python[0] != '\0' ? python : "python", python[0] != '\0', out);
     yk_gpus_examine(devices, out);
 }

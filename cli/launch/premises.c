@@ -24,6 +24,12 @@ yk_path yk_premises_copy_of(const yk_premises *premises, const char *folder) {
     return named_for(premises, "files", folder);
 }
 
+static yk_path run_folder(const yk_premises *p) {
+    yk_path folder = p->folder;
+    YK_APPEND(folder.text, "/run-%s", p->brief.at[YK_BRIEF_RUN]);
+    return folder;
+}
+
 /* Some network file systems cannot lock. That is no reason not to train. */
 static yk_status lock(yk_premises *p, yk_error *err) {
     enum { PATIENCE_MS = 15000 };
@@ -91,8 +97,9 @@ yk_status yk_premises_enter(yk_premises *premises, const yk_message *brief, cons
     p->job_file = yk_path_in(p->folder.text, "job.yaml");
     p->arguments.text[YK_FLAG_KEY] = p->key.text;
     p->shares_output = holds_text(yk_path_in(p->job.output, YK_KEY_NAME), key);
+    YK_TRY(yk_folder_make(run_folder(p).text, err));
     if (p->shares_output) YK_COPY_TEXT(p->output.text, p->job.output);
-    else YK_APPEND(p->output.text, "%s/output-%s", p->folder.text, p->brief.at[YK_BRIEF_RUN]);
+    else p->output = yk_path_in(run_folder(p).text, yk_job_name(&p->job));
     YK_TRY(write_text(&p->key, key, err));
     return write_text(&p->job_file, p->brief.at[YK_BRIEF_JOB], err);
 }
@@ -102,6 +109,7 @@ void yk_premises_leave(yk_premises *premises, bool is_output_safe) {
     unlink(premises->key.text);
     unlink(premises->job_file.text);
     if (is_output_safe && !premises->shares_output) yk_folder_remove(premises->output.text);
+    rmdir(run_folder(premises).text);
     close(premises->lock_fd);
     premises->lock_fd = 0;
 }

@@ -2,8 +2,8 @@
  *
  *     build-ID/                  the kit
  *     files/ID/                  copies from one folder of the launcher's, kept for the next job
- *     jobs/ID-HOST/              for one output folder: the key, job.yaml, and the lead's
- * output-RUN/
+ *     jobs/ID-HOST/              for one output folder: the key and job.yaml
+ *     jobs/ID-HOST/run-ID/NAME/  the lead's output, named as the launcher's is
  *
  * It is locked while an agent has it, so one that was cut off is gone before the next starts. */
 #pragma once

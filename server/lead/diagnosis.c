@@ -59,8 +59,9 @@ static yk_advice load_faster(yk_symptoms *s, yk_forecast now) {
     if (s->job.model.name != YK_MODEL_EXTERNAL)
         YK_APPEND(advice.text, "a copy of the data on a fast local disk");
     else
-        YK_APPEND(advice.text, "num_workers=%.0f in the script, or that many times as many,",
-                  ceil(1 / (1 - part)));
+        YK_APPEND(advice.text,
+                  "job.batches(num_workers=%.0f), or %.0f times as many as it has now,",
+                  ceil(1 / (1 - part)), ceil(1 / (1 - part)));
     return advice;
 }
 
@@ -124,13 +125,14 @@ static yk_advice add_servers(yk_symptoms *s, yk_forecast now) {
 static yk_advice retire_server(yk_symptoms *s, yk_forecast now) {
     const double unexplained = 1 - now.step_s / s->step_s;
     if (s->latest.name == NULL || fmin(s->latest.part, unexplained) < 0.2) return (yk_advice){0};
-    begin_trial(s)->sites[s->latest.site].serves = !s->latest.is_alone;
+    begin_trial(s)->sites[s->latest.site].serves = s->latest.is_lead || !s->latest.is_alone;
     const double rest_s = s->step_s * fmax(0, unexplained - 2 * s->latest.part);
     yk_advice advice = {"server", .gain = s->step_s / (forecast_of_trial(s).step_s + rest_s)};
     YK_APPEND(advice.text,
               "server-bound: %s is overloaded, and ends each step %.0f ms after the other servers; "
-              "stopping it, or what shares its cores,",
-              s->latest.name, 1000 * s->latest.part * s->step_s);
+              "stopping %s shares its cores%s",
+              s->latest.name, 1000 * s->latest.part * s->step_s,
+              s->latest.is_lead ? "what" : "it, or what", s->latest.is_lead ? "" : ",");
     return advice;
 }
 

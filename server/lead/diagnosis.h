@@ -18,6 +18,7 @@ typedef struct {
     size_t site;
     bool is_alone; /* On its site. */
     double part;   /* Of a step. */
+    bool is_lead;  /* Which cannot be stopped. */
 } yk_suspect;
 
 /* A job as it has been running. */

@@ -94,9 +94,11 @@ TEST(more_servers_come_before_a_codec_that_is_not_much_better) {
 TEST(a_server_that_is_always_last_is_blamed_only_for_unexplained_time) {
     TEST_JOB(&job, "batch=256");
     draw_up(1);
-    symptoms.latest = (yk_suspect){"s", 2, true, 0.5};
+    symptoms.latest = (yk_suspect){"s", 2, true, 0.5, .is_lead = false};
     diagnose(0, "compute", "");
     assert_gain(diagnose(0.64, "server", "s is overloaded"), 2);
+    symptoms.latest.is_lead = true;
+    diagnose(0.64, "server", "; stopping what shares its cores would");
 }
 
 TEST(waits_that_nothing_explains_are_a_busy_server_or_latency) {

@@ -107,7 +107,7 @@ static void observe_servers(yk_lead *lead, yk_symptoms *s) {
     s->latest = s->busiest = (yk_suspect){0};
     EACH_OF(SERVER, m, lead) {
         yk_suspect suspect = {m->name, yk_arranging_site(lead, m), true,
-                              m->ledger.late_s / s->step_s};
+                              m->ledger.late_s / s->step_s, m->is_resident};
         EACH_OF(SERVER, other, lead) suspect.is_alone &= other == m || other->host != m->host;
         s->site_names[suspect.site] = m->name;
         if (suspect.part > s->latest.part) s->latest = suspect;

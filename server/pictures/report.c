@@ -16,20 +16,13 @@ static const char *state_of(const yk_report_page *report) {
     return report->outcome == YK_INTERRUPTED ? "interrupted" : "failed";
 }
 
-static const char *name_of(const yk_job *job) {
-    const char *name = job->output;
-    for (const char *c = name; *c != '\0'; c++)
-        if (c[0] == '/' && c[1] != '/' && c[1] != '\0') name = c + 1;
-    return name;
-}
-
 static void draw_header(FILE *page, const yk_report_page *report) {
     static const char *const settings[][2] = {{"model", "model.name"},
                                               {"batch", "batch"},
                                               {"optimizer", "optimizer.name"},
                                               {"sync", "sync.mode"}};
     yk_html(page, "<header><h1>%s</h1><span class='state key %s'>%s</span><p>",
-            name_of(report->job), state_of(report), state_of(report));
+            yk_job_name(report->job), state_of(report), state_of(report));
     for (size_t i = 0; i < YK_COUNT(settings); i++) {
         yk_path value;
         if (yk_job_setting(report->job, settings[i][1], &value, &(yk_error){0}) == YK_OK)
@@ -75,7 +68,8 @@ static void draw_scores(FILE *page, const yk_history *history) {
     const yk_series *valid = yk_history_series(history, YK_TAG_VALID "loss");
     const yk_series *accuracy = yk_history_series(history, YK_TAG_VALID "accuracy");
     if (valid != NULL) draw_tile(page, "Loss", yk_brief_phrase(valid->latest), "in validation");
-    else if (loss != NULL) draw_tile(page, "Loss", yk_brief_phrase(loss->latest), "in training");
+    else if (loss != NULL)
+        draw_tile(page, "Loss", yk_brief_phrase(yk_series_recent(loss)), "in training, lately");
     if (accuracy == NULL) return;
     const double value = accuracy->latest;
     draw_tile(page, "Accuracy",
@@ -151,7 +145,7 @@ static void draw_own_charts(FILE *page, const yk_history *history, const char *h
 
 static void draw_page(FILE *page, const void *context) {
     const yk_report_page *report = context;
-    yk_page_draw_head(page, name_of(report->job), state_of(report), !report->has_ended);
+    yk_page_draw_head(page, yk_job_name(report->job), state_of(report), !report->has_ended);
     yk_html(page, "<body>");
     draw_header(page, report);
     draw_notices(page, report);

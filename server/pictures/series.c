@@ -44,3 +44,11 @@ double yk_series_median(const yk_series *series) {
     qsort(points.at, points.count, sizeof *points.at, by_mean);
     return points.count > 0 ? points.at[points.count / 2].mean : 0;
 }
+
+double yk_series_recent(const yk_series *series) {
+    size_t end = YK_SERIES_BINS;
+    yk_bin sum = {0};
+    while (end > 0 && series->bins[end - 1].weight == 0) end--;
+    for (size_t i = end - (end + 9) / 10; i < end; i++) sum = merged(sum, series->bins[i]);
+    return sum.weight > 0 ? sum.value_sum / sum.weight : 0;
+}

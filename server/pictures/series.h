@@ -32,3 +32,4 @@ typedef struct {
 void yk_series_add(yk_series *series, uint64_t step, double value, double weight);
 void yk_series_points(const yk_series *series, yk_points *out);
 double yk_series_median(const yk_series *series); /* Of the bins' means. */
+double yk_series_recent(const yk_series *series); /* The mean of the last tenth of its steps. */

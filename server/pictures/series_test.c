@@ -26,5 +26,13 @@ TEST(a_long_stop_does_not_move_the_median) {
     assert_near(yk_series_median(&series), 100, 1e-9);
 }
 
+TEST(a_last_short_batch_counts_for_little_lately) {
+    static yk_series series;
+    for (uint64_t step = 1; step < 28; step++) yk_series_add(&series, step, step < 20 ? 9 : 1, 100);
+    yk_series_add(&series, 28, 5, 1);
+    assert_near(yk_series_recent(&series), 205.0 / 201, 1e-9);
+}
+
 TEST_MAIN(RUN(millions_of_steps_keep_their_means_and_their_spike),
-          RUN(a_long_stop_does_not_move_the_median))
+          RUN(a_long_stop_does_not_move_the_median),
+          RUN(a_last_short_batch_counts_for_little_lately))

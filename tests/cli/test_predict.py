@@ -42,6 +42,7 @@ def test_photos_and_folders_of_them_with_no_training_data(project):
     write_job(project, "format: folder, train: train, valid: valid, size: 14, mean: 0.5")
     pets(project.folder / "train", NAMES)
     pets(project.folder / "valid", NAMES[:2], each=2)
+    assert "data.valid=null" in project.refuses("train", "job.yaml", "data.valid=absent")
     project.train("epochs=8", "optimizer.lr=0.01")
     save_file(project.weights(), project.folder / "bare")
     assert predict(project, "--weights=bare", "valid/dog/0.jpg")[0].split()[1] == "dog"
@@ -64,6 +65,11 @@ def test_photos_and_folders_of_them_with_no_training_data(project):
         assert_as_pytorch(project, line, image, NAMES)
     sure = json.loads(lines[0])["top"][0]["probability"]
     assert predict(project, *WEIGHTS, "a=b.jpg", "--top=1") == [f"a=b.jpg: dog {sure:.2%}"]
+
+    for command in (["eval", "job.yaml"], ["predict", "job.yaml", "a=b.jpg"]):
+        assert "warning" not in project.run(*command, *WEIGHTS).stderr
+        said = project.run(*command, *WEIGHTS, "data.size=15").stderr
+        assert "`data.size` is 15, and was 14 in training" in said
 
     shutil.rmtree(project.folder / "valid/cat")
     assert json.loads(project.run("eval", "job.yaml", *WEIGHTS, "--json").stdout)["accuracy"] == 1

@@ -33,6 +33,7 @@ def test_a_name_that_resolves_to_loopback(project, hosts):
     assert "10.77.0.1 on eth0 (10 Gb/s), because ssh came in there" in said["gpu1"]
     assert "warning: gpu1 resolves to 127.0.1.1" in said["gpu1"]
     assert "127.0.1.1" not in said["gpu2"]
+    assert "PyTorch" in said["gpu2"]
     assert (
         hosts.run(
             "launch", "job.yaml", "output=launched", "--threads=1", hosts=NAMES[:2]

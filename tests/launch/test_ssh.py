@@ -109,7 +109,7 @@ def test_a_host_that_comes_late_is_checked_too(project, hosts, watch):
     watch.until_said("gpu3 runs no server: gpu1 cannot reach gpu3")
     watch.until_step(lambda step: "gpu3" in step["workers"])
 
-    ask = [YOKE, "status", project.address(), "--key=out/launch.key"]
+    ask = [YOKE, "status", "out"]
     assert "gpu2-server" in project.finish(hosts.start_on(hosts.desk, *ask)).stdout
     assert "gpu2" in (watch.output / "trace.json").read_text()
 
