@@ -164,7 +164,9 @@ INLINE void spread_filters(geometry g, const float *w, int64_t apart, bool is_tu
         vec square[POINTS] = {{0}};
         UNROLLED for (int t = 0; t < TAPS; t++) {
             const float *tap = w + (is_turned ? TAPS - 1 - t : t);
-            UNROLLED for (int i = 0; i < LANES; i++) square[point_of(t)][i] = tap[i * apart];
+            float lanes[LANES];
+            UNROLLED for (int i = 0; i < LANES; i++) lanes[i] = tap[i * apart];
+            square[point_of(t)] = load(lanes, LANES);
         }
         transform(square, filter_to_points);
         UNROLLED for (int p = 0; p < POINTS; p++) to[p * g.filter_point][v] = square[p];

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.project import DEADLINE_S, ROOT
 
+BREACHES = "is wrong after step|is not of its samples|no good reason|too stale|has not ended"
+
 
 def simulate(program, seeds, folder):
     env = os.environ | {"YOKE_SEEDS": seeds, "TEST_TMPDIR": str(folder)}
@@ -28,9 +30,7 @@ def simulate(program, seeds, folder):
 )
 def test_the_broken_rule_is_caught(tmp_path, mutant):
     complaint = simulate(mutant, "0:1000", tmp_path).stderr
-    assert re.search(
-        "is wrong after step|is not of its samples|no good reason|too stale", complaint
-    )
+    assert re.search(BREACHES, complaint)
     seed = re.search(r"YOKE_SEEDS=(\d+:1)", complaint)[1]
     assert simulate(mutant, seed, tmp_path).stderr.endswith(complaint)
     assert simulate("simulator_test", seed, tmp_path).returncode == 0
