@@ -41,6 +41,7 @@ library_per_isa(
         "batch_norm.c",
         "depthwise.c",
         "loss.c",
+        "outer.c",
         "panel.h",
         "pointwise.c",
         "pool.c",

@@ -12,12 +12,13 @@
 extern const yk_cpu_family yk_cpu_conv, yk_cpu_matmul, YK_EACH_ISA(yk_cpu_batch_norm),
     YK_EACH_ISA(yk_cpu_pointwise), YK_EACH_ISA(yk_cpu_pool), YK_EACH_ISA(yk_cpu_loss),
     YK_EACH_ISA(yk_cpu_thin_conv), YK_EACH_ISA(yk_cpu_depthwise), YK_EACH_ISA(yk_cpu_runs),
-    YK_EACH_ISA(yk_cpu_text), YK_EACH_ISA(yk_cpu_winograd);
+    YK_EACH_ISA(yk_cpu_text), YK_EACH_ISA(yk_cpu_winograd), YK_EACH_ISA(yk_cpu_outer);
 
 /* The first operator that suits is taken, so special cases come before general ones. */
 static const yk_cpu_family *const families[][YK_ISA_COUNT] = {
     {YK_EACH_ISA(&yk_cpu_thin_conv)},
     {YK_EACH_ISA(&yk_cpu_winograd)},
+    {YK_EACH_ISA(&yk_cpu_outer)},
     {&yk_cpu_conv, &yk_cpu_conv, &yk_cpu_conv},
     {&yk_cpu_matmul, &yk_cpu_matmul, &yk_cpu_matmul},
     {YK_EACH_ISA(&yk_cpu_batch_norm)},

@@ -9,7 +9,9 @@
 enum {
     STRIP_VECTORS = 4,
     PANEL = STRIP_VECTORS * LANES,
-    ROWS = REGISTERS == 32 ? 6 : 3, /* At once: their sums fill most of the registers. */
+    /* At once: their sums fill three quarters of the registers. */
+    ROWS = 6,
+    VECTORS = REGISTERS / 8,
 };
 
 typedef vec strip[STRIP_VECTORS];
@@ -23,17 +25,21 @@ typedef struct {
 } factor;
 
 INLINE void multiply_rows(factor a, const float *panel, strip *sums, bool adds, int rows) {
-    strip own[ROWS] = {{{0}}};
-    for (int64_t k = 0; k < a.depth; k++, a.at += a.along, panel += PANEL) {
-        UNROLLED for (int i = 0; i < rows; i++) {
-            UNROLLED for (int v = 0; v < STRIP_VECTORS; v++) {
-                own[i][v] += a.at[i * a.apart] * load(panel + (int64_t)v * LANES, LANES);
+    for (int64_t first = 0; first < STRIP_VECTORS; first += VECTORS) {
+        vec own[ROWS][VECTORS] = {{{0}}};
+        const float *left = a.at, *right = panel + first * LANES;
+#pragma GCC unroll 2
+        for (int64_t k = 0; k < a.depth; k++, left += a.along, right += PANEL) {
+            UNROLLED for (int i = 0; i < rows; i++) {
+                UNROLLED for (int64_t v = 0; v < VECTORS; v++) {
+                    own[i][v] += left[i * a.apart] * load(right + v * LANES, LANES);
+                }
             }
         }
-    }
-    UNROLLED for (int i = 0; i < rows; i++) {
-        UNROLLED for (int v = 0; v < STRIP_VECTORS; v++) {
-            sums[i][v] = adds ? sums[i][v] + own[i][v] : own[i][v];
+        UNROLLED for (int i = 0; i < rows; i++) {
+            UNROLLED for (int v = 0; v < VECTORS; v++) {
+                sums[i][first + v] = adds ? sums[i][first + v] + own[i][v] : own[i][v];
+            }
         }
     }
 }

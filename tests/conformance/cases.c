@@ -109,6 +109,7 @@ const conformance_case conformance_cases[] = {
     {"matmul/linear", YK_OP_MATMUL, {TO_ROWS, .transpose_b = true}, {ROWS(33, 301), ARRAY(70, 301), ARRAY(70)}, ROUNDING},
     {"matmul/aligned", YK_OP_MATMUL, {TO_ROWS, .transpose_b = true}, {ROWS(32, 64), ARRAY(64, 64), ARRAY(64)}, ROUNDING},
     {"matmul/weight_gradient", YK_OP_MATMUL, {.transpose_a = true}, {ROWS(33, 70), ROWS(33, 301)}, ROUNDING},
+    {"matmul/long_and_wide", YK_OP_MATMUL, {.transpose_a = true}, {ROWS(259, 531), ROWS(259, 125)}, ROUNDING},
     {"matmul/both_transposed", YK_OP_MATMUL, {TO_ROWS, .transpose_a = true, .transpose_b = true}, {ARRAY(7, 5), ARRAY(11, 7)}, ROUNDING},
     {"matmul/one_row", YK_OP_MATMUL, {TO_ROWS, .transpose_b = true}, {ROWS(1, 9), ARRAY(3, 9), ARRAY(3)}, ROUNDING},
     {"matmul/one_of_each", YK_OP_MATMUL, {.transpose_a = true}, {ROWS(1, 4), ROWS(1, 1)}, ROUNDING},
@@ -122,6 +123,7 @@ const conformance_case conformance_cases[] = {
     CONV("odd_tiles",  5, 64,  7,  5,128, 3, 1, 1),
     CONV("ragged",     3,  5,  6,  9,  7, 3, 1, 1),
     CONV("strided",    2,  3, 11, 12, 10, 5, 2, 2),
+    CONV("expanding",  2,128, 12, 11,512, 1, 1, 0),
     CONV("pointwise",  2, 20,  5,  4, 12, 1, 1, 0),
 
     /*                 n   c  h  w  size stride padding */
