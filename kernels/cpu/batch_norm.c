@@ -142,6 +142,11 @@ static const float *pivot_of(const norm *b, int64_t group) {
         }                                                                                          \
     }
 
+/* A run goes across its pixels, in which the processor sees no stream. So we ask for the next. */
+INLINE void foresee(const norm *b, const run *r, const float *at) {
+    __builtin_prefetch(at + 2 * r->pixels * b->in.c, 0, 2);
+}
+
 INLINE void add_to_sums(const norm *b, float *sums, int64_t lanes, vec first, vec second) {
     store(sums, lanes, load(sums, lanes) + first);
     store(sums + b->in.c, lanes, load(sums + b->in.c, lanes) + second);
@@ -152,6 +157,7 @@ INLINE void sum_run(int64_t c, int64_t lanes, const norm *b, const run *r, bool 
     const vec pivot = load(r->pivot + c, lanes);
     vec sum = {0}, squares = {0};
     for (int64_t i = 0; i < r->pixels; i++) {
+        foresee(b, r, b->x + r->in + i * b->in.c + c);
         const vec d = load(b->x + r->in + i * b->in.c + c, lanes) - pivot;
         sum += d;
         squares += d * d;
@@ -185,6 +191,8 @@ INLINE void normalise_run(int64_t c, int64_t lanes, const norm *b, const run *r,
                           yk_activation activation) {
     const strip s = strip_of(b, r->rows + c, lanes);
     EACH_PIXEL(b, r, c) {
+        foresee(b, r, b->x + in);
+        foresee(b, r, r->to + out);
         vec z = window_at(b, &s, in, lanes, pool).largest;
         if (b->residual != NULL) z += load(b->residual + out, lanes);
         store(r->to + out, lanes, activated(activation, z));
@@ -196,6 +204,8 @@ INLINE void sum_gradient_run(int64_t c, int64_t lanes, const norm *b, const run 
     const strip s = strip_of(b, r->rows + c, lanes);
     vec sum = {0}, products = {0};
     EACH_PIXEL(b, r, c) {
+        foresee(b, r, b->x + in);
+        foresee(b, r, r->from + out);
         const window win = window_at(b, &s, in, lanes, pool);
         const vec g = activation_gradient(activation, win.largest, load(r->from + out, lanes));
         vec x = win.x[win.taps - 1];
@@ -215,6 +225,9 @@ INLINE void differentiate_run(int64_t c, int64_t lanes, const norm *b, const run
                               yk_activation activation) {
     const strip s = strip_of(b, r->rows + c, lanes);
     EACH_PIXEL(b, r, c) {
+        foresee(b, r, b->x + in);
+        foresee(b, r, r->from + out);
+        foresee(b, r, r->to + in);
         const window win = window_at(b, &s, in, lanes, pool);
         vec unclaimed =
             s.scale * activation_gradient(activation, win.largest, load(r->from + out, lanes));

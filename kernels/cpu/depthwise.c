@@ -5,7 +5,7 @@
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/vector.h"
 
-enum { RUN = 7 /* It divides every width that 224 halves to. */, LARGEST = 5 };
+enum { RUN = 7 /* It divides every width that 224 halves to. */, LARGEST = 5, LINE_FLOATS = 16 };
 
 #define UNROLLED _Pragma("GCC unroll 32")
 
@@ -33,6 +33,17 @@ INLINE void store_run(float *row, yk_image image, int64_t w, int64_t lanes, int 
     }
 }
 
+/* Asks for what the same run will need of the rows after `h`, since the processor sees no stream
+ * in a run that goes across its pixels. */
+INLINE void foresee(const float *sample, yk_image image, int64_t h, int64_t w, int64_t c,
+                    int span) {
+    if (c % LINE_FLOATS != 0) return;
+    UNROLLED for (int r = 1; r <= span; r++) {
+        const float *row = sample + yk_image_at(image, 0, h + r, w) + c;
+        UNROLLED for (int i = 0; i < RUN * span; i++) __builtin_prefetch(row + i * image.c, 0, 2);
+    }
+}
+
 /* Whether tap `s` of some output of a run lies on the run's input column `j`. */
 INLINE bool meets(int j, int s, int stride) {
     return j >= s && (j - s) % stride == 0 && (j - s) / stride < RUN;
@@ -41,6 +52,8 @@ INLINE bool meets(int j, int s, int stride) {
 INLINE void forward_run(int64_t c, int64_t lanes, const place *p, int size, int stride) {
     vec sums[RUN] = {{0}}, taps[LARGEST];
     const int64_t top = p->h * stride - size / 2, left = p->w * stride - size / 2;
+    foresee(p->first, p->x, top + size - 1, p->w * stride, c, stride);
+    foresee(p->out, p->y, p->h, p->w, c, 1);
     for (int64_t r = YK_MAX(0, -top); r < YK_MIN(size, p->x.h - top); r++) {
         const float *row = p->first + yk_image_at(p->x, 0, top + r, 0) + c;
         load_taps(p->second + r * size * p->x.c + c, p->x.c, lanes, size, taps);
@@ -58,6 +71,8 @@ INLINE void forward_run(int64_t c, int64_t lanes, const place *p, int size, int 
 INLINE void data_run(int64_t c, int64_t lanes, const place *p, int size, int stride) {
     vec sums[2 * RUN] = {{0}}, taps[LARGEST];
     const int margin = size / 2 / stride;
+    foresee(p->first, p->y, (p->h + size / 2) / stride, p->w / stride, c, 1);
+    for (int i = 0; i < stride; i++) foresee(p->out, p->x, p->h, p->w + i * RUN, c, 1);
     for (int64_t r = (p->h + size / 2) % stride; r < size; r += stride) {
         const int64_t h = (p->h + size / 2 - r) / stride;
         if (h < 0 || h >= p->y.h) continue;
@@ -78,6 +93,8 @@ INLINE void data_run(int64_t c, int64_t lanes, const place *p, int size, int str
 INLINE void weight_run(int64_t c, int64_t lanes, const place *p, int size, int stride) {
     vec dy[RUN];
     const int64_t top = p->h * stride - size / 2, left = p->w * stride - size / 2;
+    foresee(p->second, p->x, top + size - 1, p->w * stride, c, stride);
+    foresee(p->first, p->y, p->h, p->w, c, 1);
     UNROLLED for (int i = 0; i < RUN; i++) {
         dy[i] = column(p->first + yk_image_at(p->y, 0, p->h, 0) + c, p->y, p->w + i, lanes);
     }
