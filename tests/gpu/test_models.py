@@ -23,10 +23,14 @@ def assert_the_cpus_step(project, env, words, tolerance):
     assert project.metrics()[0]["loss"] == pytest.approx(loss, rel=tolerance / 10)
 
 
-@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2", "efficientnet_b0"])
-def test_a_step_of_an_image_model(project, host, name):
-    """The limit is tests/oracle/test_models.py's for one ReLU that rounds the other way."""
-    random = np.random.default_rng(0)
+@pytest.mark.parametrize(
+    ("name", "seed"), [("resnet18", 15), ("mobilenet_v2", 96), ("efficientnet_b0", 0)]
+)
+def test_a_step_of_an_image_model(project, host, name, seed):
+    """In so small a batch, one late ReLU that rounds the other way moves the update by over 1%, in
+    PyTorch too. With these seeds no ReLU's input is within 5e-6 of zero, in fp64.
+    """
+    random = np.random.default_rng(seed)
     project.save(x=random.normal(size=(6, 3, 33, 33)).astype("f4"), y=np.arange(6) % CLASSES)
     words = [f"model={name}", "batch=6", "slice=6", *ONE_STEP]
     assert_the_cpus_step(project, host.env("86"), words, 5e-3)

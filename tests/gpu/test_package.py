@@ -14,7 +14,8 @@ from tests.support.project import ROOT
 @pytest.fixture(scope="module")
 def unpacked(tmp_path_factory):
     folder = tmp_path_factory.mktemp("some where")
-    subprocess.run([ROOT / "deploy/package.sh"], cwd=folder, check=True, timeout=900)
+    env = os.environ | {"XZ_OPT": "-1"}  # Much quicker, and only larger.
+    subprocess.run([ROOT / "deploy/package.sh"], cwd=folder, env=env, check=True, timeout=900)
     assert (folder / "yoke.tar.xz").stat().st_size < 30e6
     subprocess.run(["tar", "xf", "yoke.tar.xz"], cwd=folder, check=True, timeout=120)
     return (folder / "yoke").rename(folder / "moved")
