@@ -160,6 +160,18 @@ TEST(mistakes_are_given_their_place_and_a_remedy) {
         {BASE "cluster: &loop {timeout: *loop}", "cannot have keys"},
         {BASE "a: [[[[[[[[[1]]]]]]]]]", "nested more than 8"},
         {BASE "batch:\xc2\xa0 8", "no-break spaces"},
+        {"", "not a job file"},
+        {"model: mlp", "`data.format` is missing"},
+    };
+    for (size_t i = 0; i < YK_COUNT(cases); i++)
+        assert_fails(parse(cases[i][0]), YK_BAD_INPUT, cases[i][1]);
+    assert_fails(parse_with(BASE, "optimizer.lr=-1"), YK_BAD_INPUT,
+                 "in the argument optimizer.lr=-1");
+    assert_fails(parse_with(BASE, "optimizer.lr="), YK_BAD_INPUT, "cannot be \"\"");
+}
+
+TEST(so_are_mistakes_in_fine_tuning) {
+    static const char *const cases[][2] = {
         {BASE "stage: [{epochs: 1}]", "did you mean `stages`?"},
         {BASE "stages: 2", "give it a list such as"},
         {BASE "stages: {epochs: 2}", "`stages` is not a list"},
@@ -180,14 +192,9 @@ TEST(mistakes_are_given_their_place_and_a_remedy) {
         {BASE "optimizer.groups: [{match: a, match: b}]", "sets `match` twice"},
         {BASE "optimizer.groups: [{match: a, eps: 1}]", "takes `match`, `lr` and `weight_decay`"},
         {"{model: external, data.format: external, freeze_bn: all}", "call .eval()"},
-        {"", "not a job file"},
-        {"model: mlp", "`data.format` is missing"},
     };
     for (size_t i = 0; i < YK_COUNT(cases); i++)
         assert_fails(parse(cases[i][0]), YK_BAD_INPUT, cases[i][1]);
-    assert_fails(parse_with(BASE, "optimizer.lr=-1"), YK_BAD_INPUT,
-                 "in the argument optimizer.lr=-1");
-    assert_fails(parse_with(BASE, "optimizer.lr="), YK_BAD_INPUT, "cannot be \"\"");
 }
 
 TEST(a_file_over_the_limit_is_refused) {
@@ -214,6 +221,6 @@ TEST_MAIN(RUN(defaults_are_pytorchs), RUN(files_are_read_as_people_type_them),
           RUN(overrides_replace_what_the_file_says),
           RUN(a_stage_takes_from_the_job_and_not_from_the_stage_before),
           RUN(overrides_reach_the_stages), RUN(written_stages_read_back_the_same),
-          RUN(mistakes_are_given_their_place_and_a_remedy),
+          RUN(mistakes_are_given_their_place_and_a_remedy), RUN(so_are_mistakes_in_fine_tuning),
           RUN(none_is_never_a_default_that_is_something), RUN(a_file_over_the_limit_is_refused),
           RUN(a_written_job_reads_back_the_same))

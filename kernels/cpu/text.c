@@ -45,20 +45,15 @@ typedef struct {
 
 static int64_t padded_units(int64_t units) { return (int64_t)yk_round_up((uint64_t)units, PANEL); }
 
-static lstm lstm_of(const yk_kernel_desc *desc, const yk_operands *operands) {
+/* Its sizes alone. */
+static lstm lstm_of(const yk_kernel_desc *desc) {
     const yk_type *h = desc->op == YK_OP_LSTM ? desc->outputs : desc->inputs;
-    const int64_t steps = desc->attributes.steps, units = h->shape.dims[1];
-    float *panels = operands != NULL ? operands->workspace : NULL;
-    return (lstm){h->shape.dims[0] / steps,
-                  steps,
-                  units,
-                  operands,
-                  panels,
-                  panels != NULL ? panels + GATES * units * padded_units(units) : NULL};
+    const int64_t steps = desc->attributes.steps;
+    return (lstm){.samples = h->shape.dims[0] / steps, .steps = steps, .units = h->shape.dims[1]};
 }
 
 static yk_status prepare(yk_cpu_kernel *kernel, yk_error *err) {
-    const lstm l = lstm_of(&kernel->kernel.desc, NULL);
+    const lstm l = lstm_of(&kernel->kernel.desc);
     const int64_t floats = (GATES * padded_units(l.units) + l.samples) * l.units;
     kernel->kernel.workspace_bytes = (size_t)floats * sizeof(float);
     return YK_OK;
@@ -149,7 +144,10 @@ static void backward_tile(const lstm *l, tile at) {
 
 /* Either way. A panel meets all of a thread's samples while it is in the cache. */
 static yk_status recur(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
-    const lstm l = lstm_of(&kernel->kernel.desc, operands);
+    lstm l = lstm_of(&kernel->kernel.desc);
+    l.operands = operands;
+    l.panels = operands->workspace;
+    l.dcells = l.panels + GATES * l.units * padded_units(l.units);
     const bool is_forward = kernel->kernel.desc.op == YK_OP_LSTM;
     if (is_forward) pack_forward(&l, operands->inputs[1]);
     else pack_backward(&l, operands->inputs[3]);
