@@ -55,7 +55,9 @@ class Ending(NamedTuple):
     seconds: float
 
 
-def run_yoke(folder: Path, example: str, words: list[str]) -> tuple[Ending, dict[str, Tensor]]:
+def run_yoke(
+    folder: Path, example: str, words: list[str], length: str
+) -> tuple[Ending, dict[str, Tensor]]:
     """Also returns the weights that it started from, which a step at no rate leaves as they are."""
     command = [str(ROOT / "bazel-bin/cli/yoke"), "train", str(ROOT / "examples" / example), *words]
     command.append("--device=cpu")
@@ -63,7 +65,7 @@ def run_yoke(folder: Path, example: str, words: list[str]) -> tuple[Ending, dict
     still += ["freeze_bn=stats"] * ("resnet" in example)
     subprocess.check_output([*command, *still], cwd=folder, timeout=DEADLINE_S)
     start = time.perf_counter()
-    subprocess.check_output([*command, "output=out"], cwd=folder, timeout=DEADLINE_S)
+    subprocess.check_output([*command, length, "output=out"], cwd=folder, timeout=DEADLINE_S)
     seconds = time.perf_counter() - start
     last = json.loads((folder / "out/metrics.jsonl").read_text().splitlines()[-1])
     return Ending(last["loss"], last["accuracy"], seconds), load_file(
@@ -128,9 +130,9 @@ def photos(folder: Path) -> tuple[Ending, Ending]:
         listed.append({"epochs": stage.epochs, "freeze": stage.frozen, "optimizer": optimizer})
     train, valid = write_photos(folder, "train"), write_photos(folder, "t10k")
     weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-    words = ["model.name=resnet18", f"model.weights={weights}", f"stages={json.dumps(listed)}"]
+    words = ["model.name=resnet18", f"model.weights={weights}"]
     words += ["data.train=train", "data.valid=t10k", f"data.size={SIDE}", "data.augment=false"]
-    ours, start = run_yoke(folder, "resnet34-photos.yaml", words)
+    ours, start = run_yoke(folder, "resnet34-photos.yaml", words, f"stages={json.dumps(listed)}")
     model = build_image_model("resnet18", 10)
     model.load_state_dict(start, strict=True)
     return run_pytorch(model, train, valid, stages), ours
@@ -148,8 +150,8 @@ def text(folder: Path) -> tuple[Ending, Ending]:
         return row[:, :-1], row[:, 1:]
 
     splits = windows("train", train), windows("valid", valid)
-    words = ["data.train=train", "data.valid=valid", "epochs=1"]
-    ours, start = run_yoke(folder, "lstm-text.yaml", words)
+    words = ["data.train=train", "data.valid=valid"]
+    ours, start = run_yoke(folder, "lstm-text.yaml", words, "epochs=1")
     model = CharacterModel(len(ids))
     model.load_state_dict(start, strict=True)
     return run_pytorch(model, *splits, [Stage(1, 0.005, [], {}, clip_norm=1.0)]), ours
