@@ -20,6 +20,9 @@ class Gradients:
     def __init__(self, state: State, transfer: Transfer, check_memory: Callable[[], None]) -> None:
         self._trained, self._transfer, self._check_memory = state.trained, transfer, check_memory
         self._sums: dict[Entry, Tensor] = {}
+        # Sums that may be added to in place. A first gradient may not: autograd can give two
+        # parameters theirs in the same memory.
+        self._owned: set[Entry] = set()
         self._arrivals: Counter[Entry] | None = None  # In the backward pass that is under way.
         self._sent: set[Entry] = set()  # In that pass.
         # Those that come several times in a pass, as under reentrant checkpointing. None until a
@@ -44,6 +47,7 @@ class Gradients:
 
     def restart(self) -> None:
         self._sums.clear()
+        self._owned.clear()
         self._sent.clear()
 
     def backward(
@@ -89,9 +93,15 @@ class Gradients:
         gradient = gradient.to_dense().float()
         if self._factor is not None:
             gradient = gradient * self._factor
-        # Never in place: autograd may give two parameters their gradients in the same memory.
-        self._sums[entry] = self._sums[entry] + gradient if entry in self._sums else gradient
+        if entry not in self._sums:
+            self._sums[entry] = gradient
+        elif entry in self._owned:
+            self._sums[entry] += gradient
+        else:
+            self._sums[entry] = self._sums[entry] + gradient
+            self._owned.add(entry)
 
     def _send(self, entry: Entry) -> None:
         self._sent.add(entry)
+        self._owned.discard(entry)
         self._transfer.push(entry, self._sums.pop(entry), self._must_be_finite)

@@ -17,6 +17,10 @@ from yoke.library import Role
 from yoke.state import Entry, State
 from yoke.transfer import Transfer
 
+# A CPU computes on this many at full speed, so a pass of several such slices gains nothing, and
+# pays for taking them apart and joining them around every BatchNorm.
+AMPLE_SLICE_VALUES = 2_000_000
+
 
 class Statistics:
     def __init__(self, state: State, transfer: Transfer) -> None:
@@ -31,7 +35,7 @@ class Statistics:
         self._copies: dict[Entry, Tensor] = {}  # A row for each.
         self._sums: dict[Entry, Tensor] = {}
         self._counted: set[Entry] = set()
-        self.could_not_split = False
+        self.could_not_split = self.are_slices_ample = False
 
     @property
     def couple_samples(self) -> bool:
@@ -56,8 +60,12 @@ class Statistics:
             if len(arguments) != 1 or options or len(arguments[0]) != sum(self._sizes):
                 self.could_not_split = True
                 return self._on_copies(norm, 0, whole)
-            parts = enumerate(arguments[0].split(list(self._sizes)))
-            return torch.cat([self._on_copies(norm, row, partial(own, x)) for row, x in parts])
+            parts = arguments[0].split(list(self._sizes))
+            if parts[0].is_cpu and parts[0].numel() >= AMPLE_SLICE_VALUES:
+                self.are_slices_ample = True
+            return torch.cat(
+                [self._on_copies(norm, row, partial(own, x)) for row, x in enumerate(parts)]
+            )
 
         own_forwards = {norm: vars(norm).get("forward") for norm in self._of_norm}
         for norm in own_forwards:

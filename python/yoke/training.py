@@ -169,6 +169,7 @@ class Training:
             say("a BatchNorm's input cannot be split by sample, so each pass will be one slice")
             self._sizer.is_one_slice_at_a_time = True
             return
+        self._sizer.is_one_slice_at_a_time |= self._statistics.are_slices_ample
         is_last = len(self._passes) == 1
         self._weight += weight
         self._statistics.collect()

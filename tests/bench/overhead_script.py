@@ -29,11 +29,14 @@ def alone(model: nn.Module, data: TensorDataset, batch: int, steps: int) -> Iter
         yield
 
 
-def as_worker(model: nn.Module, data: TensorDataset) -> Iterator[None]:
+def as_worker(model: nn.Module, data: TensorDataset, batch: int) -> Iterator[None]:
     job = yoke.join(model)
+    samples = 0
     for x, y in job.batches(data):
         job.backward(functional.cross_entropy(model(x), y))
-        yield
+        samples += len(y)
+        if samples % batch == 0:
+            yield
 
 
 def main() -> None:
@@ -46,7 +49,7 @@ def main() -> None:
     model = resnet18().to(memory_format=torch.channels_last)
     is_worker = "YOKE_JOIN" in os.environ
     steps = (
-        as_worker(model, data)
+        as_worker(model, data, arguments.batch)
         if is_worker
         else alone(model, data, arguments.batch, arguments.steps)
     )

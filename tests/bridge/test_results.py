@@ -85,6 +85,23 @@ def test_a_slice_is_split_where_no_layer_couples_its_samples(scripts):
     )
 
 
+def note_passes(ample):
+    yoke.statistics.AMPLE_SLICE_VALUES = ample
+    model, passes = build(Convolutional), []
+    job = yoke.join(model)
+    for batch in job.batches(model.data()):
+        passes.append(len(batch[0]))
+        job.backward(model.loss(batch))
+    return passes
+
+
+@pytest.mark.parametrize(("ample", "is_one_slice"), [(200, True), (2000, False)])
+def test_a_cpu_takes_large_slices_one_at_a_time(scripts, ample, is_one_slice):
+    (passes,) = scripts.train(note_passes, {}, ample=ample)
+    assert (max(passes[1:]) <= 5) == is_one_slice
+    assert_as_alone(scripts, Convolutional, [])
+
+
 def test_every_worker_takes_the_initial_values_of_the_one_that_seeds(scripts):
     first, second = scripts.train(three_lines, {"seed": 1}, {"seed": 2}, kind=Language)
     torch.testing.assert_close(first, second, atol=0, rtol=0)
