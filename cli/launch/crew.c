@@ -64,6 +64,7 @@ yk_status yk_crew_plan(yk_crew *crew, const yk_premises *premises, const yk_stoc
     crew->premises = premises;
     crew->stock = stock;
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    setenv("YOKE_SUPERVISED", "1", 1);
     if (yk_number(premises->brief.at[YK_BRIEF_WORKS]) == 0) return YK_OK;
     YK_TRY(use_python(premises->brief.at[YK_BRIEF_PYTHON], &python, err));
     if (premises->arguments.command != NULL) return plan_script(crew, &python, err);

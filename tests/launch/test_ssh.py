@@ -67,6 +67,7 @@ def test_what_is_killed_is_started_again_and_ctrl_c_saves_a_checkpoint(hosts, wa
 
     os.killpg(launcher.pid, signal.SIGINT)
     assert launcher.wait(DEADLINE_S) == 130
+    assert "the job has ended" not in watch.log()
     leaves_nothing(hosts, watch)
     assert watch.has_every_step_once()
     assert watch.checkpoints()[-1] == len(watch.steps())
