@@ -7,7 +7,7 @@
             "fuzz.h",
         ],
         tags = ["manual"],
-        deps = libraries.split(" "),
+        deps = ["//base:file"] + libraries.split(" "),
     )
     for name, libraries in [
         ("array", "//worker/data:array"),
