@@ -193,18 +193,25 @@ static bool is_any_at(const yk_fleet *fleet, yk_host_stage stage) {
     return false;
 }
 
+/* Names every host that is set up wrongly, so that all can be mended at once. */
+static yk_status refuse_unfit(const yk_fleet *fleet, yk_error *err) {
+    yk_status status = YK_OK;
+    YK_EACH_MEMBER(m, fleet) {
+        if (m->trouble != YK_BAD_INPUT) continue;
+        if (status != YK_OK) yk_log_error(err);
+        *err = m->why;
+        status = yk_error_wrap(err, YK_BAD_INPUT, "%s", m->name);
+    }
+    return status;
+}
+
 /* Until no host is at that stage. Each has a deadline of its own. */
 static yk_status await(yk_fleet *fleet, yk_host_stage stage, yk_error *err) {
     while (is_any_at(fleet, stage)) {
         YK_TRY(yk_check_interrupt(yk_on_signal, err));
         YK_TRY(yk_fleet_tend(fleet, err));
     }
-    YK_EACH_MEMBER(m, fleet) {
-        if (m->trouble != YK_BAD_INPUT) continue;
-        *err = m->why;
-        return yk_error_wrap(err, YK_BAD_INPUT, "%s", m->name);
-    }
-    return YK_OK;
+    return refuse_unfit(fleet, err);
 }
 
 static bool is_guest(const yk_fleet *fleet, const yk_member *m) {

@@ -240,3 +240,11 @@ def test_a_mistake_on_one_host_is_found_before_anything_starts(hosts, line, expe
     assert result.returncode == 2
     assert expected in result.stderr
     assert "the lead is on" not in result.stdout
+
+
+def test_every_host_with_a_mistake_is_named(hosts):
+    lines = ["gpu1", "gpu2 data.train.x=absent.npy", "gpu3 devices=cuda:0"]
+    result = hosts.run("launch", "job.yaml", hosts=lines)
+    assert result.returncode == 2
+    assert result.stderr.count("gpu2: data.train.x: cannot open") == 1
+    assert result.stderr.count("gpu3: --device cuda:0") == 1
