@@ -53,19 +53,34 @@ yk_status yk_file_write(int fd, const char *path, yk_bytes bytes, yk_error *err)
     return YK_OK;
 }
 
-yk_status yk_file_replace(const char *path, const yk_bytes *pieces, size_t count, yk_error *err) {
+yk_status yk_file_compose(const char *path, yk_composer compose, const void *context,
+                          yk_error *err) {
     char draft[YK_MAX_PATH + 64] = "";
     YK_APPEND(draft, "%s.part", path);
-    const int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (fd < 0) return yk_fail_errno(err, YK_SYSTEM, write_remedy, "cannot create %s", draft);
+    FILE *file = fopen(draft, "we");
+    if (file == NULL) return yk_fail_errno(err, YK_SYSTEM, write_remedy, "cannot create %s", draft);
+    compose(file, context);
     yk_status status = YK_OK;
-    for (size_t i = 0; i < count && status == YK_OK; i++)
-        status = yk_file_write(fd, path, pieces[i], err);
-    if (status == YK_OK && (fsync(fd) != 0 || rename(draft, path) != 0))
+    if (fflush(file) != 0 || ferror(file) || fsync(fileno(file)) != 0 || rename(draft, path) != 0)
         status = yk_fail_errno(err, YK_SYSTEM, write_remedy, "cannot write %s", path);
-    close(fd);
+    fclose(file);
     if (status != YK_OK) unlink(draft);
     return status;
+}
+
+typedef struct {
+    const yk_bytes *at;
+    size_t count;
+} piece_list;
+
+static void write_pieces(FILE *file, const void *context) {
+    const piece_list *pieces = context;
+    for (size_t i = 0; i < pieces->count && !ferror(file); i++)
+        if (pieces->at[i].size > 0) fwrite(pieces->at[i].data, 1, pieces->at[i].size, file);
+}
+
+yk_status yk_file_replace(const char *path, const yk_bytes *pieces, size_t count, yk_error *err) {
+    return yk_file_compose(path, write_pieces, &(piece_list){pieces, count}, err);
 }
 
 yk_status yk_folder_make(const char *path, yk_error *err) {

@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "base/error.h"
 
@@ -23,6 +24,11 @@ void yk_file_unmap(yk_bytes *file); /* Accepts a zeroed one. */
 
 /* Writes the pieces to disk under another name, then renames: `path` is old or new, never half. */
 yk_status yk_file_replace(const char *path, const yk_bytes *pieces, size_t count, yk_error *err);
+
+/* Likewise, with what `compose` writes to the stream, whose errors it need not check. */
+typedef void (*yk_composer)(FILE *file, const void *context);
+yk_status yk_file_compose(const char *path, yk_composer compose, const void *context,
+                          yk_error *err);
 
 /* Writes all of `bytes` to an open file. `path` is for the error. */
 yk_status yk_file_write(int fd, const char *path, yk_bytes bytes, yk_error *err);

@@ -64,7 +64,10 @@ module(
 
 module(
     "history",
-    deps = [":series"],
+    deps = [
+        ":series",
+        "//base:arithmetic",
+    ],
 )
 
 module(
@@ -102,6 +105,7 @@ module(
     deps = [
         ":axis",
         ":page",
+        "//base:file",
         "//job:sweep",
     ],
 )
@@ -109,11 +113,7 @@ module(
 module(
     "page",
     srcs = ["style_sheet.c"],
-    deps = [
-        ":html",
-        "//base:file",
-        "//base:memory",
-    ],
+    deps = [":html"],
 )
 
 genrule(

@@ -63,6 +63,12 @@ void yk_follower_destroy(yk_follower *follower) {
     yk_free(follower);
 }
 
+static void copy_bookmark(bookmark *to, const bookmark *from) {
+    to->place = from->place;
+    to->board_length = from->board_length;
+    yk_history_copy(&to->history, &from->history);
+}
+
 /* To the latest bookmark. If that too is beyond the cut, the next read will say so. */
 static void go_back(yk_follower *self) {
     bookmark *latest = NULL;
@@ -70,7 +76,7 @@ static void go_back(yk_follower *self) {
         if (b->place.offset >= self->now.place.offset) b->place.offset = 0;
         if (b->place.offset > (latest != NULL ? latest->place.offset : 0)) latest = b;
     }
-    if (latest != NULL) self->now = *latest;
+    if (latest != NULL) copy_bookmark(&self->now, latest);
     else memset(&self->now, 0, sizeof self->now);
     yk_board_rewind(self->board, self->now.board_length);
 }
@@ -83,7 +89,7 @@ static yk_status follow_metrics(yk_follower *self, bool *has_more, yk_error *err
     self->now.board_length = yk_board_length(self->board);
     const uint64_t strides = self->now.place.offset / STRIDE_BYTES;
     if (strides > strides_before)
-        self->earlier[YK_MIN(__builtin_ctzll(strides), BOOKMARKS - 1)] = self->now;
+        copy_bookmark(&self->earlier[YK_MIN(__builtin_ctzll(strides), BOOKMARKS - 1)], &self->now);
     *has_more |= result != YK_TAIL_AT_END;
     return status;
 }

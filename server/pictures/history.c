@@ -2,6 +2,16 @@
 
 #include <string.h>
 
+#include "base/arithmetic.h"
+
+void yk_history_copy(yk_history *to, const yk_history *from) {
+    memcpy(to->series, from->series,
+           YK_MAX(to->series_count, from->series_count) * sizeof *to->series);
+    memcpy(to->workers, from->workers,
+           YK_MAX(to->worker_count, from->worker_count) * sizeof *to->workers);
+    memcpy(to, from, offsetof(yk_history, series));
+}
+
 static size_t series_index(const yk_history *history, const char *tag) {
     size_t i = 0;
     while (i < history->series_count && strcmp(history->series[i].tag, tag) != 0) i++;

@@ -18,6 +18,9 @@ typedef struct {
     yk_effort workers[YK_MAX_WORKERS + 1]; /* The last stands for all that came too late for one. */
 } yk_history;
 
+/* Touches no more memory than the two have in use. */
+void yk_history_copy(yk_history *to, const yk_history *from);
+
 void yk_history_add(yk_history *history, const yk_entry *entry);
 const yk_series *yk_history_series(const yk_history *history, const char *tag); /* Or NULL. */
 

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/arithmetic.h"
+#include "base/file.h"
 #include "server/pictures/axis.h"
 #include "server/pictures/html.h"
 #include "server/pictures/page.h"
@@ -127,5 +128,5 @@ static void draw_page(FILE *page, const void *sweep) {
 }
 
 yk_status yk_sweep_plot_write(const yk_sweep *sweep, const char *path, yk_error *err) {
-    return yk_page_write(path, draw_page, sweep, err);
+    return yk_file_compose(path, draw_page, sweep, err);
 }
