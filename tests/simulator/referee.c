@@ -73,10 +73,12 @@ void sim_referee_begin(const yk_job *job, const yk_catalog *catalog, uint64_t la
     truth.is_blind = job->sync.mode != YK_EXACT || job->sync.codec != YK_CODEC_NONE;
     truth.tolerance = job->sync.codec != YK_CODEC_NONE ? 0.25f : 0;
     truth.after[0] = (stage){{.weights = toy_initial()}, .version = 1};
-    for (uint64_t done = 0; done < (last_step > 0 ? last_step : truth.timeline.steps);) {
+    /* Past a halt too: a frozen chunk needs no gradient, and may go out for the step after it. */
+    for (uint64_t done = 0; done < truth.timeline.steps;) {
         const yk_steps steps = yk_timeline_round_from(&truth.timeline, done + 1);
         truth.after[steps.last] = play_round(truth.after[done], steps);
-        done = truth.last_step = steps.last;
+        if (last_step == 0 || done < last_step) truth.last_step = steps.last;
+        done = steps.last;
     }
 }
 

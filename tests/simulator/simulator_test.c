@@ -277,6 +277,8 @@ TEST(every_slice_counts_once_and_the_job_finishes) {
 
 /* The simulator's own draws choose the faults, so a change to them needs new seeds here. */
 TEST(a_lead_that_is_frozen_while_its_own_server_joins_goes_on) { play(15850); }
+TEST(a_frozen_chunk_may_be_sent_for_the_step_after_a_halt) { play(66501); }
 
 TEST_MAIN(RUN(every_slice_counts_once_and_the_job_finishes),
-          RUN(a_lead_that_is_frozen_while_its_own_server_joins_goes_on))
+          RUN(a_lead_that_is_frozen_while_its_own_server_joins_goes_on),
+          RUN(a_frozen_chunk_may_be_sent_for_the_step_after_a_halt))
