@@ -42,7 +42,7 @@ class Plain(Case):
 
 
 class Convolutional(Case):
-    """For long runs. In those, PyTorch's own rounding takes Norms 4e-5 from its result in fp64."""
+    """For long runs, since it magnifies rounding less than Norms does."""
 
     def __init__(self):
         super().__init__()
@@ -63,8 +63,9 @@ class Norms(Case):
         self.frozen = nn.BatchNorm2d(4).eval().requires_grad_(False)
         self.frozen.running_mean.normal_()
         self.instance = nn.InstanceNorm2d(4, track_running_stats=True)
-        self.cumulative = nn.BatchNorm1d(144, momentum=None)
-        self.untracked = nn.BatchNorm1d(3, track_running_stats=False)
+        # Four samples can have next to no variance, and dividing by it would magnify rounding.
+        self.cumulative = nn.BatchNorm1d(144, eps=0.1, momentum=None)
+        self.untracked = nn.BatchNorm1d(3, eps=0.1, track_running_stats=False)
         self.head = nn.Linear(144, 3)
         self.to(memory_format=torch.channels_last)
 
