@@ -79,10 +79,12 @@ static bool advance_to_next_task(const yk_session *session, yk_active_assignment
            yk_batching_task(&session->batching, &rest, &active->task);
 }
 
-/* Within an attempt, rounds are assigned in order, and a probe only to a worker with no other work.
- * Records the round if it is new. */
+/* Within an attempt, rounds are assigned in order, and a probe only to a worker whose rounds have
+ * all completed. A late probe would overwrite gradients that the gateway has yet to read. Records
+ * the round if it is new. */
 static bool is_duplicate(yk_session *session, const yk_assignment *assignment) {
-    if (assignment->is_probe) return session->active_count > 0;
+    if (assignment->is_probe)
+        return session->active_count > 0 || assignment->round < session->next_round;
     const uint64_t following = assignment->round + 1;
     if (following <= session->next_round || assignment->version < session->commit_id.version)
         return true;

@@ -156,7 +156,8 @@ void yk_task_assignment_assign(yk_lead *lead, job_round round) {
 /* Probes are spaced out to take little of a worker's time, since it may share a CPU with others. */
 void yk_task_assignment_probe(yk_lead *lead) {
     const uint64_t step = yk_batching_stage_steps(&lead->batching, lead->stage).first;
-    yk_assignment probe = {YK_TASK_TRAIN, .steps.last = step, .share = {0, 1}, .is_probe = true};
+    yk_assignment probe = {YK_TASK_TRAIN, .steps.last = step, .share = {0, 1},
+                           .round = lead->front.number, .is_probe = true};
     const yk_batch batch = yk_batching_batch(&lead->batching, probe.steps.last);
     const uint64_t samples = yk_batch_samples(&batch, probe.share).count;
     if (mean_cost(lead) == 0) return;
