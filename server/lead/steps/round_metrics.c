@@ -158,6 +158,19 @@ static void warn_if_never_scored(yk_lead *lead) {
     lead->has_logged_missing_score = true;
 }
 
+/* A script does not ask again for scores that an earlier lead gave it. Its next validation may be
+ * of other data, and must not count in place of the one that this lead lacks. */
+static bool lacks_earlier_validation(yk_lead *lead, const yk_figures *scores) {
+    const yk_figures *earlier = lead->interlude.known;
+    while (earlier->of.ordinal > 0 && earlier < scores) earlier++;
+    if (earlier == scores) return false;
+    yk_lead_note(lead,
+                 "warning: validation %td after step %" PRIu64 " was not made under this lead, so "
+                 "that step does not count for `checkpoint.best`, `early_stop` or `schedule`",
+                 1 + (earlier - lead->interlude.known), lead->front.steps.last);
+    return true;
+}
+
 bool yk_round_metrics_interlude(yk_lead *lead) {
     const uint64_t step = lead->front.steps.last;
     yk_record record = {YK_TASK_VALIDATE, .step = step, .steps = 1,
@@ -170,7 +183,8 @@ bool yk_round_metrics_interlude(yk_lead *lead) {
         yk_lead_record(lead, &record);
         if (first_scored == NULL) first_scored = record.scores;
     }
-    if (first_scored != NULL) return apply_scores(lead, first_scored);
+    if (first_scored != NULL)
+        return !lacks_earlier_validation(lead, first_scored) && apply_scores(lead, first_scored);
     warn_if_never_scored(lead);
     return false;
 }
