@@ -251,23 +251,25 @@ static yk_status decide_start(yk_lead *lead, yk_recovery *out, yk_error *err) {
 }
 
 /* A validation changes no weights. If the checkpoint is of the step that was validated, the job
- * keeps the validation, because a script would not repeat it. */
+ * keeps the validation, because a script would not repeat it. If the checkpoint holds the best
+ * weights and best.safetensors does not, the job writes that file before it may end. */
 static void roll_back(yk_lead *lead) {
     const yk_training_progress *p = &lead->position, *saved = &lead->saved;
     const bool has_same_weights = p->step == saved->step && p->version == saved->version;
     const bool is_best_unwritten =
         lead->snapshot.is_best_due || (lead->snapshot.label.is_best && !lead->save.has_best);
-    const bool keeps_position = has_same_weights && count_staying(lead) > 0;
+    const bool has_server = count_staying(lead) > 0;
     if (p->step > saved->step)
         yk_lead_note(lead, "going back from step %" PRIu64 " to the checkpoint of step %" PRIu64,
                      p->step, saved->step);
-    lead->snapshot.is_best_due = keeps_position && is_best_unwritten;
     lead->snapshot.label = (yk_snapshot_label){0};
     lead->save.is_pending = false;
-    if (!keeps_position) {
+    if (!has_same_weights || !has_server) {
         yk_interlude_forget(lead);
         lead->position = lead->saved;
     }
+    lead->snapshot.is_best_due =
+        has_server && is_best_unwritten && p->best.exists && p->best.step == p->step;
     lead->snapshot.is_due = lead->snapshot.is_best_due || !yk_lead_has_current_snapshot(lead);
     lead->is_filling = true;
 }
