@@ -47,6 +47,7 @@ exports_files(
         "cluster/recovery.c",
         "cluster/shard_planning.c",
         "steps/job_end.c",
+        "steps/round_metrics.c",
         "steps/rounds.c",
         "steps/snapshot_schedule.c",
     ],

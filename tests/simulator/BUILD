@@ -143,3 +143,21 @@ mutant(
     edit = "s/yk_output_is_replaced([a-z>-]*)/false/",
     source = "//server/lead_io:lead_process.c",
 )
+
+mutant(
+    name = "a_late_probe_runs",
+    edit = "s/ || assignment->round < session->next_round//",
+    source = "//worker/client:session.c",
+)
+
+mutant(
+    name = "a_later_validation_counts",
+    edit = "s/if (earlier == scores) return false/if (earlier <= scores) return false/",
+    source = "//server/lead:steps/round_metrics.c",
+)
+
+mutant(
+    name = "a_rollback_forgets_the_best",
+    edit = "s/has_server && is_best_unwritten/has_same_weights \\&\\& &/",
+    source = "//server/lead:cluster/recovery.c",
+)

@@ -44,19 +44,22 @@ static void yielded(void *actor, bool needs_checkpoints) {
     ((sim_actor *)actor)->needs_checkpoints = needs_checkpoints;
 }
 
+static void trained(void *actor, size_t workers) { ((sim_actor *)actor)->has_trained = true; }
+
 static int is_killed(void *actor) { return ((sim_actor *)actor)->process.is_killed; }
 static int must_stop(void *actor) { return is_killed(actor) || ((sim_actor *)actor)->is_signalled; }
 
 static yk_status lead(sim_actor *self, yk_error *err) {
-    const yk_lead_process_config config = {.job = &self->job,
-                                           .listen = lead_address(self->process.host),
-                                           .term = self->term,
-                                           .lacks_checkpoints = self->lacks_checkpoints,
-                                           .withheld_step = self->withheld_step,
-                                           .observer = {.context = self, .yielded = yielded},
-                                           .mode = YK_RESUME,
-                                           .interrupt = {must_stop, self},
-                                           .abandon = {is_killed, self}};
+    const yk_lead_process_config config = {
+        .job = &self->job,
+        .listen = lead_address(self->process.host),
+        .term = self->term,
+        .lacks_checkpoints = self->lacks_checkpoints,
+        .withheld_step = self->withheld_step,
+        .observer = {.context = self, .trained = trained, .yielded = yielded},
+        .mode = YK_RESUME,
+        .interrupt = {must_stop, self},
+        .abandon = {is_killed, self}};
     return yk_lead_process_run(&config, err);
 }
 

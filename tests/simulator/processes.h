@@ -12,9 +12,10 @@ typedef struct sim_actor {
     sim_process process;
     sim_role role;
     yk_job job;
-    uint64_t term; /* For a lead, as are the next two fields. */
+    uint64_t term; /* For a lead, as are the fields up to `has_trained`. */
     uint64_t withheld_step;
     bool lacks_checkpoints, needs_checkpoints;
+    bool has_trained;   /* It has reported that its workers have the final task. */
     yk_catalog catalog; /* For a worker, as are the fields up to `is_hung`. */
     uint64_t last_step; /* The worker halts the job after this step, unless it is 0. */
     /* The step of the latest interlude, and the validations that the worker has had in it. */

@@ -69,7 +69,7 @@ static struct {
     sim_timer next_fault, operator_timer;
     int64_t faults_left, fault_gap, faults_end_at;
     int workers_lost, link_faults, hangs;
-    bool lead_has_ended, is_trained, is_finished;
+    bool lead_has_ended, is_finished;
 } scenario;
 
 static bool is_up(const sim_actor *a) {
@@ -92,7 +92,6 @@ static void ended(sim_actor *a, yk_status status, const yk_error *why) {
     sim_require(is_exit_explained(a, status, why->cause), "it has ended for no good reason: %s",
                 why->cause);
     scenario.workers_lost += a->role == SIM_WORKER && status != YK_OK;
-    scenario.is_trained |= a->role == SIM_WORKER && status == YK_OK;
     if (a != scenario.lead || a->process.is_killed || a->needs_checkpoints) return;
     scenario.lead_has_ended = true;
     scenario.is_finished = status == YK_OK;
@@ -153,7 +152,6 @@ static void start_lead(int host) {
         sim_disk_admit(&lead->process, lead->term, moves && !scenario.shares_disk);
     lead->withheld_step = lead->lacks_checkpoints ? sim_disk_withheld_step() : 0;
     scenario.lead_heard_at = sim_now();
-    scenario.is_trained = false;
     sim_announce_lead(host);
 }
 
@@ -299,7 +297,7 @@ static void operate(sim_timer *timer) {
     for (const sim_actor *a = actors; a < actors + scenario.count; a++) is_over &= a->has_ended;
     if (is_over) return;
     if (!scenario.is_finished) supervise_lead();
-    const bool needs_members = !scenario.is_finished && !scenario.is_trained;
+    const bool needs_members = !scenario.is_finished && !scenario.lead->has_trained;
     if (needs_members && !has_running(SIM_WORKER, -1)) start(SIM_WORKER);
     for (int host = 0; scenario.is_launched && needs_members && host < scenario.hosts; host++) {
         if (is_host_up(host) && !has_running(SIM_SERVER, host)) start_on(SIM_SERVER, host);

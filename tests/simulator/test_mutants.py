@@ -14,7 +14,12 @@ BREACHES = (
 )
 
 # The rules that too few seeds put to the test have a range of their own.
-RARE_SEEDS = {"chunks_of_an_earlier_stage_are_kept": "11100:100"}
+RARE_SEEDS = {
+    "chunks_of_an_earlier_stage_are_kept": "11100:100",
+    "a_late_probe_runs": "90790:10",
+    "a_later_validation_counts": "58490:10",
+    "a_rollback_forgets_the_best": "72440:10",
+}
 
 
 def simulate(program, seeds, folder):
@@ -40,10 +45,10 @@ def simulate(program, seeds, folder):
         "backups_skip_the_momentum",
         "a_takeover_mixes_versions",
         "a_takeover_ignores_built_versions",
-        "chunks_of_an_earlier_stage_are_kept",
         "a_lost_server_is_not_replaced_by_backups",
         "chunks_are_dropped_before_they_have_moved",
         "a_replaced_lead_goes_on",
+        *RARE_SEEDS,
     ],
 )
 def test_the_broken_rule_is_caught(tmp_path, mutant):
