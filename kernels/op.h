@@ -17,6 +17,10 @@ typedef enum {
     YK_OP_COLUMN_SUM, /* x[rows, C] -> `scale` times the sum of the rows */
     YK_OP_MATMUL,     /* a, b, optional bias[columns] -> a b + bias, of `to`'s dtype */
 
+    /* U8 x[N, ...], row-major -> what its bytes stand for under `scaling`, in PyTorch's order, as
+     * type `to` */
+    YK_OP_SCALE_BYTES,
+
     YK_OP_SUM_POSITIONS, /* x[N, P, C] -> y[N, C] of type `to`: `scale` times the sum over P */
     YK_OP_BROADCAST,     /* x[N, C], optional b -> y[N, P, C] of type `to`: `scale` x + b */
 
@@ -75,11 +79,21 @@ typedef struct {
 
 typedef enum { YK_IDENTITY, YK_RELU, YK_RELU6, YK_SILU } yk_activation;
 
+enum { YK_MAX_BYTE_CHANNELS = 4 };
+
+/* A sample is `channels` equal runs of bytes, and a byte in run c stands for
+ * byte * scales[c] + shifts[c]. For images, `channels` is 1 or C. */
+typedef struct {
+    int channels;
+    float scales[YK_MAX_BYTE_CHANNELS], shifts[YK_MAX_BYTE_CHANNELS];
+} yk_byte_scaling;
+
 /* An operator reads the attributes that its line in yk_op mentions, and those named after it. */
 typedef struct {
     yk_type to;
     yk_window window;
     float scale;
+    yk_byte_scaling scaling;
     bool transpose_a, transpose_b;
     yk_activation activation; /* Also the activation that is fused into BatchNorm. */
     float smoothing;          /* Label smoothing: the weight that is shared among all classes. */
@@ -105,6 +119,7 @@ typedef struct {
     bool tf32; /* Allows rounding a product's F32 factors to 11 significant bits. */
     size_t workspace_bytes;
     bool deterministic; /* The same inputs must give the same bits, which rules out atomic sums. */
+    size_t trial_bytes; /* Memory that `prepare` may borrow to time algorithms. 0 times none. */
 } yk_algorithm_limits;
 
 /* The workspace limit for deterministic kernels. It is a constant, so that the choice of algorithm

@@ -109,6 +109,13 @@ INLINE void gate_backward_vector(int64_t c, int64_t lanes, patch p) {
     store(p.sums + c, lanes, load(p.sums + c, lanes) + sum);
 }
 
+/* The sigmoid's slope is sigmoid(z) sigmoid(-z). With 1 - sigmoid(z), a large z would lose digits.
+ */
+INLINE void slope_vector(int64_t c, int64_t lanes, patch p, const float *z) {
+    const vec slope = load(p.factors + c, lanes) * sigmoid(-load(z + c, lanes));
+    store(p.sums + c, lanes, slope * load(p.sums + c, lanes));
+}
+
 static yk_status gate_backward(const yk_cpu_kernel *kernel, const yk_operands *operands,
                                yk_error *err) {
     const yk_channel_dims r =
@@ -125,7 +132,7 @@ static yk_status gate_backward(const yk_cpu_kernel *kernel, const yk_operands *o
                    .out = operands->outputs[0],
                    .sums = (float *)operands->outputs[1] + n * r.c};
         EACH_PATCH(r, n, p, gate_backward_vector)
-        for (int64_t c = 0; c < r.c; c++) p.sums[c] *= p.factors[c] * (1 - p.factors[c]);
+        EACH_VECTOR(r.c, slope_vector, p, (const float *)operands->inputs[2] + n * r.c)
     }
     return YK_OK;
 }

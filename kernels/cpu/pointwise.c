@@ -1,5 +1,5 @@
-/* This file has the CPU's memory-bound operators: addition, activations, dropout, column sums and
- * changes of layout. */
+/* This file has the CPU's memory-bound operators: addition, activations, dropout, column sums,
+ * changes of layout and the scaling of bytes. */
 #include <string.h>
 #include <xmmintrin.h>
 
@@ -127,8 +127,40 @@ static yk_status reorder(const yk_cpu_kernel *kernel, const yk_operands *operand
     return YK_OK;
 }
 
+/* Scales `planes` runs of `count` bytes, and interleaves them. Plane c has scale c * `step`. */
+INLINE void interleave(const uint8_t *restrict x, float *restrict y, int64_t count, int64_t planes,
+                       const float *restrict scales, const float *restrict shifts, int64_t step) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+#pragma GCC unroll 3
+        for (int64_t c = 0; c < planes; c++)
+            y[i * planes + c] = (float)x[c * count + i] * scales[c * step] + shifts[c * step];
+}
+
+/* The common numbers of planes are constants, so that their loops are vectorised. */
+static yk_status scale_bytes(const yk_cpu_kernel *kernel, const yk_operands *operands,
+                             yk_error *err) {
+    const yk_type *to = &kernel->kernel.desc.outputs[0];
+    const yk_byte_scaling *s = &kernel->kernel.desc.attributes.scaling;
+    const int64_t samples = kernel->kernel.desc.inputs[0].shape.dims[0];
+    const int64_t size = output_elements(kernel) / samples, run = size / s->channels;
+    const int64_t planes = to->layout == YK_CHANNELS_LAST ? yk_image_of(to).c : 1;
+#pragma omp parallel for if (samples * size >= YK_PARALLEL_THRESHOLD)
+    for (int64_t n = 0; n < samples; n++) {
+        const uint8_t *x = (const uint8_t *)operands->inputs[0] + n * size;
+        float *y = (float *)operands->outputs[0] + n * size;
+        if (planes == 3) interleave(x, y, size / 3, 3, s->scales, s->shifts, s->channels > 1);
+        else if (planes > 1)
+            interleave(x, y, size / planes, planes, s->scales, s->shifts, s->channels > 1);
+        else
+            for (int c = 0; c < s->channels; c++)
+                interleave(x + c * run, y + c * run, run, 1, s->scales + c, s->shifts + c, 0);
+    }
+    return YK_OK;
+}
+
 YK_CPU_FAMILY(YK_FOR_ISA(yk_cpu_pointwise), {.op = YK_OP_ADD, .run = add},
               {.op = YK_OP_ACTIVATE, .run = activate},
               {.op = YK_OP_ACTIVATE_BACKWARD, .run = activate},
               {.op = YK_OP_DROPOUT, .run = dropout}, {.op = YK_OP_COLUMN_SUM, .run = column_sum},
-              {.op = YK_OP_REORDER, .run = reorder});
+              {.op = YK_OP_REORDER, .run = reorder}, {.op = YK_OP_SCALE_BYTES, .run = scale_bytes});

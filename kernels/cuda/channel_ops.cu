@@ -70,7 +70,9 @@ __global__ void gate_backward(channel_dims r, const T *dy, const T *x, const T *
     }
     sum = sum_down_tile(sum);
     if (c >= r.c || threadIdx.y != 0) return;
-    for (int v = 0; v < V; v++) sum[v] *= sigmoids[v] * (1 - sigmoids[v]);
+    /* With 1 - sigmoid(z) in place of sigmoid(-z), a large z would lose digits. */
+    const floats<V> logits = load<V>(z + blockIdx.x * r.c + c);
+    for (int v = 0; v < V; v++) sum[v] *= sigmoids[v] * sigmoid(-logits[v]);
     store(dz + blockIdx.x * r.c + c, sum);
 }
 

@@ -14,7 +14,7 @@ typedef cudaError_t yk_cuda_launcher(const yk_kernel_desc *desc, const yk_operan
                                      cudaStream_t stream);
 
 yk_cuda_launcher yk_cuda_add, yk_cuda_activate, yk_cuda_activate_backward, yk_cuda_dropout;
-yk_cuda_launcher yk_cuda_reorder, yk_cuda_column_sum;
+yk_cuda_launcher yk_cuda_reorder, yk_cuda_scale_bytes, yk_cuda_column_sum;
 yk_cuda_launcher yk_cuda_sum_positions, yk_cuda_broadcast, yk_cuda_gate, yk_cuda_gate_backward;
 yk_cuda_launcher yk_cuda_depthwise; /* Forward, or backward to the data. */
 yk_cuda_launcher yk_cuda_depthwise_backward_weight;

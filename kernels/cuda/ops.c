@@ -25,6 +25,7 @@ static const struct {
     [YK_OP_REORDER] = {.launcher = yk_cuda_reorder},
     [YK_OP_COLUMN_SUM] = {.launcher = yk_cuda_column_sum},
     [YK_OP_MATMUL] = {.run = yk_cuda_matmul_run, .prepare = yk_cuda_matmul_prepare},
+    [YK_OP_SCALE_BYTES] = {.launcher = yk_cuda_scale_bytes},
     [YK_OP_SUM_POSITIONS] = {.launcher = yk_cuda_sum_positions},
     [YK_OP_BROADCAST] = {.launcher = yk_cuda_broadcast},
     [YK_OP_ACTIVATE] = {.launcher = yk_cuda_activate},

@@ -1,4 +1,5 @@
-/* These kernels compute the elementwise operators: addition, activations, dropout and bias. */
+/* These kernels compute the elementwise operators: addition, activations, dropout, bias and the
+ * scaling of bytes. */
 #include "kernels/cuda/activation.cuh"
 #include "kernels/cuda/map.cuh"
 #include "kernels/dropout.h"
@@ -47,6 +48,49 @@ __global__ void add_bias(unsigned count, unsigned columns, const float *products
               apply_to_each<V>(add(), load<V>(products + i), load<V>(bias + i % columns)));
 }
 
+/* A sample's bytes are `planes` planes of `pixels`, which the output interleaves. */
+struct byte_samples {
+    unsigned count, planes, pixels;
+    yk_byte_scaling scaling;
+};
+
+/* The channel is found by a search, since a variable index would move the arrays to the stack. */
+__device__ float scaled(const yk_byte_scaling &scaling, unsigned channel, float byte) {
+    float value = fmaf(byte, scaling.scales[0], scaling.shifts[0]);
+#pragma unroll
+    for (unsigned c = 1; c < YK_MAX_BYTE_CHANNELS; c++)
+        if (c == channel) value = fmaf(byte, scaling.scales[c], scaling.shifts[c]);
+    return value;
+}
+
+template <typename T> __global__ void scale_bytes(byte_samples s, const uint8_t *x, T *y) {
+    const unsigned i = thread_index(), size = s.planes * s.pixels, to = i % size;
+    if (i >= s.count) return;
+    const unsigned from = to % s.planes * s.pixels + to / s.planes;
+    const unsigned channel = from / (size / s.scaling.channels);
+    y[i] = static_cast<T>(scaled(s.scaling, channel, x[i - to + from]));
+}
+
+constexpr int COLOURS = 3;
+
+/* A thread takes V pixels of a colour image, so that it loads and stores whole vectors. */
+template <typename T, int V>
+__global__ void scale_colour_bytes(byte_samples s, const uint8_t *x, T *y) {
+    const unsigned first = V * thread_index(), within = first % s.pixels;
+    if (first >= s.count / COLOURS) return;
+    floats<V> values[COLOURS];
+#pragma unroll
+    for (int c = 0; c < COLOURS; c++) {
+        const floats<V> bytes = load<V>(x + (first - within) * COLOURS + c * s.pixels + within);
+#pragma unroll
+        for (int v = 0; v < V; v++)
+            values[(v * COLOURS + c) / V][(v * COLOURS + c) % V] =
+                scaled(s.scaling, s.scaling.channels > 1 ? c : 0, bytes[v]);
+    }
+#pragma unroll
+    for (int i = 0; i < COLOURS; i++) store(y + first * COLOURS + i * V, values[i]);
+}
+
 } // namespace
 
 cudaError_t yk_cuda_add(const yk_kernel_desc *desc, const yk_operands *operands,
@@ -72,6 +116,22 @@ cudaError_t yk_cuda_dropout(const yk_kernel_desc *desc, const yk_operands *opera
         return launch(thread_for_each(elements(x), stream), dropout<T>, desc->attributes,
                       elements(x), elements(x) / dim(desc->inputs[1], 0), input<T>(operands, 0),
                       input<uint64_t>(operands, 1), output<T>(operands, 0));
+    });
+}
+
+cudaError_t yk_cuda_scale_bytes(const yk_kernel_desc *desc, const yk_operands *operands,
+                                cudaStream_t stream) {
+    const yk_type &y = desc->outputs[0];
+    const unsigned count = elements(y), planes = y.layout == YK_CHANNELS_LAST ? dim(y, 1) : 1;
+    const byte_samples s = {count, planes, count / dim(desc->inputs[0], 0) / planes,
+                            desc->attributes.scaling};
+    return with_type(y.dtype, [&](auto type) {
+        using T = decltype(type);
+        constexpr int V = 16 / sizeof(T);
+        const bool is_colour = planes == COLOURS && s.pixels % V == 0;
+        return launch(thread_for_each(is_colour ? count / COLOURS / V : count, stream),
+                      is_colour ? scale_colour_bytes<T, V> : scale_bytes<T>, s,
+                      input<uint8_t>(operands, 0), output<T>(operands, 0));
     });
 }
 

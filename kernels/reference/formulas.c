@@ -30,6 +30,19 @@ static void reorder(const yk_kernel_desc *desc, const yk_operands *operands) {
     y[memory_index(&desc->outputs[0], i)] = x[memory_index(&desc->inputs[0], i)];
 }
 
+static void scale_bytes(const yk_kernel_desc *desc, const yk_operands *operands) {
+    const yk_byte_scaling *scaling = &desc->attributes.scaling;
+    const int64_t runs = desc->inputs[0].shape.dims[0] * scaling->channels;
+    const int64_t run = (int64_t)output_elements(desc) / runs;
+    const uint8_t *x = operands->inputs[0];
+    float *y = operands->outputs[0];
+    YK_FOR(i, output_elements(desc)) {
+        const int64_t c = i / run % scaling->channels;
+        y[memory_index(&desc->outputs[0], i)] =
+            (float)((double)x[i] * scaling->scales[c] + scaling->shifts[c]);
+    }
+}
+
 static void column_sum(const yk_kernel_desc *desc, const yk_operands *operands) {
     const int64_t rows = desc->inputs[0].shape.dims[0], columns = desc->inputs[0].shape.dims[1];
     const float *x = operands->inputs[0];
@@ -192,6 +205,7 @@ yk_formula *const yk_formulas[YK_OP_COUNT] = {
     [YK_OP_REORDER] = reorder,
     [YK_OP_COLUMN_SUM] = column_sum,
     [YK_OP_MATMUL] = matmul,
+    [YK_OP_SCALE_BYTES] = scale_bytes,
     [YK_OP_SUM_POSITIONS] = sum_positions,
     [YK_OP_BROADCAST] = broadcast,
     [YK_OP_ACTIVATE] = activate,

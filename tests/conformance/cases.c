@@ -57,6 +57,12 @@
     {"activate_backward/" name, YK_OP_ACTIVATE_BACKWARD, {.activation = (f)},                      \
      {ROWS(count), ROWS(count)}, {[1] = (x_fill)}, tolerance_}
 
+#define SCALE_BYTES(name, channels, kind, ...)                                                     \
+    {"scale_bytes/" name, YK_OP_SCALE_BYTES,                                                       \
+     {.to = kind(__VA_ARGS__),                                                                     \
+      .scaling = {channels, {0.017f, 0.004f, 0.01f, 0.02f}, {-2.1f, 0.5f, -1.8f, 0}}},             \
+     {{YK_U8, YK_ROW_MAJOR, DIMS(__VA_ARGS__)}}, ROUNDING}
+
 #define CHANNEL_OPS(name, n, c, h, w)                                                              \
     {"sum_positions/" name, YK_OP_SUM_POSITIONS, {.to = ROWS(n, c), .scale = 0.3f},                     \
      {IMAGES(n, c, h, w)}, ROUNDING},                                                              \
@@ -104,6 +110,14 @@ const conformance_case conformance_cases[] = {
     {"reorder/one_channel", YK_OP_REORDER, {.to = ROWS(2, 35)}, .inputs = {IMAGES(2, 1, 5, 7)}},
     {"reorder/copy", YK_OP_REORDER, {.to = ARRAY(6)}, .inputs = {ARRAY(2, 3)}},
     {"reorder/cast", YK_OP_REORDER, {.to = ROWS(3, 343)}, .inputs = {ARRAY(3, 343)}},
+
+    SCALE_BYTES("colour", 3, IMAGES, 3, 3, 12, 10),
+    SCALE_BYTES("colour_of_one_scale", 1, IMAGES, 2, 3, 4, 4),
+    SCALE_BYTES("ragged_colour", 3, IMAGES, 2, 3, 9, 11),
+    SCALE_BYTES("grey", 1, IMAGES, 2, 1, 9, 11),
+    SCALE_BYTES("four_channels", 4, IMAGES, 2, 4, 5, 8),
+    SCALE_BYTES("five_channels", 1, IMAGES, 2, 5, 3, 3),
+    SCALE_BYTES("rows", 3, ROWS, 5, 3 * 71),
 
     {"matmul/plain", YK_OP_MATMUL, {TO_ROWS}, {ROWS(5, 7), ARRAY(7, 11)}, ROUNDING},
     {"matmul/linear", YK_OP_MATMUL, {TO_ROWS, .transpose_b = true}, {ROWS(33, 301), ARRAY(70, 301), ARRAY(70)}, ROUNDING},

@@ -70,6 +70,7 @@ void conformance_fill(const conformance_case *c, yk_precision precision, int inp
         if (c->fills[input] == FILL_LABELS)
             ((int32_t *)into)[i] =
                 (int32_t)(yk_random(key, i) % (uint64_t)c->inputs[input - 1].shape.dims[1]);
+        else if (dtype == YK_U8) ((uint8_t *)into)[i] = (uint8_t)yk_random(key, i);
         else if (dtype == YK_U64) ((uint64_t *)into)[i] = yk_random(key, i);
         else put(truncate_bits(draw(c->fills[input], key, i), precision), dtype, into, i);
     }

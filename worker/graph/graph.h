@@ -16,7 +16,7 @@ enum { YK_NO_VALUE = -1 };
 
 /* The inputs and outputs of a pass, other than the model's tensors. Each has one row per sample. */
 typedef enum {
-    YK_PORT_SAMPLES, /* F32 */
+    YK_PORT_SAMPLES, /* F32, or U8 where the model scales bytes. */
     YK_PORT_LABELS,  /* I32. A window of text has one for each character. */
     YK_PORT_KEYS,    /* U64, for random draws. */
     /* F32: the gradient that the backward pass starts from, which is the loss scale. */

@@ -1,6 +1,6 @@
 #include "worker/graph/registry.h"
 
-extern const yk_op_def yk_op_add, yk_op_reorder, yk_op_column_sum, yk_op_matmul,
+extern const yk_op_def yk_op_add, yk_op_reorder, yk_op_column_sum, yk_op_matmul, yk_op_scale_bytes,
     yk_op_sum_positions, yk_op_broadcast, yk_op_activate, yk_op_activate_backward, yk_op_dropout,
     yk_op_gate, yk_op_gate_backward, yk_op_conv, yk_op_conv_backward_data,
     yk_op_conv_backward_weight, yk_op_depthwise, yk_op_depthwise_backward_data,
@@ -13,6 +13,7 @@ const yk_op_def *const yk_op_defs[YK_OP_COUNT] = {
     [YK_OP_REORDER] = &yk_op_reorder,
     [YK_OP_COLUMN_SUM] = &yk_op_column_sum,
     [YK_OP_MATMUL] = &yk_op_matmul,
+    [YK_OP_SCALE_BYTES] = &yk_op_scale_bytes,
     [YK_OP_SUM_POSITIONS] = &yk_op_sum_positions,
     [YK_OP_BROADCAST] = &yk_op_broadcast,
     [YK_OP_ACTIVATE] = &yk_op_activate,

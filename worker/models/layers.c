@@ -35,9 +35,15 @@ void yk_layer_end(yk_sequential *s, yk_value output) {
     s->name.text[0] = '\0';
 }
 
-/* Samples arrive as F32. After this, each layer's output has the dtype of its input. */
+/* Samples arrive as bytes or as F32. After this, each layer's output has the dtype of its input. */
 static void take_samples(yk_sequential *s, yk_shape shape, yk_layout given, yk_layout wanted) {
     const yk_type to = {s->pass.activations, wanted, shape};
+    if (s->scaling.channels > 0) {
+        const yk_type bytes = {YK_U8, YK_ROW_MAJOR, shape};
+        s->x = YK_NODE(s->graph, YK_OP_SCALE_BYTES, YK_WITH(.to = to, .scaling = s->scaling),
+                       yk_graph_input(s->graph, YK_PORT_SAMPLES, bytes));
+        return;
+    }
     s->x = yk_graph_input(s->graph, YK_PORT_SAMPLES, (yk_type){YK_F32, given, shape});
     if (to.dtype != YK_F32 || given != wanted)
         s->x = YK_NODE(s->graph, YK_OP_REORDER, YK_WITH(.to = to), s->x);

@@ -30,6 +30,7 @@ typedef struct {
     const yk_model_config *config;
     double label_smoothing;
     yk_shape sample;
+    yk_byte_scaling scaling; /* Zeroed if the samples arrive as F32. */
     int64_t classes;
     yk_value x; /* The output so far. */
     int index;

@@ -13,7 +13,8 @@ static void (*const builders[])(yk_sequential *) = {
     [YK_MODEL_LSTM] = yk_build_lstm,
 };
 
-yk_status yk_model_graph(const yk_model *model, yk_pass_shape pass, yk_graph **out, yk_error *err) {
+yk_status yk_model_layers(const yk_model *model, yk_pass_shape pass, yk_graph **out,
+                          yk_error *err) {
     yk_graph *graph = NULL;
     YK_TRY(yk_graph_create(&graph, err));
     yk_sequential layers = {
@@ -22,9 +23,16 @@ yk_status yk_model_graph(const yk_model *model, yk_pass_shape pass, yk_graph **o
         .config = &model->job->model,
         .label_smoothing = model->job->label_smoothing,
         .sample = model->sample,
+        .scaling = pass.predicts ? (yk_byte_scaling){0} : model->scaling,
         .classes = model->classes,
     };
     builders[model->job->model.name](&layers);
+    YK_RETURN_OR_DESTROY(yk_graph_check(graph, err), graph, out, yk_graph_destroy);
+}
+
+yk_status yk_model_graph(const yk_model *model, yk_pass_shape pass, yk_graph **out, yk_error *err) {
+    yk_graph *graph = NULL;
+    YK_TRY(yk_model_layers(model, pass, &graph, err));
     yk_graph_fuse(graph);
     if (pass.trains) {
         yk_graph_differentiate(graph);

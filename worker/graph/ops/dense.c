@@ -1,4 +1,4 @@
-/* Shape and gradient rules for sums, reorders and matrix products. */
+/* Shape and gradient rules for sums, conversions and matrix products. */
 #include "worker/graph/registry.h"
 
 static void add_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
@@ -25,6 +25,21 @@ const yk_op_def yk_op_reorder = {
     .output_count = 1,
     .shape = yk_shape_from_attribute,
     .gradient = reorder_gradient,
+};
+
+static void scale_bytes_shape(yk_kernel_desc *desc) {
+    const yk_type *x = &desc->inputs[0], *to = &desc->attributes.to;
+    const int channels = desc->attributes.scaling.channels;
+    YK_ASSERT(x->dtype == YK_U8 && channels >= 1 && channels <= YK_MAX_BYTE_CHANNELS);
+    YK_ASSERT((int64_t)yk_shape_elements(&x->shape) % (x->shape.dims[0] * channels) == 0);
+    YK_ASSERT(to->layout == YK_ROW_MAJOR || channels == 1 || channels == yk_image_of(to).c);
+    desc->outputs[0] = *to;
+}
+
+const yk_op_def yk_op_scale_bytes = {
+    .name = "scale_bytes",
+    .output_count = 1,
+    .shape = scale_bytes_shape,
 };
 
 static void column_sum_shape(yk_kernel_desc *desc) {
