@@ -1,6 +1,6 @@
 #include "kernels/select/cuda_compatibility.h"
 
-enum { TURING = 75, FIRST_CUDNN_FROM_TURING = 91100 };
+enum { TURING = 75, BLACKWELL = 100, FIRST_CUDNN_FROM_TURING = 91100 };
 
 static const struct {
     int oldest_sm, driver;
@@ -32,6 +32,10 @@ static yk_status fail_without_cudnn(const yk_gpu *oldest, int cuda, const yk_lib
     return YK_UNSUPPORTED;
 }
 
+static const char build_remedy[] =
+    "install Yoke where that toolkit is, or from an archive that has it; `deploy/toolkits.sh` "
+    "fetches both toolkits";
+
 static yk_status choose_for_version(const yk_gpu *oldest, int index, const yk_libraries *libraries,
                                     yk_cuda_library_set *out, yk_error *err) {
     const int cuda = YK_OLDEST_CUDA + index;
@@ -60,15 +64,13 @@ static yk_status choose_for_version(const yk_gpu *oldest, int index, const yk_li
 /* `newest` is the newest build that the card and the driver could take. */
 static yk_status fail_without_build(const yk_gpu *oldest, int driver_version, int newest,
                                     const yk_libraries *libraries, yk_error *err) {
-    const char remedy[] = "install Yoke where that toolkit is, or from an archive that has it; "
-                          "`deploy/toolkits.sh` fetches both toolkits";
     if (newest > 0 || !exists(&libraries->builds[1]))
-        return yk_fail(err, YK_UNSUPPORTED, remedy,
+        return yk_fail(err, YK_UNSUPPORTED, build_remedy,
                        "Yoke was built without a toolkit for CUDA %s, so it has no GPU backend",
                        newest > 0 ? "12 or 13" : "12");
     if (oldest->sm < needs[1].oldest_sm)
         return yk_fail(
-            err, YK_UNSUPPORTED, remedy,
+            err, YK_UNSUPPORTED, build_remedy,
             "%s (sm_%d) needs Yoke's CUDA 12 build, and only the CUDA 13 one is installed",
             oldest->name, oldest->sm);
     yk_error_set(err, "",
@@ -80,13 +82,28 @@ static yk_status fail_without_build(const yk_gpu *oldest, int driver_version, in
     return YK_UNSUPPORTED;
 }
 
-yk_status yk_cuda_compatibility_choose(const yk_gpu *oldest, int driver_version,
-                                       const yk_libraries *libraries, yk_cuda_library_set *out,
-                                       yk_error *err) {
-    if (oldest->sm < needs[0].oldest_sm)
-        return yk_fail(err, YK_UNSUPPORTED, "leave that card out of --device, or use --device cpu",
-                       "%s (sm_%d) is too old: Yoke needs sm_60, which is a P100 or a GTX 10 card",
-                       oldest->name, oldest->sm);
+/* The CUDA 12 build has no machine code for Blackwell, and neither has a cuBLAS before 12.8. */
+static yk_status choose_for_blackwell(const yk_gpu *oldest, const yk_gpu *newest,
+                                      int driver_version, const yk_libraries *libraries,
+                                      yk_cuda_library_set *out, yk_error *err) {
+    if (oldest->sm < needs[1].oldest_sm)
+        return yk_fail(err, YK_UNSUPPORTED, "give each a worker of its own, with --device",
+                       "%s (sm_%d) needs Yoke's CUDA 12 build, and %s (sm_%d) its CUDA 13 build",
+                       oldest->name, oldest->sm, newest->name, newest->sm);
+    if (!exists(&libraries->builds[1]))
+        return yk_fail(err, YK_UNSUPPORTED, build_remedy,
+                       "%s (sm_%d) needs Yoke's CUDA 13 build, which is not installed",
+                       newest->name, newest->sm);
+    if (driver_version >= 13000) return choose_for_version(oldest, 1, libraries, out, err);
+    yk_error_set(err, "", "%s (sm_%d) needs CUDA 13, and NVIDIA's driver supports CUDA %d.%d",
+                 newest->name, newest->sm, driver_version / 1000, driver_version / 10 % 100);
+    yk_error_set_remedy(err, "update the driver to %d or later", needs[1].driver);
+    return YK_UNSUPPORTED;
+}
+
+static yk_status choose_before_blackwell(const yk_gpu *oldest, int driver_version,
+                                         const yk_libraries *libraries, yk_cuda_library_set *out,
+                                         yk_error *err) {
     if (driver_version < 1000 * YK_OLDEST_CUDA) {
         yk_error_set(err, "", "NVIDIA's driver is too old: it supports CUDA %d.%d, and not 12",
                      driver_version / 1000, driver_version / 10 % 100);
@@ -108,4 +125,20 @@ yk_status yk_cuda_compatibility_choose(const yk_gpu *oldest, int driver_version,
     }
     if (has_tried) return YK_UNSUPPORTED;
     return fail_without_build(oldest, driver_version, newest, libraries, err);
+}
+
+yk_status yk_gpu_set_add(yk_gpu_set *set, const yk_gpu *gpu, int driver_version,
+                         const yk_libraries *libraries, yk_error *err) {
+    if (gpu->sm < needs[0].oldest_sm)
+        return yk_fail(err, YK_UNSUPPORTED, "leave that card out of --device, or use --device cpu",
+                       "%s (sm_%d) is too old: Yoke needs sm_60, which is a P100 or a GTX 10 card",
+                       gpu->name, gpu->sm);
+    const yk_gpu *oldest = set->oldest != NULL && set->oldest->sm <= gpu->sm ? set->oldest : gpu;
+    const yk_gpu *newest = set->newest != NULL && set->newest->sm >= gpu->sm ? set->newest : gpu;
+    yk_cuda_library_set chosen;
+    if (newest->sm >= BLACKWELL)
+        YK_TRY(choose_for_blackwell(oldest, newest, driver_version, libraries, &chosen, err));
+    else YK_TRY(choose_before_blackwell(oldest, driver_version, libraries, &chosen, err));
+    *set = (yk_gpu_set){oldest, newest, chosen};
+    return YK_OK;
 }

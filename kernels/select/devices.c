@@ -93,11 +93,11 @@ static yk_status match_ordinals(const yk_driver *driver, yk_devices *devices, yk
 }
 
 static yk_status choose_libraries(const host *h, yk_devices *devices, yk_error *err) {
-    const yk_gpu *oldest = NULL;
+    yk_gpu_set set = {0};
     for (const int *i = devices->ordinals; i < devices->ordinals + devices->count; i++)
-        if (oldest == NULL || h->driver.gpus[*i].sm < oldest->sm) oldest = &h->driver.gpus[*i];
-    return yk_cuda_compatibility_choose(oldest, h->driver.version, &h->libraries, &devices->cuda,
-                                        err);
+        YK_TRY(yk_gpu_set_add(&set, &h->driver.gpus[*i], h->driver.version, &h->libraries, err));
+    devices->cuda = set.libraries;
+    return YK_OK;
 }
 
 static yk_status find_named(const char *text, yk_devices *out, yk_error *err) {

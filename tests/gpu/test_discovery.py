@@ -1,6 +1,7 @@
 """These tests check how the driver, GPUs and libraries are found or reported missing."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -48,6 +49,23 @@ def test_by_default_every_gpu_that_can_be_used_is(project, host):
     assert "not using cuda:0" in stderr
     assert "cuda:1 (Emulated 86" in stderr
     assert "cuda:2 (Emulated 61" in stderr
+
+
+@pytest.mark.parametrize(
+    ("gpus", "cuda", "refused"),
+    [("120", 12, "0"), ("120", 13, ""), ("86,100", 12, "1"), ("61,120,86", 12, "1")],
+)
+def test_the_doctor_and_the_worker_refuse_the_same_cards(project, host, gpus, cuda, refused):
+    """The host has one build, with its libraries."""
+    host.remove(*(build for build in BUILDS if str(cuda) not in build))
+    program = shutil.copy(YOKE, host.folder)  # Away from the builds that lie beside it.
+    env = host.env(gpus, cudnn_cuda=cuda)
+    report = project.run("doctor", env=env, program=program, stderr=subprocess.STDOUT).stdout
+    log = project.train(*TRAIN[2:], env=env, program=program).stderr
+    reasons = re.findall(r"cannot use cuda:(\d): (.*)", report)
+    assert reasons == re.findall(r"not using cuda:(\d): (.*?);", log)
+    assert "".join(card for card, _ in reasons) == refused
+    assert all("CUDA 13 build" in reason for _, reason in reasons)
 
 
 def test_the_toolkits_stub_is_not_taken_for_a_driver(project, tmp_path):

@@ -81,19 +81,14 @@ static void check_gpu(const yk_gpu *gpu, size_t index, const gpu_topology *topol
 
 static void check_libraries(const yk_driver *driver, const yk_libraries *libraries,
                             yk_findings *out) {
-    const yk_gpu *oldest = NULL;
-    yk_cuda_library_set chosen;
+    yk_gpu_set usable = {0};
     yk_error why;
-    for (size_t i = 0; i < driver->count; i++) {
-        const yk_gpu *gpu = &driver->gpus[i];
-        if (yk_cuda_compatibility_choose(gpu, driver->version, libraries, &chosen, &why) != YK_OK)
+    for (size_t i = 0; i < driver->count; i++)
+        if (yk_gpu_set_add(&usable, &driver->gpus[i], driver->version, libraries, &why) != YK_OK)
             yk_findings_addf(out, YK_WARNING, "libraries", why.remedy,
                              "Yoke's own models cannot use cuda:%zu: %s", i, why.cause);
-        else if (oldest == NULL || gpu->sm < oldest->sm) oldest = gpu;
-    }
-    if (oldest == NULL ||
-        yk_cuda_compatibility_choose(oldest, driver->version, libraries, &chosen, &why) != YK_OK)
-        return;
+    if (usable.oldest == NULL) return;
+    const yk_cuda_library_set chosen = usable.libraries;
     const yk_path *const paths[] = {&chosen.build, &chosen.cublas, &chosen.cudnn, &chosen.nccl};
     for (size_t i = 0; i < YK_COUNT(paths); i++)
         if (paths[i]->text[0] != '\0')
