@@ -1,5 +1,7 @@
 """One source, compiled once for each instruction set. isa.h picks among them at run time."""
 
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
 _FLAGS = {
     "sse2": [],
     "avx2": ["-mavx2", "-mfma"],
@@ -9,10 +11,10 @@ _FLAGS = {
 def library_per_isa(name, srcs, deps, copts = []):
     """The sources may define only static symbols and those named with YK_FOR_ISA."""
     for isa, flags in _FLAGS.items():
-        native.cc_library(
+        cc_library(
             name = name + "_" + isa,
             srcs = srcs,
             copts = ["-DYK_ISA=" + isa, "-O3", "-fno-math-errno"] + flags + copts,
             deps = deps + ["//kernels/host:isa"],
         )
-    native.cc_library(name = name, deps = [name + "_" + isa for isa in _FLAGS])
+    cc_library(name = name, deps = [name + "_" + isa for isa in _FLAGS])

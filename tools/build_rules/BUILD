@@ -1,0 +1,1 @@
+# Bazel loads files only from a folder that has a BUILD file.
