@@ -60,10 +60,20 @@ double yk_elements_get(const yk_elements *elements, size_t index) {
 void yk_elements_read(const yk_elements *elements, size_t first, size_t stride, size_t count,
                       float *restrict out) {
     const uint8_t *bytes = elements->bytes;
-    if (elements->dtype == YK_U8 && stride == 1) {
-        for (size_t i = 0; i < count; i++) out[i] = bytes[first + i];
-    } else if (elements->dtype == YK_F32 && stride == 1 && !elements->big_endian) {
+    const bool is_native = !elements->big_endian;
+    if (elements->dtype == YK_U8) {
+        for (size_t i = 0; i < count; i++) out[i] = bytes[first + i * stride];
+    } else if (elements->dtype == YK_F32 && is_native && stride == 1) {
         memcpy(out, bytes + first * sizeof *out, count * sizeof *out);
+    } else if (elements->dtype == YK_F32 && is_native) {
+        for (size_t i = 0; i < count; i++)
+            memcpy(out + i, bytes + (first + i * stride) * sizeof *out, sizeof *out);
+    } else if (elements->dtype == YK_F64 && is_native) {
+        for (size_t i = 0; i < count; i++) {
+            double value = 0;
+            memcpy(&value, bytes + (first + i * stride) * sizeof value, sizeof value);
+            out[i] = (float)value;
+        }
     } else {
         for (size_t i = 0; i < count; i++)
             out[i] = (float)yk_elements_get(elements, first + i * stride);

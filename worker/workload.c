@@ -100,8 +100,25 @@ static yk_status write_class_names(const yk_workload *w, char **out, yk_error *e
     return YK_OK;
 }
 
+/* Pixels reach the device as bytes, and the model normalises them. Both splits share the model's
+ * input, so each must have pixels. */
+static void send_bytes_if_possible(yk_workload *w) {
+    const yk_split *any = w->train.count > 0 ? &w->train : &w->valid;
+    const yk_normalization *normalization = &any->preprocessor.normalization;
+    if (any->count == 0 || !is_bytes(any) || (w->valid.count > 0 && !is_bytes(&w->valid)) ||
+        normalization->count > YK_MAX_BYTE_CHANNELS)
+        return;
+    w->train.gives_bytes = w->valid.gives_bytes = true;
+    w->model.scaling.channels = (int)normalization->count;
+    for (size_t c = 0; c < normalization->count; c++) {
+        w->model.scaling.scales[c] = normalization->scales[c];
+        w->model.scaling.shifts[c] = normalization->shifts[c];
+    }
+}
+
 static yk_status build_model(yk_workload *w, yk_shape sample, int64_t classes, yk_error *err) {
     YK_TRY(yk_model_init(&w->model, w->job, sample, classes, err));
+    send_bytes_if_possible(w);
     w->catalog = (yk_catalog){w->model.tensors,
                               w->model.prototype->parameter_count,
                               w->train.count,

@@ -19,6 +19,7 @@ typedef struct {
     size_t top;
     yk_image_listing listing;
     yk_resampler *resampler;
+    uint8_t *pixels;
     float *sample;
     size_t *ranks; /* The `top` likeliest classes. */
 } classifier;
@@ -89,7 +90,7 @@ static yk_status print_json(const classifier *state, const char *path, const dou
 static yk_status classify(classifier *state, const char *path, yk_error *err) {
     const double *probabilities = NULL;
     const yk_status status = yk_preprocessor_photo(&state->workload->preprocessor, state->resampler,
-                                                   path, NULL, state->sample, err);
+                                                   path, NULL, state->pixels, err);
     if (status == YK_BAD_INPUT && state->workload->job->data.skip_bad) {
         yk_log("warning: skipping %s", err->cause);
         return YK_OK;
@@ -97,6 +98,7 @@ static yk_status classify(classifier *state, const char *path, yk_error *err) {
     if (status == YK_BAD_INPUT && state->workload->job->data.format == YK_FORMAT_FOLDER)
         YK_APPEND(err->remedy, YK_SKIP_BAD_REMEDY);
     YK_TRY(status);
+    yk_preprocessor_normalize_bytes(&state->workload->preprocessor, state->pixels, state->sample);
     YK_TRY(yk_predictor_run(state->predictor, state->sample, 0, 1, &probabilities, err));
     rank(state, probabilities);
     if (state->as_json) return print_json(state, path, probabilities, err);
@@ -110,6 +112,7 @@ static yk_status classify_all(classifier *state, const yk_arguments *arguments, 
     for (size_t i = 0; i < arguments->input_count; i++)
         YK_TRY(add_input(&state->listing, arguments->inputs[i], err));
     YK_TRY(yk_preprocessor_resampler(preprocessor, &state->resampler, err));
+    YK_TRY(YK_NEW(state->pixels, yk_shape_elements(&preprocessor->sample), err));
     YK_TRY(YK_NEW(state->sample, yk_shape_elements(&preprocessor->sample), err));
     YK_TRY(YK_NEW(state->ranks, state->top + 1, err));
     for (size_t i = 0; i < paths->count; i++)
@@ -126,6 +129,7 @@ yk_status yk_top_classes_print(const yk_workload *workload, yk_predictor *predic
     const yk_status status = classify_all(&state, arguments, err);
     yk_image_listing_clear(&state.listing);
     yk_resampler_destroy(state.resampler);
+    yk_free(state.pixels);
     yk_free(state.sample);
     yk_free(state.ranks);
     return status;

@@ -1,4 +1,13 @@
 cc_binary(
+    name = "load_samples",
+    srcs = ["load_samples.c"],
+    deps = [
+        "//worker:workload",
+        "//worker/data:loader",
+    ],
+)
+
+cc_binary(
     name = "rates",
     srcs = ["rates.c"],
     deps = [

@@ -1,14 +1,14 @@
-"""Times decoding and augmenting JPEGs in Yoke and in torchvision, in turns on one core.
+"""Times Yoke's loader and PyTorch's DataLoader on the same JPEGs and arrays, in turns on one core.
 
-Speeds are in photos per second of processor time. Yoke is timed for its whole process, from listing
-the folder on. torchvision is timed for its DataLoader's loop alone, in two ways: ImageFolder as it
-comes, on PIL, and with its own decoder and its transforms of bytes. The faster is the baseline.
+Speeds are in samples per second of processor time, for the loop over the batches alone. Pixels stay
+bytes in both, to be normalised on the device. PyTorch is timed in two ways, and the faster is the
+baseline. `PIL` is torchvision's data sets as they come. `tensors` has torchvision's own decoder and
+its transforms of tensors, with arrays held whole in memory. Yoke reads every sample from its file.
 Exits with 1 if the target is missed.
 """
 
 import argparse
 import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -20,28 +20,38 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 from torchvision import datasets, io, transforms
 from torchvision.transforms import v2
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET_RATIO = 1.5
-MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+BATCH = 64
 DEADLINE_S = 900
 
 
 class Case(NamedTuple):
     name: str
-    width: int
-    height: int
-    photos: int
-    trains: bool
+    shape: tuple[int, ...]  # Of one sample, as it is stored.
+    samples: int
+    dtype: str = "jpeg"
+    augment: str = ""  # `crop` or `resized_crop`, which come with `flip`.
+    size: int = 0
 
 
 CASES = [
-    Case("500 x 375, resized crop and flip", 500, 375, 1000, trains=True),
-    Case("500 x 375, centre crop", 500, 375, 1000, trains=False),
-    Case("4000 x 3000, resized crop and flip", 4000, 3000, 32, trains=True),
+    Case("JPEG 500 x 375, resized crop, flip", (375, 500), 512, augment="resized_crop", size=224),
+    Case("JPEG 500 x 375, centre crop", (375, 500), 512, size=224),
+    Case("JPEG 4000 x 3000, resized crop, flip", (3000, 4000), 16, "jpeg", "resized_crop", 224),
+    Case("uint8 28 x 28", (28, 28), 32768, "uint8"),
+    Case("uint8 32 x 32 x 3, crop, flip", (32, 32, 3), 8192, "uint8", "crop"),
+    Case("uint8 32 x 32 x 3, resized to 224", (32, 32, 3), 1024, "uint8", size=224),
+    Case("uint8 224 x 224 x 3", (224, 224, 3), 1024, "uint8"),
+    Case(
+        "uint8 256 x 256 x 3, resized crop, flip", (256, 256, 3), 768, "uint8", "resized_crop", 224
+    ),
+    Case("float32 table of 100 columns", (100,), 32768, "float32"),
+    Case("float32 3 x 64 x 64", (3, 64, 64), 2048, "float32"),
 ]
 
 
@@ -55,79 +65,113 @@ def photo(width: int, height: int, seed: int) -> Image.Image:
     return Image.merge("YCbCr", [Image.fromarray(p.clip(0, 255).astype("u1")) for p in planes])
 
 
-def make_folder(folder: Path, case: Case) -> None:
+def write_photos(folder: Path, case: Case) -> str:
     for label in range(2):
         (folder / str(label)).mkdir()
         first = folder / f"{label}/0.jpg"
-        photo(case.width, case.height, label).save(first, quality=90)
-        for i in range(1, case.photos // 2):
+        photo(case.shape[1], case.shape[0], label).save(first, quality=90)
+        for i in range(1, case.samples // 2):
             first.with_stem(str(i)).hardlink_to(first)
+    return "format: folder, train: ."
 
 
-def time_yoke(folder: Path, trains: bool) -> float:
-    data = f"format: folder, train: ., valid: ., mean: {MEAN}, std: {STD}"
-    job = folder / "job.yaml"
-    job.write_text(f"model: resnet18\ndata: {{{data}, augment: [resized_crop, flip]}}")
-    command = [ROOT / "bazel-bin/tests/support/samples", job, "train" if trains else "valid"]
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([*command, "1"], stdout=subprocess.DEVNULL, check=True, timeout=DEADLINE_S)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def write_arrays(folder: Path, case: Case) -> str:
+    values = np.random.default_rng(0).integers(256, size=(case.samples, *case.shape), dtype="u1")
+    np.save(folder / "x.npy", values.astype(case.dtype))
+    np.save(folder / "y.npy", np.arange(case.samples) % 2)
+    return "format: npy, train: {x: x.npy, y: y.npy}"
 
 
-def crop_transforms(library: Any, trains: bool) -> list[Any]:
-    if trains:
-        return [library.RandomResizedCrop(224), library.RandomHorizontalFlip()]
-    return [library.Resize(256), library.CenterCrop(224)]
+def write_job(folder: Path, case: Case) -> None:
+    data = (write_photos if case.dtype == "jpeg" else write_arrays)(folder, case)
+    data += f", size: {case.size}" if case.size else ""
+    data += f", augment: [{case.augment}, flip]" if case.augment else ""
+    model = "mlp" if len(case.shape) == 1 else "resnet18"
+    (folder / "job.yaml").write_text(f"model: {model}\nbatch: {BATCH}\ndata: {{{data}}}")
+
+
+def time_yoke(folder: Path, case: Case) -> float:
+    command = [ROOT / "bazel-bin/tests/bench/load_samples", folder / "job.yaml"]
+    return float(subprocess.check_output(command, timeout=DEADLINE_S))
+
+
+def crop_transforms(library: Any, case: Case) -> list[Any]:
+    if case.augment == "resized_crop":
+        return [library.RandomResizedCrop(case.size), library.RandomHorizontalFlip()]
+    if case.augment == "crop":
+        return [library.RandomCrop(case.shape[0], padding=4), library.RandomHorizontalFlip()]
+    if case.dtype == "jpeg":
+        return [library.Resize(case.size * 8 // 7), library.CenterCrop(case.size)]
+    return [library.Resize(case.size)] if case.size else []
+
+
+class Arrays(Dataset[Any]):
+    """Samples in memory, with a transform for each, as in torchvision's CIFAR10."""
+
+    def __init__(self, samples: Any, labels: list[int], steps: list[Any]) -> None:
+        self.samples, self.labels, self.transform = samples, labels, transforms.Compose(steps)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        return self.transform(self.samples[index]), self.labels[index]
 
 
 def time_dataset(dataset: Any) -> float:
     start = time.process_time()
-    for _ in DataLoader(dataset, batch_size=16, shuffle=True):
+    for _ in DataLoader(dataset, batch_size=BATCH, shuffle=True):
         pass
     return time.process_time() - start
 
 
-def time_pil(folder: Path, trains: bool) -> float:
-    steps = [
-        *crop_transforms(transforms, trains),
-        transforms.ToTensor(),
-        transforms.Normalize(MEAN, STD),
-    ]
-    return time_dataset(datasets.ImageFolder(folder, transforms.Compose(steps)))
+def time_pil(folder: Path, case: Case) -> float:
+    steps = [*crop_transforms(transforms, case), transforms.PILToTensor()]
+    if case.dtype == "jpeg":
+        return time_dataset(datasets.ImageFolder(folder, transforms.Compose(steps)))
+    labels = np.load(folder / "y.npy").tolist()
+    return time_dataset(Arrays(np.load(folder / "x.npy"), labels, [Image.fromarray, *steps]))
 
 
-def time_tensors(folder: Path, trains: bool) -> float:
-    steps = [
-        *crop_transforms(v2, trains),
-        v2.ToDtype(torch.float32, scale=True),
-        v2.Normalize(MEAN, STD),
-    ]
-    return time_dataset(datasets.ImageFolder(folder, v2.Compose(steps), loader=io.decode_image))
+def time_tensors(folder: Path, case: Case) -> float:
+    steps = crop_transforms(v2, case)
+    if case.dtype == "jpeg":
+        return time_dataset(datasets.ImageFolder(folder, v2.Compose(steps), loader=io.decode_image))
+    samples = torch.from_numpy(np.load(folder / "x.npy"))
+    if case.dtype == "uint8" and len(case.shape) == 3 and steps:
+        samples = samples.permute(0, 3, 1, 2)
+    return time_dataset(Arrays(samples, np.load(folder / "y.npy").tolist(), steps))
 
 
 def measure(case: Case, rounds: int) -> float:
     """Prints a row of the table, and returns its ratio."""
+    timers = (
+        [time_tensors, time_yoke]
+        if case.dtype == "float32"
+        else [time_pil, time_tensors, time_yoke]
+    )
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        make_folder(folder, case)
-        kilobytes = (folder / "0/0.jpg").stat().st_size / 1000
-        timers = [time_pil, time_tensors, time_yoke]
-        times = [[timer(folder, case.trains) for timer in timers] for _ in range(rounds)]
-    pil, tensors, yoke = (case.photos / statistics.median(t) for t in zip(*times, strict=True))
-    ratio: float = yoke / max(pil, tensors)
-    print(f"{case.name:36} {kilobytes:6.0f} {pil:7.1f} {tensors:7.1f} {yoke:7.1f} {ratio:5.2f}x")
+        write_job(Path(name), case)
+        times = [[timer(Path(name), case) for timer in timers] for _ in range(rounds)]
+    speeds = [case.samples / statistics.median(t) for t in zip(*times, strict=True)]
+    ratio: float = speeds[-1] / max(speeds[:-1])
+    columns = "".join(f"{speed:12,.{int(speed < 100)}f}" for speed in speeds)
+    print(f"{case.name:40}{columns:>36} {ratio:6.2f}x", flush=True)
     return ratio
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--only", default="", help="run the cases whose names have this text")
+    arguments = parser.parse_args()
+    cases = [case for case in CASES if arguments.only in case.name]
+    if not cases:
+        parser.error(f"no case has {arguments.only!r} in its name")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
     torch.set_num_threads(1)
-    print(f"{'':36} {'kB':>6} {'PIL':>7} {'tensors':>7} {'Yoke':>7} {'speed':>6}")
-    is_met = min(measure(case, rounds) for case in CASES) >= TARGET_RATIO
+    print(f"{'':40}{'PIL':>12}{'tensors':>12}{'Yoke':>12} {'speed':>7}")
+    is_met = min(measure(case, arguments.rounds) for case in cases) >= TARGET_RATIO
     print(f"target of {TARGET_RATIO}x: {'met' if is_met else 'MISSED'}")
     return 0 if is_met else 1
 

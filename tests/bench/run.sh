@@ -28,6 +28,6 @@ need_build_packages "${packages[@]}"
 source "$root/tests/python.sh"
 need_model_libraries
 need_modules safetensors
-run_bazel build //cli:yoke //tests/bench:rates //tests/support:samples //worker/client:libyoke.so
+run_bazel build //cli:yoke //tests/bench:rates //tests/bench:load_samples //worker/client:libyoke.so
 cd "$root"
 exec "$python" -m "tests.bench.${benchmark/cluster/scenarios}" "$@"

@@ -107,11 +107,14 @@ def test_a_download_that_lacks_a_training_batch_stops_the_job(project, download,
 
 
 @pytest.mark.parametrize("size", [224, 45, 9])
-def test_resizing_is_torchvisions(project, size):
+def test_resizing_is_torchvisions_rounded_to_bytes(project, size):
     cifar(project.folder, IMAGES, LABELS)
     x, _ = load(project, "valid", f"data.size={size}", "data.mean=0.5,0.4,0.3", "data.std=0.5")
     wanted = functional.normalize(functional.resize(PIXELS[30:], size), [0.5, 0.4, 0.3], [0.5])
-    torch.testing.assert_close(x, wanted)
+    half_a_byte = 0.501 / 255 / 0.5
+    torch.testing.assert_close(x, wanted, atol=half_a_byte, rtol=0)
+    pixels = (x * 0.5 + torch.tensor([0.5, 0.4, 0.3])[:, None, None]) * 255
+    torch.testing.assert_close(pixels, pixels.round(), atol=1e-3, rtol=0)
 
 
 def test_a_crop_is_of_the_image_padded_with_four_black_pixels(project):

@@ -20,7 +20,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         yk_crop_upright(&crop_config, photo.width, photo.height, photo.orientation, &key);
     float sample[3 * SIDE * SIDE];
     if (yk_photo_decode(file, &crop, resampler, &err) == YK_OK) {
-        yk_resampler_finish(resampler, &(yk_normalization){1, .scales = {1}}, 0, 3, sample);
+        yk_resampler_finish(resampler, 3, sample);
         for (int i = 0; i < 3 * SIDE * SIDE; i++) YK_ASSERT(sample[i] >= 0 && sample[i] < 256);
     }
     yk_resampler_destroy(resampler);

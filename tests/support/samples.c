@@ -4,7 +4,8 @@
  *     samples JOB train|valid THREADS [KEY=VALUE...]
  *
  * The output starts with int32s: the number of labels in a sample, its rank and its dimensions.
- * Each sample follows, as its labels and then its floats. */
+ * Each sample follows, as its labels and then its floats. Bytes are normalised as the model would.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,34 +22,43 @@ static yk_status write_words(const void *words, size_t count, yk_error *err) {
     return yk_file_write(STDOUT_FILENO, "the output", (yk_bytes){words, 4 * count}, err);
 }
 
-static yk_status write_samples(yk_loader *loader, const yk_split *split, yk_sample_batch row,
+static yk_status write_samples(yk_loader *loader, const yk_split *split, float *floats,
                                yk_error *err) {
     const size_t labels = split->source->label_count;
     int32_t header[2 + YK_MAX_RANK] = {(int32_t)labels, split->sample.rank};
     for (int i = 0; i < split->sample.rank; i++) header[2 + i] = (int32_t)split->sample.dims[i];
     YK_TRY(write_words(header, 2 + (size_t)split->sample.rank, err));
     for (size_t i = 0; i < split->count; i++) {
-        YK_TRY(yk_loader_take(loader, 1, row, err));
-        YK_TRY(write_words(row.labels, labels, err));
-        YK_TRY(write_words(row.samples, yk_shape_elements(&split->sample), err));
+        yk_sample_run run;
+        YK_TRY(yk_loader_borrow(loader, 1, &run, err));
+        if (split->gives_bytes)
+            yk_preprocessor_normalize_bytes(&split->preprocessor, run.samples, floats);
+        YK_TRY(write_words(run.labels, labels, err));
+        YK_TRY(write_words(split->gives_bytes ? floats : run.samples,
+                           yk_shape_elements(&split->sample), err));
+        yk_loader_release(loader);
     }
     return YK_OK;
 }
 
 static yk_status load(const yk_workload *w, bool trains, int threads, yk_error *err) {
+    enum { CAPACITY = 16 };
     const yk_split *split = trains ? &w->train : &w->valid;
     const yk_task task = {trains ? YK_TASK_TRAIN : YK_TASK_VALIDATE, 1, 1, .count = split->count};
     yk_loader *loader = NULL;
-    yk_sample_batch row = {0};
-    yk_status status = yk_loader_create(w->job, &w->train, &w->valid,
-                                        (yk_loader_config){.threads = threads}, &loader, err);
-    if (status == YK_OK) status = YK_NEW(row.samples, yk_shape_elements(&split->sample), err);
-    if (status == YK_OK) status = YK_NEW(row.labels, split->source->label_count, err);
+    char *ring = NULL;
+    float *floats = NULL;
+    yk_status status = YK_NEW(ring, CAPACITY * yk_split_sample_bytes(split), err);
+    if (status == YK_OK) status = YK_NEW(floats, yk_shape_elements(&split->sample), err);
+    if (status == YK_OK)
+        status =
+            yk_loader_create(w->job, &w->train, &w->valid,
+                             (yk_loader_config){ring, CAPACITY, .threads = threads}, &loader, err);
     if (status == YK_OK) yk_loader_begin(loader, &task, NULL);
-    if (status == YK_OK) status = write_samples(loader, split, row, err);
+    if (status == YK_OK) status = write_samples(loader, split, floats, err);
     yk_loader_destroy(loader);
-    yk_free(row.samples);
-    yk_free(row.labels);
+    yk_free(ring);
+    yk_free(floats);
     return status;
 }
 

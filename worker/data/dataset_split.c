@@ -64,42 +64,62 @@ size_t yk_split_mapped_bytes(const yk_split *split) {
     return split->count > 0 ? split->source->mapped_bytes : 0;
 }
 
-/* The size of a stored image, which is read into `planes` before it is resampled. */
-static size_t plane_floats(const yk_split *split) {
+size_t yk_split_sample_bytes(const yk_split *split) {
+    return yk_shape_elements(&split->sample) * (split->gives_bytes ? 1 : sizeof(float));
+}
+
+/* How many values each of the read buffers holds. */
+typedef struct {
+    size_t stored_bytes, stored_floats; /* An image of an array, before it is cropped. */
+    size_t sample_bytes;                /* Pixels, before the host normalises them. */
+} buffer_counts;
+
+static buffer_counts count_buffers(const yk_split *split) {
+    const bool is_bytes = split->source->is_bytes;
     const bool has_planes = yk_preprocessor_resamples(&split->preprocessor) && !has_photos(split);
-    return has_planes ? yk_shape_elements(&split->source->shape) : 0;
+    const size_t stored = has_planes ? yk_shape_elements(&split->source->shape) : 0;
+    return (buffer_counts){is_bytes ? stored : 0, stored,
+                           is_bytes && !split->gives_bytes ? yk_shape_elements(&split->sample) : 0};
 }
 
 yk_status yk_read_buffers_open(yk_read_buffers *buffers, const yk_split *split, yk_error *err) {
     buffers->split = split;
     if (split->count == 0) return YK_OK;
+    YK_ASSERT(split->source->is_bytes || !split->gives_bytes);
+    const buffer_counts counts = count_buffers(split);
     buffers->buffer = yk_calloc(1, split->source->buffer_bytes);
     if (buffers->buffer == NULL) return yk_fail_no_memory(err, split->source->buffer_bytes);
+    YK_TRY(YK_NEW(buffers->stored_bytes, counts.stored_bytes, err));
+    YK_TRY(YK_NEW(buffers->stored_floats, counts.stored_floats, err));
+    YK_TRY(YK_NEW(buffers->sample_bytes, counts.sample_bytes, err));
     if (!yk_preprocessor_resamples(&split->preprocessor)) return YK_OK;
-    YK_TRY(YK_NEW(buffers->planes, plane_floats(split), err));
     return yk_preprocessor_resampler(&split->preprocessor, &buffers->resampler, err);
 }
 
 void yk_read_buffers_close(yk_read_buffers *buffers) {
     yk_resampler_destroy(buffers->resampler);
     yk_free(buffers->buffer);
-    yk_free(buffers->planes);
+    yk_free(buffers->stored_bytes);
+    yk_free(buffers->stored_floats);
+    yk_free(buffers->sample_bytes);
 }
 
 size_t yk_read_buffers_bytes(const yk_split *split) {
     if (split->count == 0) return 0;
     const yk_preprocessor *preprocessor = &split->preprocessor;
-    return split->source->buffer_bytes + plane_floats(split) * sizeof(float) +
+    const buffer_counts counts = count_buffers(split);
+    return split->source->buffer_bytes + counts.stored_bytes + counts.sample_bytes +
+           counts.stored_floats * sizeof(float) +
            yk_resampler_bytes(&preprocessor->crop_config, preprocessor->longest_side);
 }
 
-yk_status yk_read_buffers_read(yk_read_buffers *buffers, size_t index, const uint64_t *key,
-                               float *sample, int32_t *labels, yk_error *err) {
+static yk_status read_pixels(yk_read_buffers *buffers, size_t index, const uint64_t *key,
+                             uint8_t *sample, int32_t *labels, yk_error *err) {
     const yk_split *split = buffers->split;
     const yk_source *source = split->source;
     const yk_preprocessor *preprocessor = &split->preprocessor;
-    float *values = yk_preprocessor_resamples(preprocessor) ? buffers->planes : sample;
-    YK_TRY(split->format->read(source, index, buffers->buffer, values, labels, err));
+    uint8_t *stored = yk_preprocessor_resamples(preprocessor) ? buffers->stored_bytes : sample;
+    YK_TRY(split->format->read(source, index, buffers->buffer, stored, labels, err));
     if (has_photos(split)) {
         const char *path = split->format->photo(source, index);
         const yk_status status =
@@ -107,9 +127,31 @@ yk_status yk_read_buffers_read(yk_read_buffers *buffers, size_t index, const uin
         if (status == YK_BAD_INPUT) YK_APPEND(err->remedy, YK_SKIP_BAD_REMEDY);
         return status;
     }
-    if (values == sample) yk_preprocessor_normalize(preprocessor, sample);
-    else
-        yk_preprocessor_planes(preprocessor, buffers->resampler, values, &source->shape, key,
+    if (stored != sample)
+        yk_preprocessor_bytes(preprocessor, buffers->resampler, stored, &source->shape, key,
+                              buffers->stored_floats, sample);
+    return YK_OK;
+}
+
+static yk_status read_floats(yk_read_buffers *buffers, size_t index, const uint64_t *key,
+                             float *sample, int32_t *labels, yk_error *err) {
+    const yk_split *split = buffers->split;
+    const yk_preprocessor *preprocessor = &split->preprocessor;
+    float *stored = yk_preprocessor_resamples(preprocessor) ? buffers->stored_floats : sample;
+    YK_TRY(split->format->read(split->source, index, buffers->buffer, stored, labels, err));
+    if (stored != sample)
+        yk_preprocessor_floats(preprocessor, buffers->resampler, stored, &split->source->shape, key,
                                sample);
+    yk_preprocessor_normalize(preprocessor, sample);
+    return YK_OK;
+}
+
+yk_status yk_read_buffers_read(yk_read_buffers *buffers, size_t index, const uint64_t *key,
+                               void *sample, int32_t *labels, yk_error *err) {
+    const yk_split *split = buffers->split;
+    if (split->gives_bytes) return read_pixels(buffers, index, key, sample, labels, err);
+    if (!split->source->is_bytes) return read_floats(buffers, index, key, sample, labels, err);
+    YK_TRY(read_pixels(buffers, index, key, buffers->sample_bytes, labels, err));
+    yk_preprocessor_normalize_bytes(&split->preprocessor, buffers->sample_bytes, sample);
     return YK_OK;
 }

@@ -12,7 +12,12 @@ typedef struct {
     const yk_format *format;
     yk_source *source;
     yk_preprocessor preprocessor;
+    /* Samples are read as bytes, which the model normalises, and not as normalised floats. It may
+     * be set once the split is open, if the source `is_bytes`. */
+    bool gives_bytes;
 } yk_split;
+
+size_t yk_split_sample_bytes(const yk_split *split);
 
 /* `split` must start zeroed, and must be closed even if this fails. */
 yk_status yk_split_open(yk_split *split, const yk_source_request *request, yk_error *err);
@@ -32,7 +37,8 @@ typedef struct {
     const yk_split *split;
     yk_resampler *resampler;
     void *buffer;
-    float *planes;
+    uint8_t *stored_bytes, *sample_bytes;
+    float *stored_floats;
 } yk_read_buffers;
 
 /* `buffers` must start zeroed, and must be closed even if this fails. The split may be empty. */
@@ -42,4 +48,4 @@ size_t yk_read_buffers_bytes(const yk_split *split);
 
 /* Reads one preprocessed sample and its labels. `key` seeds the augmentation; NULL means none. */
 yk_status yk_read_buffers_read(yk_read_buffers *buffers, size_t index, const uint64_t *key,
-                               float *sample, int32_t *labels, yk_error *err);
+                               void *sample, int32_t *labels, yk_error *err);

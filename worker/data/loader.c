@@ -1,14 +1,17 @@
 /* The samples of the current task and the next are numbered as one stream. Sample n goes in slot
  * n % capacity of the ring:
  *
- *     origin ─── taken ─── ready ─── claimed ─── taken + capacity
- *                   └ to be taken ┘└ being read ┘
+ *     released ─── taken ─────── ready ─────── claimed ─── released + capacity
+ *          └ on loan ┘└ to be taken ┘└ being read ┘└ free ┘
  *
- * `origin` is the current task's first sample. Readers claim blocks in order and finish them in any
- * order, so samples are ready up to the first block that is still being read. */
+ * Readers claim blocks in order and finish them in any order, so samples are ready up to the first
+ * block that is still being read.
+ *
+ * A thread is woken only when it has work, since on a CPU worker it takes a core from the model:
+ * one idle reader when there is a block to claim, and the borrower when its whole run is ready. */
 #include "worker/data/loader.h"
 
-#include <string.h>
+#include <semaphore.h>
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
@@ -20,11 +23,11 @@
 #include "job/protocol_types.h"
 #include "job/sample_order.h"
 
-#define RING_BYTES (16 * YK_MIB)
+#define BLOCK_BYTES (64 * YK_KIB)
 #define NO_SAMPLE UINT64_MAX
 enum {
     MAX_READERS = 16,
-    BLOCK_SAMPLES = 64,  /* How many cheap samples a reader claims each time it takes the lock. */
+    BLOCK_SAMPLES = 64,  /* A reader claims up to this many at once, or BLOCK_BYTES of them. */
     MEMORY_DIVISOR = 16, /* Readers may use the memory budget divided by this. */
 };
 
@@ -41,16 +44,22 @@ struct yk_loader {
     double waited_s; /* Used only by the thread that takes samples. */
     const yk_job *job;
     const yk_split *train, *valid;
-    size_t sample_floats, label_count, block, capacity;
-    yk_sample_batch ring;
+    size_t sample_bytes, label_count, block, capacity;
+    char *samples; /* The ring's three arrays. */
+    int32_t *labels;
+    uint64_t *keys;
+    sem_t wakeups; /* Idle readers wait on it. */
     reader readers[MAX_READERS];
     size_t reader_count;
 
     /* The monitor guards the fields below. */
     yk_monitor monitor;
     yk_task tasks[2];
-    uint64_t origin, taken, claimed;
-    uint64_t failed; /* The first sample that could not be read, or NOWHERE. */
+    uint64_t origin; /* The current task's first sample. */
+    uint64_t released, taken, claimed;
+    uint64_t awaited; /* The end of the run that the borrower waits for, or NO_SAMPLE. */
+    size_t idle_readers;
+    uint64_t failed; /* The first sample that could not be read, or NO_SAMPLE. */
     yk_status failure;
     yk_error error;
     bool closing;
@@ -71,9 +80,9 @@ static yk_status read_block(reader *r, const yk_task *task, yk_range block, size
         const uint64_t sample = yk_sample_order_sample(&order, task->first + block.first + *done);
         const uint64_t crop_key = yk_random(crops_key, sample);
         YK_TRY(yk_read_buffers_read(buffers, sample, trains ? &crop_key : NULL,
-                                    loader->ring.samples + slot * loader->sample_floats,
-                                    loader->ring.labels + slot * loader->label_count, err));
-        loader->ring.keys[slot] = yk_random(step_key, sample);
+                                    loader->samples + slot * loader->sample_bytes,
+                                    loader->labels + slot * loader->label_count, err));
+        loader->keys[slot] = yk_random(step_key, sample);
     }
     return YK_OK;
 }
@@ -92,28 +101,52 @@ static uint64_t ready_until(const yk_loader *loader) {
     return end;
 }
 
+/* Whether every sample before `end` is ready, or the first that is not has failed. */
+static bool is_settled(const yk_loader *loader, uint64_t end) {
+    return ready_until(loader) >= YK_MIN(end, loader->failed);
+}
+
+/* The block that a reader would claim now, and its task. It is empty if there is none. */
+static yk_range next_block(const yk_loader *loader, const yk_task **task) {
+    YK_ASSERT(loader->released <= loader->taken && loader->taken <= loader->claimed);
+    YK_ASSERT(loader->claimed - loader->released <= loader->capacity);
+    uint64_t offset = loader->claimed - loader->origin;
+    const bool is_next = offset >= loader->tasks[0].count;
+    if (is_next) offset -= loader->tasks[0].count;
+    *task = &loader->tasks[is_next];
+    if (loader->failed != NO_SAMPLE || is_any_stale(loader)) return (yk_range){0};
+    const size_t free_slots = loader->capacity - (loader->claimed - loader->released);
+    const size_t until_wrap = loader->capacity - loader->claimed % loader->capacity;
+    return (yk_range){offset, YK_MIN(YK_MIN((*task)->count - offset, loader->block),
+                                     YK_MIN(free_slots, until_wrap))};
+}
+
+/* Leaves the monitor, and wakes a reader if there is a block to claim. That reader wakes the next.
+ */
+static void leave_and_wake(yk_loader *loader) {
+    const yk_task *task = NULL;
+    const bool wakes = loader->idle_readers > 0 && next_block(loader, &task).count > 0;
+    loader->idle_readers -= wakes;
+    yk_monitor_leave(&loader->monitor);
+    if (wakes) sem_post(&loader->wakeups);
+}
+
 /* Claims and reads one block. The caller holds the monitor, which is released during the read.
  * Returns false if there is nothing to claim. */
 static bool read_ahead(reader *r) {
     yk_loader *loader = r->loader;
-    YK_ASSERT(loader->origin <= loader->taken && loader->taken <= loader->claimed);
-    YK_ASSERT(loader->claimed - loader->taken <= loader->capacity);
-    uint64_t offset = loader->claimed - loader->origin;
-    const bool is_next = offset >= loader->tasks[0].count;
-    if (is_next) offset -= loader->tasks[0].count;
-    const yk_task task = loader->tasks[is_next];
-    const size_t slot = loader->claimed % loader->capacity;
-    const size_t free_slots =
-        YK_MIN(loader->capacity - (loader->claimed - loader->taken), loader->capacity - slot);
-    const size_t count = YK_MIN(YK_MIN(task.count - offset, loader->block), free_slots);
-    if (count == 0 || loader->failed != NO_SAMPLE || is_any_stale(loader)) return false;
+    const yk_task *its_task = NULL;
+    const yk_range block = next_block(loader, &its_task);
+    if (block.count == 0) return false;
 
+    const yk_task task = *its_task;
+    const size_t slot = loader->claimed % loader->capacity;
     yk_error error;
     size_t done = 0;
     r->first = loader->claimed;
-    loader->claimed += count;
-    yk_monitor_leave(&loader->monitor);
-    const yk_status status = read_block(r, &task, (yk_range){offset, count}, slot, &done, &error);
+    loader->claimed += block.count;
+    leave_and_wake(loader);
+    const yk_status status = read_block(r, &task, block, slot, &done, &error);
     yk_monitor_enter(&loader->monitor);
     if (status != YK_OK && !r->is_stale && r->first + done < loader->failed) {
         loader->failed = r->first + done;
@@ -122,23 +155,29 @@ static bool read_ahead(reader *r) {
     }
     r->first = NO_SAMPLE;
     r->is_stale = false;
-    yk_monitor_notify(&loader->monitor);
+    if (loader->awaited != NO_SAMPLE && is_settled(loader, loader->awaited))
+        yk_monitor_notify(&loader->monitor);
     return true;
 }
 
 static void *reader_main(void *argument) {
     reader *r = argument;
-    yk_monitor *monitor = &r->loader->monitor;
-    yk_monitor_enter(monitor);
-    while (!r->loader->closing)
-        if (!read_ahead(r)) yk_monitor_wait(monitor, yk_now_ms() + 60000);
-    yk_monitor_leave(monitor);
+    yk_loader *loader = r->loader;
+    yk_monitor_enter(&loader->monitor);
+    while (!loader->closing) {
+        if (read_ahead(r)) continue;
+        loader->idle_readers++;
+        yk_monitor_leave(&loader->monitor);
+        /* An idle reader needs no deadline, since nothing waits for it. */
+        while (sem_wait(&loader->wakeups) != 0) continue;
+        yk_monitor_enter(&loader->monitor);
+    }
+    yk_monitor_leave(&loader->monitor);
     return NULL;
 }
 
 static size_t slot_bytes(const yk_loader *loader) {
-    return loader->sample_floats * sizeof(float) + loader->label_count * sizeof(int32_t) +
-           sizeof(uint64_t);
+    return loader->sample_bytes + loader->label_count * sizeof(int32_t) + sizeof(uint64_t);
 }
 
 /* A reader decodes one photo at a time, so only the larger of the splits' decoding needs counts. */
@@ -149,28 +188,33 @@ static size_t reader_bytes(const yk_loader *loader) {
 
 static void choose_sizes(yk_loader *loader, yk_loader_config config) {
     const yk_split *any = loader->train->count > 0 ? loader->train : loader->valid;
-    const bool is_costly = yk_preprocessor_resamples(&any->preprocessor);
-    loader->sample_floats = yk_shape_elements(&any->sample);
+    YK_ASSERT(loader->valid->count == 0 || loader->valid->gives_bytes == any->gives_bytes);
+    loader->sample_bytes = yk_split_sample_bytes(any);
     loader->label_count = any->source->label_count;
-    const size_t fitting = RING_BYTES / (loader->sample_floats * sizeof(float)) + 1;
-    loader->capacity = YK_MIN(fitting, 2 * (size_t)loader->job->batch);
-    const size_t cheap = 64 * YK_KIB / slot_bytes(loader) + 1;
-    loader->block = any->format->photo != NULL ? 1 : is_costly ? cheap : BLOCK_SAMPLES;
+    loader->block = any->format->photo != NULL
+                        ? 1
+                        : YK_MIN(BLOCK_BYTES / slot_bytes(loader) + 1, BLOCK_SAMPLES);
 
     const size_t memory =
         config.memory_bytes > 0 ? config.memory_bytes : yk_memory_available_bytes();
     const size_t affordable = memory / MEMORY_DIVISOR / (reader_bytes(loader) + 1);
-    const size_t cores = is_costly ? (size_t)yk_core_count() : 1;
-    const size_t wanted = config.threads > 0 ? (size_t)config.threads : YK_MIN(cores, affordable);
-    loader->reader_count = YK_MAX(YK_MIN(YK_MIN(wanted, MAX_READERS), loader->capacity), 1);
+    const size_t useful = yk_divide_up(loader->capacity, loader->block);
+    const size_t wanted = config.threads > 0
+                              ? (size_t)config.threads
+                              : YK_MIN(YK_MIN((size_t)yk_core_count(), affordable), useful);
+    loader->reader_count = YK_MAX(YK_MIN(wanted, MAX_READERS), 1);
 }
 
 static yk_status loader_init(yk_loader *loader, yk_loader_config config, yk_error *err) {
+    YK_ASSERT(config.ring != NULL && config.capacity > 0);
+    loader->samples = config.ring;
+    loader->capacity = config.capacity;
+    loader->failed = loader->awaited = NO_SAMPLE;
     yk_monitor_init(&loader->monitor);
+    sem_init(&loader->wakeups, 0, 0);
     choose_sizes(loader, config);
-    YK_TRY(YK_NEW(loader->ring.samples, loader->capacity * loader->sample_floats, err));
-    YK_TRY(YK_NEW(loader->ring.labels, loader->capacity * loader->label_count, err));
-    YK_TRY(YK_NEW(loader->ring.keys, loader->capacity, err));
+    YK_TRY(YK_NEW(loader->labels, loader->capacity * loader->label_count, err));
+    YK_TRY(YK_NEW(loader->keys, loader->capacity, err));
     for (reader *r = loader->readers; r < loader->readers + loader->reader_count; r++) {
         *r = (reader){loader, .first = NO_SAMPLE};
         YK_TRY(yk_read_buffers_open(&r->train, loader->train, err));
@@ -185,7 +229,7 @@ yk_status yk_loader_create(const yk_job *job, const yk_split *train, const yk_sp
                            yk_loader_config config, yk_loader **out, yk_error *err) {
     yk_loader *loader = NULL;
     YK_TRY(YK_NEW(loader, 1, err));
-    *loader = (yk_loader){.job = job, .train = train, .valid = valid, .failed = NO_SAMPLE};
+    *loader = (yk_loader){.job = job, .train = train, .valid = valid};
     YK_RETURN_OR_DESTROY(loader_init(loader, config, err), loader, out, yk_loader_destroy);
 }
 
@@ -193,17 +237,17 @@ void yk_loader_destroy(yk_loader *loader) {
     if (loader == NULL) return;
     yk_monitor_enter(&loader->monitor);
     loader->closing = true;
-    yk_monitor_notify(&loader->monitor);
     yk_monitor_leave(&loader->monitor);
+    for (size_t i = 0; i < loader->reader_count; i++) sem_post(&loader->wakeups);
     for (reader *r = loader->readers; r < loader->readers + loader->reader_count; r++) {
         yk_thread_join(&r->thread);
         yk_read_buffers_close(&r->train);
         yk_read_buffers_close(&r->valid);
     }
     yk_monitor_destroy(&loader->monitor);
-    yk_free(loader->ring.samples);
-    yk_free(loader->ring.labels);
-    yk_free(loader->ring.keys);
+    sem_destroy(&loader->wakeups);
+    yk_free(loader->labels);
+    yk_free(loader->keys);
     yk_free(loader);
 }
 
@@ -228,69 +272,72 @@ void yk_loader_begin(yk_loader *loader, const yk_task *task, const yk_task *next
     loader->origin = loader->taken;
     loader->tasks[0] = *task;
     loader->tasks[1] = next != NULL ? *next : (yk_task){0};
-    yk_monitor_leave(&loader->monitor);
-    yk_monitor_notify(&loader->monitor);
+    leave_and_wake(loader);
 }
 
 void yk_loader_set_next(yk_loader *loader, const yk_task *next) {
     yk_monitor_enter(&loader->monitor);
     YK_ASSERT(loader->tasks[1].count == 0);
     loader->tasks[1] = *next;
-    yk_monitor_leave(&loader->monitor);
-    yk_monitor_notify(&loader->monitor);
+    leave_and_wake(loader);
 }
 
-/* Waits until the next sample is ready. The caller holds the monitor. */
-static yk_status await_sample(yk_loader *loader, int64_t deadline_ms, yk_error *err) {
-    while (ready_until(loader) == loader->taken) {
-        if (loader->failed == loader->taken) {
-            *err = loader->error;
-            return loader->failure;
-        }
-        const double start_s = yk_now_seconds();
-        if (!yk_monitor_wait(&loader->monitor, deadline_ms))
-            return yk_fail(err, YK_TIMEOUT, "check the disk or share that holds the data",
-                           "no samples could be read for %s",
-                           yk_duration_string(loader->job->cluster.step_timeout_ms).text);
-        loader->waited_s += yk_now_seconds() - start_s;
-    }
-    return YK_OK;
+/* The borrower may call this without the monitor, since only it changes `taken` and `released`. */
+static uint64_t end_of_run(const yk_loader *loader, size_t most) {
+    const size_t until_wrap = loader->capacity - loader->taken % loader->capacity;
+    return loader->taken + YK_MIN(most, YK_MIN(until_wrap, yk_divide_up(loader->capacity, 2)));
 }
 
-static void copy_out(const yk_loader *loader, size_t slot, size_t count, yk_sample_batch into,
-                     size_t at) {
-    const size_t floats = loader->sample_floats, labels = loader->label_count;
-    memcpy(into.samples + at * floats, loader->ring.samples + slot * floats,
-           count * floats * sizeof *into.samples);
-    memcpy(into.labels + at * labels, loader->ring.labels + slot * labels,
-           count * labels * sizeof *into.labels);
-    if (into.keys != NULL)
-        memcpy(into.keys + at, loader->ring.keys + slot, count * sizeof *into.keys);
+bool yk_loader_has_room(const yk_loader *loader, size_t most) {
+    return end_of_run(loader, most) <= loader->released + loader->capacity;
 }
 
-/* Readers do not touch a slot that is ready, so it is copied with the monitor released. */
-static yk_status take_locked(yk_loader *loader, size_t count, yk_sample_batch into, yk_error *err) {
-    const int64_t deadline_ms = yk_now_ms() + loader->job->cluster.step_timeout_ms;
-    YK_ASSERT(loader->taken + count <= loader->origin + loader->tasks[0].count);
-    for (size_t done = 0; done < count;) {
-        YK_TRY(await_sample(loader, deadline_ms, err));
-        const size_t slot = loader->taken % loader->capacity;
-        const size_t ready = ready_until(loader) - loader->taken;
-        const size_t n = YK_MIN(YK_MIN(count - done, ready), loader->capacity - slot);
-        yk_monitor_leave(&loader->monitor);
-        copy_out(loader, slot, n, into, done);
-        yk_monitor_enter(&loader->monitor);
-        const bool was_full = loader->claimed - loader->taken == loader->capacity;
-        loader->taken += n;
-        done += n;
-        if (was_full) yk_monitor_notify(&loader->monitor);
-    }
-    return YK_OK;
+/* The caller holds the monitor. */
+static bool await_run(yk_loader *loader, size_t most, int64_t deadline_ms) {
+    YK_ASSERT(most > 0 && loader->taken + most <= loader->origin + loader->tasks[0].count);
+    YK_ASSERT(yk_loader_has_room(loader, most));
+    const uint64_t end = loader->awaited = end_of_run(loader, most);
+    while (!is_settled(loader, end) && yk_monitor_wait(&loader->monitor, deadline_ms)) continue;
+    loader->awaited = NO_SAMPLE;
+    return is_settled(loader, end);
 }
 
-yk_status yk_loader_take(yk_loader *loader, size_t count, yk_sample_batch into, yk_error *err) {
+bool yk_loader_await(yk_loader *loader, size_t most, int64_t deadline_ms) {
     yk_monitor_enter(&loader->monitor);
-    const yk_status status = take_locked(loader, count, into, err);
+    const bool is_ready = await_run(loader, most, deadline_ms);
+    yk_monitor_leave(&loader->monitor);
+    return is_ready;
+}
+
+static yk_status borrow_locked(yk_loader *loader, size_t most, yk_sample_run *out, yk_error *err) {
+    const int64_t timeout_ms = loader->job->cluster.step_timeout_ms;
+    const uint64_t end = end_of_run(loader, most);
+    const bool waits = !is_settled(loader, end);
+    const double start_s = yk_now_seconds();
+    if (!await_run(loader, most, yk_now_ms() + timeout_ms))
+        return yk_fail(err, YK_TIMEOUT, "check the disk or share that holds the data",
+                       "no samples could be read for %s", yk_duration_string(timeout_ms).text);
+    if (waits) loader->waited_s += yk_now_seconds() - start_s;
+    if (loader->failed < end) {
+        *err = loader->error;
+        return loader->failure;
+    }
+    const size_t slot = loader->taken % loader->capacity;
+    *out = (yk_sample_run){end - loader->taken, loader->samples + slot * loader->sample_bytes,
+                           loader->labels + slot * loader->label_count, loader->keys + slot};
+    loader->taken = end;
+    return YK_OK;
+}
+
+yk_status yk_loader_borrow(yk_loader *loader, size_t most, yk_sample_run *out, yk_error *err) {
+    yk_monitor_enter(&loader->monitor);
+    const yk_status status = borrow_locked(loader, most, out, err);
     yk_monitor_leave(&loader->monitor);
     return status;
+}
+
+void yk_loader_release(yk_loader *loader) {
+    yk_monitor_enter(&loader->monitor);
+    loader->released = loader->taken;
+    leave_and_wake(loader);
 }

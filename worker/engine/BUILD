@@ -22,9 +22,10 @@ module(
 module(
     "device_runner",
     deps = [
+        ":sample_feed",
         ":warmup",
+        "//base:clock",
         "//base:resource_limits",
-        "//worker/data:loader",
     ],
 )
 
@@ -80,6 +81,15 @@ module(
     deps = [
         "//base:log",
         "//kernels:backend",
+    ],
+)
+
+module(
+    "sample_feed",
+    deps = [
+        "//kernels:backend",
+        "//worker:workload",
+        "//worker/data:loader",
     ],
 )
 

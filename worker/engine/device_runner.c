@@ -1,11 +1,12 @@
 #include "worker/engine/device_runner.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/resource_limits.h"
 #include "job/schedule.h"
-#include "worker/data/loader.h"
 #include "worker/engine/pass_planner.h"
+#include "worker/engine/sample_feed.h"
 #include "worker/engine/warmup.h"
 
 /* Code, thread stacks, messages in flight and the libraries' own buffers. */
@@ -15,19 +16,22 @@
 typedef struct {
     yk_task task; /* Zeroed once the pass has been run. */
     float loss_scale;
-    uint64_t samples, sample_floats, sample_labels, filled;
-    yk_sample_batch rows;
+    yk_pass_inputs inputs;
 } staged_pass;
 
 struct yk_device_runner {
     yk_device_runner_config config;
     yk_backend *backend;
-    yk_loader *loader;
+    yk_sample_feed *feed;
     yk_memory_budget budget;
     yk_pass_planner *planner;
     yk_executor *executor;
     staged_pass staged;
 };
+
+static yk_loader *loader_of(const yk_device_runner *runner) {
+    return yk_sample_feed_loader(runner->feed);
+}
 
 /* How many copies of the model the client library holds: two versions of the weights, the outgoing
  * gradients, a codec's carried error, and in `local` mode the worker's own weights, gradients and
@@ -53,7 +57,7 @@ static yk_status find_budget(yk_device_runner *runner, yk_error *err) {
 
     const size_t held_bytes = yk_memory_resident_bytes();
     if (given_bytes == 0) budget->total_bytes += YK_MIN(held_bytes, SIZE_MAX - free_bytes);
-    budget->reserved_bytes = held_bytes + OVERHEAD_BYTES + yk_loader_bytes(runner->loader);
+    budget->reserved_bytes = held_bytes + OVERHEAD_BYTES + yk_loader_bytes(loader_of(runner));
     for (size_t i = 0; workload->batching.steps > 0 && i < workload->catalog.tensor_count; i++)
         budget->reserved_bytes +=
             client_copies(workload->job) * yk_tensor_bytes(&workload->catalog.tensors[i]);
@@ -66,6 +70,7 @@ static yk_status plan(yk_device_runner *runner, yk_error *err) {
     YK_TRY(yk_pass_planner_create(workload, runner->backend, runner->budget, runner->config.frozen,
                                   &runner->planner, err));
     const yk_memory_needs needs = yk_pass_planner_memory_needs(runner->planner);
+    YK_TRY(yk_sample_feed_resize(runner->feed, needs.port_bytes[YK_PORT_SAMPLES], err));
     YK_TRY(yk_executor_create(runner->backend, workload->model.prototype, &needs, shared_weights,
                               &runner->executor, err));
     if (runner->backend->is_host && shared_weights.at == NULL) return YK_OK;
@@ -113,11 +118,9 @@ yk_status yk_device_runner_freeze(yk_device_runner *runner, yk_freezing frozen, 
 }
 
 static yk_status runner_init(yk_device_runner *runner, yk_error *err) {
-    const yk_workload *workload = runner->config.workload;
-    const yk_loader_config loading = {
-        .memory_bytes = runner->backend->is_host ? runner->config.memory_bytes : 0};
-    YK_TRY(yk_loader_create(workload->job, &workload->train, &workload->valid, loading,
-                            &runner->loader, err));
+    const size_t host_bytes = runner->backend->is_host ? runner->config.memory_bytes : 0;
+    YK_TRY(yk_sample_feed_create(runner->backend, runner->config.workload, host_bytes,
+                                 &runner->feed, err));
     YK_TRY(find_budget(runner, err));
     return plan_or_shrink(runner, err);
 }
@@ -133,7 +136,7 @@ yk_status yk_device_runner_create(yk_backend *backend, const yk_device_runner_co
 void yk_device_runner_destroy(yk_device_runner *runner) {
     if (runner == NULL) return;
     drop_plan(runner);
-    yk_loader_destroy(runner->loader);
+    yk_sample_feed_destroy(runner->feed);
     yk_free(runner);
 }
 
@@ -154,7 +157,11 @@ yk_short_string yk_device_runner_string(const yk_device_runner *runner) {
 }
 
 yk_short_string yk_device_runner_memory_string(const yk_device_runner *runner) {
-    return yk_pass_planner_memory_string(runner->planner);
+    yk_short_string description = yk_pass_planner_memory_string(runner->planner);
+    if (!runner->backend->is_host)
+        YK_APPEND(description.text, "; and on the host, %s to read samples ahead",
+                  yk_size_string(yk_loader_bytes(loader_of(runner))).text);
+    return description;
 }
 
 double yk_device_runner_seconds(const yk_device_runner *runner, const yk_task *task) {
@@ -173,38 +180,28 @@ static yk_status stage_pass(yk_device_runner *runner, const yk_task *task, uint6
     runner->staged = (staged_pass){
         .task = *task,
         .loss_scale = loss_scale,
-        .samples = samples,
-        .sample_floats = program->port_bytes[YK_PORT_SAMPLES] / sizeof(float) / samples,
-        .sample_labels = program->port_bytes[YK_PORT_LABELS] / sizeof(int32_t) / samples,
-        .rows = {ports[YK_PORT_SAMPLES], ports[YK_PORT_LABELS],
-                 program->port_bytes[YK_PORT_KEYS] > 0 ? ports[YK_PORT_KEYS] : NULL},
+        .inputs = {(yk_span){ports[YK_PORT_SAMPLES], program->port_bytes[YK_PORT_SAMPLES],
+                             YK_PINNED},
+                   ports[YK_PORT_LABELS],
+                   program->port_bytes[YK_PORT_KEYS] > 0 ? ports[YK_PORT_KEYS] : NULL,
+                   .count = samples},
     };
     return YK_OK;
 }
 
-static yk_status fill_ports(yk_device_runner *runner, uint64_t max_samples, yk_error *err) {
-    staged_pass *s = &runner->staged;
-    const uint64_t count = YK_MIN(max_samples, s->samples - s->filled);
-    const yk_sample_batch rest = {s->rows.samples + s->filled * s->sample_floats,
-                                  s->rows.labels + s->filled * s->sample_labels,
-                                  s->rows.keys != NULL ? s->rows.keys + s->filled : NULL};
-    s->filled += count;
-    return yk_loader_take(runner->loader, count, rest, err);
-}
-
-/* Uploads the next task's first pass while the device computes this task's last. The samples are
- * copied a little at a time, so that gradients that arrive meanwhile are delivered promptly. */
+/* Uploads the next task's first pass while the device computes this task's last. Each wait for the
+ * loader is short, so that gradients that arrive meanwhile are delivered promptly. */
 static yk_status prefetch_next_task(yk_device_runner *runner, const yk_device_task *device_task,
                                     const yk_tensor_io *io, yk_error *err) {
-    const staged_pass *s = &runner->staged;
+    yk_pass_inputs *inputs = &runner->staged.inputs;
     bool is_busy = false;
     YK_TRY(yk_executor_poll(runner->executor, io, &is_busy, err));
     if (!is_busy || device_task->next.count == 0) return YK_OK;
-    yk_loader_begin(runner->loader, &device_task->next, NULL);
+    yk_loader_begin(loader_of(runner), &device_task->next, NULL);
     YK_TRY(stage_pass(runner, &device_task->next, 0, device_task->loss_scale, err));
     while (is_busy) {
-        YK_TRY(fill_ports(runner, YK_MIB / (s->sample_floats * sizeof(float)) + 1, err));
-        if (s->filled == s->samples) return yk_executor_send(runner->executor, err);
+        YK_TRY(yk_sample_feed_fill_until(runner->feed, inputs, yk_now_ms() + 1, err));
+        if (inputs->filled == inputs->count) return yk_executor_send(runner->executor, err);
         YK_TRY(yk_executor_poll(runner->executor, io, &is_busy, err));
     }
     return YK_OK;
@@ -215,31 +212,33 @@ static yk_status stage_first_pass(yk_device_runner *runner, const yk_device_task
                                   yk_error *err) {
     const staged_pass *s = &runner->staged;
     if (yk_task_equal(&s->task, &device_task->task) && s->loss_scale == device_task->loss_scale) {
-        yk_loader_set_next(runner->loader, &device_task->next);
+        yk_loader_set_next(loader_of(runner), &device_task->next);
         return YK_OK;
     }
-    yk_loader_begin(runner->loader, &device_task->task, &device_task->next);
+    yk_loader_begin(loader_of(runner), &device_task->task, &device_task->next);
     return stage_pass(runner, &device_task->task, 0, device_task->loss_scale, err);
 }
 
 yk_status yk_device_runner_run(yk_device_runner *runner, const yk_device_task *device_task,
                                const yk_tensor_io *io, yk_totals *totals, yk_error *err) {
     const yk_task *task = &device_task->task;
-    const double waited_s = yk_loader_waited_s(runner->loader);
+    const double waited_s = yk_loader_waited_s(loader_of(runner));
     YK_TRY(stage_first_pass(runner, device_task, err));
-    for (uint64_t done = 0; done < task->count; done += runner->staged.samples) {
+    for (uint64_t done = 0; done < task->count; done += runner->staged.inputs.count) {
         YK_TRY(yk_check_interrupt(runner->config.interrupt, err));
         if (done > 0) YK_TRY(stage_pass(runner, task, done, device_task->loss_scale, err));
-        YK_TRY(fill_ports(runner, UINT64_MAX, err));
-        const yk_pass pass = {done == 0, done + runner->staged.samples == task->count};
+        YK_TRY(yk_sample_feed_fill(runner->feed, &runner->staged.inputs, err));
+        const yk_pass pass = {done == 0, done + runner->staged.inputs.count == task->count};
         runner->staged.task = (yk_task){0};
         YK_TRY(yk_executor_run(runner->executor, pass, io, err));
+        YK_TRY(yk_sample_feed_recycle(runner->feed, err));
     }
     yk_executor_totals scores;
     YK_TRY(prefetch_next_task(runner, device_task, io, err));
     YK_TRY(yk_executor_finish(runner->executor, io, &scores, err));
+    YK_TRY(yk_sample_feed_recycle(runner->feed, err));
     *totals =
-        (yk_totals){scores.loss, scores.correct, yk_loader_waited_s(runner->loader) - waited_s};
+        (yk_totals){scores.loss, scores.correct, yk_loader_waited_s(loader_of(runner)) - waited_s};
     return YK_OK;
 }
 

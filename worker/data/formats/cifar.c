@@ -151,7 +151,6 @@ static yk_status cifar_init(cifar *c, const yk_source_request *request, yk_error
     source->shape = YK_SHAPE(3, SIDE, SIDE);
     source->label_count = 1;
     source->is_bytes = true;
-    source->buffer_bytes = IMAGE_BYTES;
     return YK_OK;
 }
 
@@ -169,20 +168,13 @@ static void close_cifar(yk_source *source) {
     yk_string_list_clear(&c->files.batches);
 }
 
-static yk_status read_bytes(const cifar *c, size_t index, uint8_t *image, int32_t *label,
-                            yk_error *err) {
-    const batch *b = c->batches;
-    YK_ASSERT(index < c->source.count);
-    for (; index >= b->count; b++) index -= b->count;
-    *label = b->labels[index];
-    return yk_mapped_file_read(&b->file, b->offset + index * b->stride, IMAGE_BYTES, image, err);
-}
-
-static yk_status read_image(const yk_source *source, size_t index, void *buffer, float *values,
+static yk_status read_image(const yk_source *source, size_t index, void *buffer, void *values,
                             int32_t *labels, yk_error *err) {
-    YK_TRY(read_bytes((const cifar *)source, index, buffer, labels, err));
-    yk_elements_read(&(yk_elements){buffer, .dtype = YK_U8}, 0, 1, IMAGE_BYTES, values);
-    return YK_OK;
+    const batch *b = ((const cifar *)source)->batches;
+    YK_ASSERT(index < source->count);
+    for (; index >= b->count; b++) index -= b->count;
+    *labels = b->labels[index];
+    return yk_mapped_file_read(&b->file, b->offset + index * b->stride, IMAGE_BYTES, values, err);
 }
 
 /* The binary and the Python downloads give the same hash. */
@@ -190,7 +182,7 @@ static uint64_t hash_samples(const yk_source *source, uint64_t seed) {
     for (size_t i = 0; i < source->count; i += yk_divide_up(source->count, YK_DIGEST_SAMPLES)) {
         uint8_t image[IMAGE_BYTES];
         int32_t label = 0;
-        if (read_bytes((const cifar *)source, i, image, &label, &(yk_error){0}) == YK_OK)
+        if (read_image(source, i, NULL, image, &label, &(yk_error){0}) == YK_OK)
             seed = XXH3_64bits_withSeed(image, sizeof image, seed + (uint64_t)label);
     }
     return seed;

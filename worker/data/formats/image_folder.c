@@ -184,7 +184,7 @@ static const char *photo_path(const yk_source *source, size_t index) {
     return yk_string_list_at(&f->listing.paths, f->samples[index].path);
 }
 
-static yk_status read_label(const yk_source *source, size_t index, void *buffer, float *values,
+static yk_status read_label(const yk_source *source, size_t index, void *buffer, void *values,
                             int32_t *labels, yk_error *err) {
     *labels = ((const folder *)source)->samples[index].label;
     return YK_OK;

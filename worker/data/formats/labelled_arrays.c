@@ -121,7 +121,7 @@ static void find_axes(array_source *p, yk_data_axes layout) {
         stride *= (size_t)shape->dims[axis];
     }
     p->was_channels_last = has_channels_last(shape, layout);
-    p->is_contiguous = !p->x.column_major && !p->was_channels_last;
+    p->is_contiguous = !p->x.column_major && (!p->was_channels_last || shape->dims[3] == 1);
     p->source.count = (size_t)shape->dims[0];
     p->strides[0] = strides[0];
 
@@ -186,13 +186,23 @@ static yk_status check_labels(array_source *p, int64_t classes, yk_error *err) {
     return YK_OK;
 }
 
+static size_t stored_sample_bytes(const array_source *p) {
+    return yk_shape_elements(&p->source.shape) * yk_dtype_bytes(p->x.elements.dtype);
+}
+
+/* Whether a sample's bytes in the file need no conversion. */
+static bool is_stored_as_read(const array_source *p) {
+    const yk_elements *x = &p->x.elements;
+    return p->is_contiguous && (p->source.is_bytes || (x->dtype == YK_F32 && !x->big_endian));
+}
+
 /* Records the memory that reading needs. In Fortran order a sample is scattered over the whole
  * file, so it is read through the mapping, whose pages become resident. */
 static void count_memory(array_source *p) {
     yk_source *source = &p->source;
     if (p->y_file.is_on_disk) source->mapped_bytes = bytes_of(&p->y);
     if (!p->x.column_major)
-        source->buffer_bytes = p->strides[0] * yk_dtype_bytes(p->x.elements.dtype);
+        source->buffer_bytes = is_stored_as_read(p) ? 0 : stored_sample_bytes(p);
     else if (p->x_file.is_on_disk) source->mapped_bytes += bytes_of(&p->x);
     yk_mapped_file_drop_pages(&p->x_file);
     yk_mapped_file_drop_pages(&p->y_file);
@@ -244,25 +254,52 @@ static size_t element_index(const array_source *p, size_t index, size_t element)
     return at;
 }
 
-/* Converts one sample to floats: in one run if it is contiguous, and otherwise row by row. */
-static void gather(const array_source *p, const yk_elements *x, size_t index, float *out) {
-    const yk_shape *sample = &p->source.shape;
-    const size_t size = yk_shape_elements(sample);
-    const size_t run = p->is_contiguous ? size : (size_t)sample->dims[sample->rank - 1];
-    const size_t stride = p->is_contiguous ? 1 : p->strides[sample->rank];
-    for (size_t first = 0; first < size; first += run)
-        yk_elements_read(x, element_index(p, index, first), stride, run, out + first);
+__attribute__((target_clones("avx2", "default"))) static void
+split_rgb(const uint8_t *restrict pixels, size_t count, uint8_t *restrict red,
+          uint8_t *restrict green, uint8_t *restrict blue) {
+    for (size_t i = 0; i < count; i++) {
+        red[i] = pixels[3 * i];
+        green[i] = pixels[3 * i + 1];
+        blue[i] = pixels[3 * i + 2];
+    }
 }
 
-static yk_status read_sample(const yk_source *source, size_t index, void *buffer, float *values,
+static void copy_strided(const uint8_t *from, size_t stride, size_t count, uint8_t *to) {
+    for (size_t i = 0; i < count; i++) to[i] = from[i * stride];
+}
+
+/* Puts one sample in order, in runs whose elements are evenly spaced in `x`: the whole sample if it
+ * is contiguous, a plane if its channels came last, and otherwise a row. */
+static void gather(const array_source *p, const yk_elements *x, size_t index, void *out) {
+    const yk_shape *sample = &p->source.shape;
+    const size_t size = yk_shape_elements(sample);
+    const size_t run = p->is_contiguous    ? size
+                       : p->x.column_major ? (size_t)sample->dims[sample->rank - 1]
+                                           : size / (size_t)sample->dims[0];
+    const size_t stride = p->is_contiguous ? 1 : p->strides[sample->rank];
+    const uint8_t *stored = x->bytes;
+    uint8_t *bytes = out;
+    if (p->source.is_bytes && !p->x.column_major && stride == 3) {
+        split_rgb(stored + element_index(p, index, 0), run, bytes, bytes + run, bytes + 2 * run);
+        return;
+    }
+    for (size_t first = 0; first < size; first += run) {
+        const size_t at = element_index(p, index, first);
+        if (p->source.is_bytes) copy_strided(stored + at, stride, run, bytes + first);
+        else yk_elements_read(x, at, stride, run, (float *)out + first);
+    }
+}
+
+static yk_status read_sample(const yk_source *source, size_t index, void *buffer, void *values,
                              int32_t *labels, yk_error *err) {
     const array_source *p = (const array_source *)source;
     yk_elements x = p->x.elements;
     *labels = (int32_t)yk_elements_get(&p->y.elements, index);
     if (!p->x.column_major) {
-        const size_t body = (size_t)((const uint8_t *)x.bytes - p->x_file.bytes.data);
-        const size_t size = source->buffer_bytes;
-        YK_TRY(yk_mapped_file_read(&p->x_file, body + index * size, size, buffer, err));
+        const size_t size = stored_sample_bytes(p);
+        const size_t at = (size_t)((const uint8_t *)x.bytes - p->x_file.bytes.data) + index * size;
+        if (is_stored_as_read(p)) return yk_mapped_file_read(&p->x_file, at, size, values, err);
+        YK_TRY(yk_mapped_file_read(&p->x_file, at, size, buffer, err));
         x.bytes = buffer;
         index = 0;
     }

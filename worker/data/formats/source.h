@@ -34,9 +34,10 @@ typedef struct {
      * hashes, so their values must never change. */
     uint64_t (*hash_samples)(const yk_source *source, uint64_t seed);
     uint64_t (*hash_labels)(const yk_source *source, uint64_t seed);
-    /* Reads one sample, from any thread. `buffer` is scratch space of `buffer_bytes`. For a photo,
-     * only the labels are read. */
-    yk_status (*read)(const yk_source *source, size_t index, void *buffer, float *values,
+    /* Reads one sample, from any thread: as bytes if the source `is_bytes`, and otherwise as
+     * floats. `buffer` is scratch space of `buffer_bytes`. For a photo, only the labels are read.
+     */
+    yk_status (*read)(const yk_source *source, size_t index, void *buffer, void *values,
                       int32_t *labels, yk_error *err);
     /* Returns the path of a sample's photo. NULL in a format that has no photos. */
     const char *(*photo)(const yk_source *source, size_t index);

@@ -171,7 +171,7 @@ static void close_text(yk_source *source) {
     yk_free(c->marks);
 }
 
-static yk_status read_window(const yk_source *source, size_t index, void *buffer, float *values,
+static yk_status read_window(const yk_source *source, size_t index, void *buffer, void *values,
                              int32_t *labels, yk_error *err) {
     const text_file *c = (const text_file *)source;
     const size_t length = source->label_count, first = index * length;
@@ -184,7 +184,7 @@ static yk_status read_window(const yk_source *source, size_t index, void *buffer
                            "%s can no longer be read as it was", c->file.path);
         const int32_t id = c->ids[code] - 1;
         if (id < 0) continue;
-        if (at >= first && at < first + length) values[at - first] = (float)id;
+        if (at >= first && at < first + length) ((float *)values)[at - first] = (float)id;
         if (at > first) labels[at - first - 1] = id;
         at++;
     }

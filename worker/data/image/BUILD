@@ -17,6 +17,19 @@ module(
 )
 
 module(
+    "cut",
+    copts = ["-O3"],
+    test_deps = [
+        ":resampler",
+        "//base:shape",
+    ],
+    deps = [
+        ":crop",
+        "//base:tensor",
+    ],
+)
+
+module(
     "decoder",
     srcs = [
         "bmp.c",
@@ -71,6 +84,7 @@ module(
     "preprocess",
     copts = ["-O3"],
     deps = [
+        ":cut",
         ":decoder",
         "//base:shape",
     ],

@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/shape.h"
+#include "worker/data/image/cut.h"
 #include "worker/data/image/decoder.h"
 
 enum { PHOTO_SIZE = 224 }; /* The default of `data.size`. */
@@ -86,7 +87,7 @@ static yk_status decode(const yk_preprocessor *preprocessor, yk_resampler *resam
 }
 
 yk_status yk_preprocessor_photo(const yk_preprocessor *preprocessor, yk_resampler *resampler,
-                                const char *path, const uint64_t *key, float *sample,
+                                const char *path, const uint64_t *key, uint8_t *sample,
                                 yk_error *err) {
     const int channels = (int)preprocessor->sample.dims[0];
     yk_bytes file;
@@ -95,23 +96,60 @@ yk_status yk_preprocessor_photo(const yk_preprocessor *preprocessor, yk_resample
     yk_file_unmap(&file);
     YK_TRY(yk_error_wrap(err, status, "%s", path));
     if (channels == 1) yk_resampler_make_grey(resampler);
-    yk_resampler_finish(resampler, &preprocessor->normalization, 0, channels, sample);
+    yk_resampler_finish_bytes(resampler, channels, sample);
     return YK_OK;
 }
 
-void yk_preprocessor_planes(const yk_preprocessor *preprocessor, yk_resampler *resampler,
-                            const float *planes, const yk_shape *stored, const uint64_t *key,
-                            float *sample) {
+static yk_crop crop_of(const yk_preprocessor *preprocessor, const yk_shape *stored,
+                       const uint64_t *key) {
+    return yk_crop_choose(&preprocessor->crop_config, (int)stored->dims[2], (int)stored->dims[1],
+                          key);
+}
+
+/* `sample` is bytes or floats. */
+static void resample(yk_resampler *resampler, const yk_crop *crop, const float *planes,
+                     const yk_shape *stored, bool to_bytes, void *sample) {
     const int channels = (int)stored->dims[0];
     const int height = (int)stored->dims[1], width = (int)stored->dims[2];
-    const yk_crop crop = yk_crop_choose(&preprocessor->crop_config, width, height, key);
     for (int first = 0; first < channels; first += YK_RESAMPLER_CHANNELS) {
         const int count = YK_MIN(channels - first, YK_RESAMPLER_CHANNELS);
-        yk_resampler_begin(resampler, &crop, 1);
+        const ptrdiff_t at = (ptrdiff_t)first * crop->x.size * crop->y.size;
+        yk_resampler_begin(resampler, crop, 1);
         yk_resampler_add_planes(resampler, planes + (ptrdiff_t)first * height * width, count, width,
                                 height);
-        yk_resampler_finish(resampler, &preprocessor->normalization, first, count, sample);
+        if (to_bytes) yk_resampler_finish_bytes(resampler, count, (uint8_t *)sample + at);
+        else yk_resampler_finish(resampler, count, (float *)sample + at);
     }
+}
+
+static void widen(const uint8_t *restrict bytes, size_t count, float *restrict floats) {
+    for (size_t i = 0; i < count; i++) floats[i] = bytes[i];
+}
+
+void yk_preprocessor_bytes(const yk_preprocessor *preprocessor, yk_resampler *resampler,
+                           const uint8_t *planes, const yk_shape *stored, const uint64_t *key,
+                           float *scratch, uint8_t *sample) {
+    const yk_crop crop = crop_of(preprocessor, stored, key);
+    if (yk_can_cut(&crop)) {
+        yk_cut(&crop, planes, stored, sizeof *sample, sample);
+        return;
+    }
+    widen(planes, yk_shape_elements(stored), scratch);
+    resample(resampler, &crop, scratch, stored, true, sample);
+}
+
+void yk_preprocessor_floats(const yk_preprocessor *preprocessor, yk_resampler *resampler,
+                            const float *planes, const yk_shape *stored, const uint64_t *key,
+                            float *sample) {
+    const yk_crop crop = crop_of(preprocessor, stored, key);
+    if (yk_can_cut(&crop)) yk_cut(&crop, planes, stored, sizeof *sample, sample);
+    else resample(resampler, &crop, planes, stored, false, sample);
+}
+
+void yk_preprocessor_normalize_bytes(const yk_preprocessor *preprocessor, const uint8_t *bytes,
+                                     float *sample) {
+    widen(bytes, yk_shape_elements(&preprocessor->sample), sample);
+    yk_preprocessor_normalize(preprocessor, sample);
 }
 
 void yk_preprocessor_normalize(const yk_preprocessor *preprocessor, float *sample) {

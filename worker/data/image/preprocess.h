@@ -1,9 +1,15 @@
 /* Turns stored values and photos into samples: crops, resizes and normalises them as the job's
- * `data` settings say. */
+ * `data` settings say. Pixels stay bytes until they are normalised, as they do in PIL. */
 #pragma once
 
 #include "base/tensor.h"
 #include "worker/data/image/resampler.h"
+
+/* A value in channel c becomes value * scales[c % count] + shifts[c % count]. */
+typedef struct {
+    size_t count;
+    float scales[YK_JOB_MAX_LIST], shifts[YK_JOB_MAX_LIST];
+} yk_normalization;
 
 typedef struct {
     yk_shape sample;
@@ -26,17 +32,22 @@ yk_status yk_preprocessor_for_values(yk_preprocessor *preprocessor, const yk_dat
 yk_status yk_preprocessor_for_photos(yk_preprocessor *preprocessor, const yk_data_config *config,
                                      yk_shape like, yk_error *err);
 
-/* Creates a resampler for the two calls below. Each thread needs its own. */
+/* Creates a resampler for the three calls below. Each thread needs its own. */
 yk_status yk_preprocessor_resampler(const yk_preprocessor *preprocessor, yk_resampler **out,
                                     yk_error *err);
 
-/* `key` is as for yk_crop_choose. The error names the file. */
+/* These crop and resize, and do not normalise. `key` is as for yk_crop_choose. The error names the
+ * file. `scratch` is as large as the stored image. */
 yk_status yk_preprocessor_photo(const yk_preprocessor *preprocessor, yk_resampler *resampler,
-                                const char *path, const uint64_t *key, float *sample,
+                                const char *path, const uint64_t *key, uint8_t *sample,
                                 yk_error *err);
-void yk_preprocessor_planes(const yk_preprocessor *preprocessor, yk_resampler *resampler,
+void yk_preprocessor_bytes(const yk_preprocessor *preprocessor, yk_resampler *resampler,
+                           const uint8_t *planes, const yk_shape *stored, const uint64_t *key,
+                           float *scratch, uint8_t *sample);
+void yk_preprocessor_floats(const yk_preprocessor *preprocessor, yk_resampler *resampler,
                             const float *planes, const yk_shape *stored, const uint64_t *key,
                             float *sample);
 
-/* Normalises in place, for a preprocessor that does not resample. */
-void yk_preprocessor_normalize(const yk_preprocessor *preprocessor, float *sample);
+void yk_preprocessor_normalize(const yk_preprocessor *preprocessor, float *sample); /* In place. */
+void yk_preprocessor_normalize_bytes(const yk_preprocessor *preprocessor, const uint8_t *bytes,
+                                     float *sample);

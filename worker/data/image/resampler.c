@@ -6,6 +6,9 @@
 #include "base/arithmetic.h"
 #include "base/memory.h"
 
+/* Neither version fuses a product with a sum, so every host gets the same pixels. */
+#define WIDE_VECTORS __attribute__((target_clones("avx2", "default")))
+
 typedef float pixel __attribute__((vector_size(YK_RESAMPLER_CHANNELS * sizeof(float))));
 
 /* The run of inputs that one output is a weighted sum of. */
@@ -28,6 +31,7 @@ struct yk_resampler {
     uint8_t *line;
     pixel *wide, *narrow; /* A row, before and after the filter along x. */
     pixel *result;
+    uint32_t *rounded; /* One row of the result, with a byte for each channel. */
 };
 
 static size_t side_of(const yk_crop_config *f) { return (size_t)YK_MAX(f->width, f->height); }
@@ -43,7 +47,8 @@ size_t yk_resampler_bytes(const yk_crop_config *crop_config, int longest_side) {
     const size_t filter_bytes = side_of(crop_config) * sizeof(taps) +
                                 max_weights(crop_config, longest_side) * sizeof(float);
     return 2 * filter_bytes + (size_t)longest_side * (YK_RESAMPLER_CHANNELS + sizeof(pixel)) +
-           (side_of(crop_config) + area_of(crop_config)) * sizeof(pixel);
+           (side_of(crop_config) + area_of(crop_config)) * sizeof(pixel) +
+           side_of(crop_config) * sizeof(uint32_t);
 }
 
 static yk_status resampler_init(yk_resampler *resampler, const yk_crop_config *crop_config,
@@ -56,6 +61,7 @@ static yk_status resampler_init(yk_resampler *resampler, const yk_crop_config *c
     YK_TRY(YK_NEW(resampler->line, (size_t)longest_side * YK_RESAMPLER_CHANNELS, err));
     YK_TRY(YK_NEW(resampler->wide, (size_t)longest_side, err));
     YK_TRY(YK_NEW(resampler->narrow, side_of(crop_config), err));
+    YK_TRY(YK_NEW(resampler->rounded, side_of(crop_config), err));
     return YK_NEW(resampler->result, area_of(crop_config), err);
 }
 
@@ -77,6 +83,7 @@ void yk_resampler_destroy(yk_resampler *resampler) {
     yk_free(resampler->wide);
     yk_free(resampler->narrow);
     yk_free(resampler->result);
+    yk_free(resampler->rounded);
     yk_free(resampler);
 }
 
@@ -183,22 +190,58 @@ void yk_resampler_make_grey(yk_resampler *resampler) {
         result[i][0] = 0.299f * result[i][0] + 0.587f * result[i][1] + 0.114f * result[i][2];
 }
 
-void yk_resampler_finish(const yk_resampler *resampler, const yk_normalization *normalization,
-                         int first, int count, float *sample) {
-    const yk_crop *crop = &resampler->crop;
+/* Where a row of the result goes in a plane of the sample. */
+typedef struct {
+    ptrdiff_t start, step;
+} placement;
+
+static placement place_row(const yk_crop *crop, ptrdiff_t y) {
     const ptrdiff_t width = crop->x.size, height = crop->y.size;
     const ptrdiff_t across = crop->is_transposed ? height : 1;
     const ptrdiff_t down = crop->is_transposed ? 1 : width;
-    const ptrdiff_t step = crop->x.is_reversed ? -across : across;
+    return (placement){(crop->y.is_reversed ? height - 1 - y : y) * down +
+                           (crop->x.is_reversed ? width - 1 : 0) * across,
+                       crop->x.is_reversed ? -across : across};
+}
+
+void yk_resampler_finish(const yk_resampler *resampler, int count, float *planes) {
+    const ptrdiff_t width = resampler->crop.x.size, height = resampler->crop.y.size;
     for (ptrdiff_t y = 0; y < height; y++) {
-        const ptrdiff_t start = (crop->y.is_reversed ? height - 1 - y : y) * down +
-                                (crop->x.is_reversed ? width - 1 : 0) * across;
+        const placement place = place_row(&resampler->crop, y);
         const pixel *in = resampler->result + y * width;
         for (int c = 0; c < count; c++) {
-            const size_t at = (size_t)(first + c) % normalization->count;
-            const float scale = normalization->scales[at], shift = normalization->shifts[at];
-            float *restrict out = sample + (first + c) * width * height + start;
-            for (ptrdiff_t x = 0; x < width; x++) out[x * step] = in[x][c] * scale + shift;
+            float *restrict out = planes + c * width * height + place.start;
+            for (ptrdiff_t x = 0; x < width; x++) out[x * place.step] = in[x][c];
         }
     }
+}
+
+static void round_to_bytes(const float *restrict in, ptrdiff_t count, uint8_t *restrict out) {
+    /* NOLINTNEXTLINE(bugprone-incorrect-roundings): no value is negative. */
+    for (ptrdiff_t i = 0; i < count; i++) out[i] = (uint8_t)(int)(in[i] + 0.5f);
+}
+
+static inline void copy_channel(const uint32_t *restrict pixels, ptrdiff_t count, int channel,
+                                ptrdiff_t step, uint8_t *restrict out) {
+    for (ptrdiff_t x = 0; x < count; x++) out[x * step] = (uint8_t)(pixels[x] >> 8 * channel);
+}
+
+WIDE_VECTORS static void finish_bytes(yk_resampler *resampler, int count, uint8_t *planes) {
+    const ptrdiff_t width = resampler->crop.x.size, height = resampler->crop.y.size;
+    for (ptrdiff_t y = 0; y < height; y++) {
+        const placement place = place_row(&resampler->crop, y);
+        round_to_bytes((const float *)(resampler->result + y * width),
+                       width * YK_RESAMPLER_CHANNELS, (uint8_t *)resampler->rounded);
+        for (int c = 0; c < count; c++) {
+            uint8_t *out = planes + c * width * height + place.start;
+            /* The compiler vectorises a copy only if its step is a constant. */
+            if (place.step == 1) copy_channel(resampler->rounded, width, c, 1, out);
+            else if (place.step == -1) copy_channel(resampler->rounded, width, c, -1, out);
+            else copy_channel(resampler->rounded, width, c, place.step, out);
+        }
+    }
+}
+
+void yk_resampler_finish_bytes(yk_resampler *resampler, int count, uint8_t *planes) {
+    finish_bytes(resampler, count, planes);
 }

@@ -17,12 +17,6 @@ typedef struct {
     int left, top, right, bottom; /* `right` and `bottom` are exclusive. */
 } yk_box;
 
-/* A value in channel c becomes value * scales[c % count] + shifts[c % count]. */
-typedef struct {
-    size_t count;
-    float scales[YK_JOB_MAX_LIST], shifts[YK_JOB_MAX_LIST];
-} yk_normalization;
-
 typedef struct yk_resampler yk_resampler;
 
 /* Allocates for any crop that `crop_config` gives of an image whose sides are at most
@@ -50,7 +44,8 @@ void yk_resampler_add_planes(yk_resampler *resampler, const float *planes, int c
 /* Converts red, green and blue to grey, in the first channel. */
 void yk_resampler_make_grey(yk_resampler *resampler);
 
-/* Normalises the result's first `count` channels, and writes them to `sample` from plane `first`
- * on. */
-void yk_resampler_finish(const yk_resampler *resampler, const yk_normalization *normalization,
-                         int first, int count, float *sample);
+/* Writes the result's first `count` channels as planes. */
+void yk_resampler_finish(const yk_resampler *resampler, int count, float *planes);
+
+/* The same, rounded to bytes. Every value that was added must have been from 0 to 255. */
+void yk_resampler_finish_bytes(yk_resampler *resampler, int count, uint8_t *planes);

@@ -5,8 +5,6 @@
 
 enum { SIDE = 9, AREA = SIDE * SIDE, LONGEST = 70 };
 
-static const yk_normalization plain = {1, .scales = {1}};
-
 static void resample(const yk_crop_config *crop_config, const yk_crop *crop, const float *plane,
                      int width, int height, float *sample) {
     yk_resampler *resampler = NULL;
@@ -15,7 +13,7 @@ static void resample(const yk_crop_config *crop_config, const yk_crop *crop, con
     require(box.left >= 0 && box.left < box.right && box.right <= width, "%d columns", width);
     require(box.top >= 0 && box.top < box.bottom && box.bottom <= height, "%d rows", height);
     yk_resampler_add_planes(resampler, plane, 1, width, height);
-    yk_resampler_finish(resampler, &plain, 0, 1, sample);
+    yk_resampler_finish(resampler, 1, sample);
     yk_resampler_destroy(resampler);
 }
 
