@@ -3,6 +3,11 @@
 
 package(default_visibility = ["//visibility:public"])
 
+exports_files(
+    ["python/yoke/_version.py"],
+    visibility = ["//base:__pkg__"],
+)
+
 alias(
     name = "yoke",
     actual = "//cli:yoke",

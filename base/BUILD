@@ -204,3 +204,15 @@ module(
     "string_list",
     deps = [":memory"],
 )
+
+genrule(
+    name = "generate_release",
+    srcs = ["//:python/yoke/_version.py"],
+    outs = ["release_text.c"],
+    cmd = "sed -n 's/^__version__ = \\(.*\\)/const char yk_release[] = \\1;/p' $< > $@",
+)
+
+module(
+    "release",
+    srcs = ["release_text.c"],
+)

@@ -13,6 +13,7 @@ cc_binary(
     linkopts = ["-Wl,--disable-new-dtags,-rpath,$$ORIGIN/../lib/yoke"],
     visibility = ["//visibility:public"],
     deps = [
+        "//base:release",
         "//cli/commands",
         "//cli/launch",
         "//cli/launch/agent",

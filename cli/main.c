@@ -9,14 +9,13 @@
 #include "base/arithmetic.h"
 #include "base/log.h"
 #include "base/nonblocking_console.h"
+#include "base/release.h"
 #include "base/resource_limits.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/process/children.h"
 #include "cli/process/signals.h"
 #include "proto/transport/job_key.h"
-
-#define VERSION "0.1.0"
 
 static const yk_command_def *const commands[] = {
     &yk_train_command,   &yk_launch_command, &yk_server_command,  &yk_worker_command,
@@ -71,7 +70,7 @@ static yk_status run(char *const *words, yk_arguments *arguments, int *exit_stat
     const bool asks_help = strcmp(words[0], "help") == 0 || strcmp(words[0], "--help") == 0 ||
                            strcmp(words[0], "-h") == 0;
     if (strcmp(words[0], "--version") == 0) {
-        puts("yoke " VERSION);
+        printf("yoke %s\n", yk_release);
         return YK_OK;
     }
     if (asks_help && *++words == NULL) {

@@ -45,6 +45,8 @@ module(
         "//base:bitset",
         "//base:commit_id",
         "//base:file",
+        "//base:release",
+        "//base:text",
     ],
 )
 

@@ -1,8 +1,11 @@
 #include "proto/header_codec.h"
 
 #include <stdalign.h>
+#include <string.h>
 
 #include "base/arithmetic.h"
+#include "base/release.h"
+#include "base/text.h"
 
 Yk__Message yk_header_wrap(yk_message_header header, const ProtobufCMessage *body) {
     Yk__Message message = YK__MESSAGE__INIT;
@@ -16,6 +19,7 @@ Yk__Message yk_header_wrap(yk_message_header header, const ProtobufCMessage *bod
         if (yk__message__descriptor.fields[i].descriptor == body->descriptor)
             message.body_case = (Yk__Message__BodyCase)yk__message__descriptor.fields[i].id;
     YK_ASSERT(message.body_case != YK__MESSAGE__BODY__NOT_SET);
+    if (message.body_case == YK__MESSAGE__BODY_HELLO) message.release = (char *)yk_release;
     return message;
 }
 
@@ -29,6 +33,35 @@ static void *arena_allocate(void *context, size_t size) {
 
 static void arena_free_nothing(void *context, void *memory) {}
 
+/* Returns `text` if it is short and safe to print, and otherwise `fallback`. */
+static const char *printable_or(const char *text, const char *fallback) {
+    return text[0] != '\0' && strlen(text) <= 64 && yk_is_plain_text(text) ? text : fallback;
+}
+
+/* Only a listening process meets another build, since it refuses that build's first message. It
+ * logs this error and sends it back, so the words must suit the readers at both ends. */
+static yk_status refuse_other_build(const Yk__Message *message, yk_error *err) {
+    const bool is_hello = message->body_case == YK__MESSAGE__BODY_HELLO && message->hello != NULL;
+    const char *name = printable_or(is_hello ? message->hello->name : "", "the connecting process");
+    const char *release = printable_or(message->release, NULL);
+    const bool is_older = message->protocol != YK_PROTOCOL_VERSION
+                              ? message->protocol < YK_PROTOCOL_VERSION
+                              : strverscmp(message->release, yk_release) < 0;
+    yk_short_string theirs = {""};
+    if (release != NULL) YK_APPEND(theirs.text, "version %.20s, ", release);
+    yk_error_set(err, "", "%s has %s Yoke (%sprotocol %u) than the job (version %s, protocol %d)",
+                 name, is_older ? "an older" : "a newer", theirs.text, message->protocol,
+                 yk_release, YK_PROTOCOL_VERSION);
+    if (is_older)
+        yk_error_set_remedy(err, "upgrade Yoke to the job's build on the host of %s", name);
+    else
+        yk_error_set_remedy(err,
+                            "upgrade Yoke on the job's hosts and restart it with --resume, or "
+                            "install the job's build on the host of %s",
+                            name);
+    return YK_PROTOCOL;
+}
+
 yk_status yk_header_decode(yk_bytes header, yk_decode_arena *arena, const Yk__Message **out,
                            yk_error *err) {
     ProtobufCAllocator allocator = {arena_allocate, arena_free_nothing, arena};
@@ -37,8 +70,9 @@ yk_status yk_header_decode(yk_bytes header, yk_decode_arena *arena, const Yk__Me
     if (message == NULL || message->protocol == 0)
         return yk_fail(err, YK_PROTOCOL, "check the address", "this is not a message of Yoke's");
     if (message->protocol != YK_PROTOCOL_VERSION && message->body_case != YK__MESSAGE__BODY_STOP)
-        return yk_fail_protocol(err, "a process of protocol %u met one of protocol %d",
-                                message->protocol, YK_PROTOCOL_VERSION);
+        return refuse_other_build(message, err);
+    if (message->body_case == YK__MESSAGE__BODY_HELLO && strcmp(message->release, yk_release) != 0)
+        return refuse_other_build(message, err);
     if (message->body_case == YK__MESSAGE__BODY__NOT_SET || message->heartbeat == NULL)
         return yk_fail_protocol(err, "a message has no body that this build knows");
     *out = message;

@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "proto/yoke.pb-c.h"
 
-enum { YK_PROTOCOL_VERSION = 7 };
+enum { YK_PROTOCOL_VERSION = 8 };
 
 /* The fields that every message has besides its body. */
 typedef struct {
@@ -33,7 +33,8 @@ typedef struct {
     size_t size, used;
 } yk_decode_arena;
 
-/* On success, the message has a body, and has this build's protocol version unless it is a Stop. */
+/* On success, the message has a body, and has this build's protocol version unless it is a Stop.
+ * A Hello is also of this build's release. The error for another build says which to upgrade. */
 yk_status yk_header_decode(yk_bytes header, yk_decode_arena *arena, const Yk__Message **out,
                            yk_error *err);
 

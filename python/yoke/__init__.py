@@ -7,9 +7,10 @@ for x, y in job.batches(dataset):
 
 from typing import TYPE_CHECKING
 
+from yoke._version import __version__
 from yoke.errors import Error
 
-__all__ = ["Error", "Job", "join"]
+__all__ = ["Error", "Job", "__version__", "join"]
 
 if TYPE_CHECKING:
     from yoke.job import Job, join

@@ -13,8 +13,8 @@ import pytest
 from tests.gpu.conftest import BUILDS, FAKE_CUDA_LIBRARY, LIBRARIES, Host
 from tests.support.project import ROOT
 from tests.support.scripts import JOB
+from yoke import __version__ as VERSION
 
-VERSION = re.search(r'#define VERSION "(.+)"', (ROOT / "cli/main.c").read_text())[1]
 PIP = [sys.executable, "-m", "pip"]
 SEARCH_VARIABLES = {"PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "YOKE_CUDA_PATH"}
 
@@ -112,6 +112,11 @@ def test_the_wheel_bundles_all_but_the_system_libraries(wheel, package):
 
 def test_the_commands_need_no_pytorch(project, venv):
     assert project.run("--version", program=venv / "bin/yoke", env={}).stdout == f"yoke {VERSION}\n"
+    script = "import importlib.metadata as m, yoke; print(m.version('yoke'), yoke.__version__)"
+    assert (
+        project.run("-c", script, program=venv / "bin/python", env={}).stdout.split()
+        == [VERSION] * 2
+    )
     project.train(program=venv / "bin/yoke", env={})
     assert len(project.metrics()) == 10
     project.refuses("train", "nonesuch.yaml", program=venv / "bin/yoke", env={})

@@ -15,8 +15,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.project import DEADLINE_S, wait_for
+from yoke._version import __version__
 
-PROTOCOL = 7
+PROTOCOL = 8
 KEY = ["--key", "job.key"]
 MORE, LONG, COMMAND = 1, 2, 4  # The flags of a frame in ZMTP 3.0, ZeroMQ's RFC 23.
 GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"NULL".ljust(52, b"\0")
@@ -29,8 +30,8 @@ def frame(body, flags=0):
 HANDSHAKE = GREETING + frame(b"\x05READY\x0bSocket-Type\0\0\0\x06DEALER", COMMAND)
 
 
-def hello(protocol=PROTOCOL):
-    return bytes([0x08, protocol]) + b"\x62\x07\x0a\x05guest"
+def hello(protocol=PROTOCOL, release=__version__):
+    return bytes([0x08, protocol, 0x2A, len(release)]) + release.encode() + b"\x62\x07\x0a\x05guest"
 
 
 HEARTBEAT_OF_ANOTHER_JOB = bytes([0x08, PROTOCOL]) + b"\x11" + struct.pack("<Q", 2) + b"\x52\x00"
@@ -309,7 +310,8 @@ def test_messages_that_are_not_the_jobs_are_answered_with_the_reason(project):
         for sent, expected in [
             (frame(b"\xff" * 99), b"this is not a message of Yoke's"),
             (frame(hello(), MORE) * 10000 + frame(b""), b"these frames are not Yoke's"),
-            (frame(hello(PROTOCOL + 1)), b"of protocol %d met one of" % (PROTOCOL + 1)),
+            (frame(hello(PROTOCOL + 1)), b"upgrade Yoke on the job's hosts"),
+            (frame(hello(release="0.1.9")), b"to the job's build on the host of guest"),
             (frame(HEARTBEAT_OF_ANOTHER_JOB), b"the process is of another job"),
         ]:
             assert expected in answer(job.connect(port), sent, expected, shakes_hands=True)

@@ -4,6 +4,7 @@ import gzip
 import io
 import pickle
 import re
+import runpy
 import struct
 import subprocess
 import sys
@@ -22,7 +23,8 @@ ROOT = Path(__file__).resolve().parents[2]
 
 CATALOG = """tensors {name: "w" dims: [3, 40]} tensors {name: "n" role: 2 dtype: 10}
     tensors {name: "tied" role: 4 dims: [3, 40]} train_samples: 9 data_digest: 7"""
-PROTOCOL = 7
+PROTOCOL = 8
+RELEASE = runpy.run_path(str(ROOT / "python/yoke/_version.py"))["__version__"]
 STAGES = b"""{model: cnn, data.format: npy, freeze: "0.*, [45].*", stages: [
     {epochs: 4, freeze_bn: all},
     {freeze: none, optimizer.groups: [{match: ["a", "b*"], lr: 0, weight_decay: 1}]}]}"""
@@ -159,7 +161,7 @@ def torch_saves() -> list[bytes]:
 
 def message(body: str) -> bytes:
     command = ["protoc-c", "--encode=yk.Message", "proto/yoke.proto"]
-    text = f"protocol: {PROTOCOL} job: 5 attempt: 1 version: 2 {body}"
+    text = f"protocol: {PROTOCOL} job: 5 attempt: 1 version: 2 release: '{RELEASE}' {body}"
     return subprocess.check_output(command, input=text.encode(), cwd=ROOT)
 
 
