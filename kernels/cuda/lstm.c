@@ -14,7 +14,9 @@ static yk_type factor_type(const yk_kernel_desc *desc) {
 
 static size_t rounded_bytes(const yk_kernel_desc *desc) {
     const yk_type type = factor_type(desc);
-    return type.dtype == YK_F32 ? 0 : yk_round_up(yk_type_bytes(&type), YK_ALIGNMENT);
+    return type.dtype == desc->inputs[weights_input(desc)].dtype
+               ? 0
+               : yk_round_up(yk_type_bytes(&type), YK_ALIGNMENT);
 }
 
 static int sample_count(const yk_kernel_desc *desc) {

@@ -28,7 +28,7 @@ def test_the_archive_bundles_all_but_the_system_libraries(project, unpacked):
         for name, path in re.findall(r"(\S+) => (.*) \(0x", listed):
             is_system_library = re.match(r"lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s)\.", name)
             assert is_system_library or path.startswith(str(unpacked)), name
-    assert (unpacked / "lib/yoke/libzmq.so.5").exists()
+    assert any(unpacked.glob("lib/yoke/libzmq*.so.5"))
     assert any(unpacked.glob("share/yoke/licences/libzmq*"))
     for build in BUILDS:
         is_built = (ROOT / "bazel-bin/kernels/cuda" / build).exists()
