@@ -1,4 +1,5 @@
 load("@cuda//:found.bzl", "TOOLKITS")
+load("//tools:module.bzl", "module")
 load(":plugin.bzl", "cuda_plugin")
 
 package(default_visibility = ["//visibility:private"])
@@ -20,7 +21,31 @@ cc_library(
         "//kernels/select:__pkg__",
         "//tests/gpu:__subpackages__",
     ],
-    deps = ["//kernels:backend"],
+    deps = [
+        "//base:file",
+        "//kernels:backend",
+    ],
+)
+
+module(
+    "algorithm_cache",
+    deps = [
+        "//base:file",
+        "//base:random",
+    ],
+)
+
+# nvcc is slow, so the kernels depend on these alone.
+cc_library(
+    name = "device_headers",
+    textual_hdrs = glob([
+        "*.cuh",
+        "*_kernels.h",
+    ]) + ["launchers.h"],
+    deps = [
+        "//kernels:backend",
+        "//kernels:dropout",
+    ],
 )
 
 cc_library(
@@ -31,6 +56,7 @@ cc_library(
     ]),
     visibility = ["//tests/gpu:__subpackages__"],
     deps = [
+        ":algorithm_cache",
         ":plugin",
         "//base:dynamic_library",
         "//base:memory",

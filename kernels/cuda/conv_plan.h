@@ -16,11 +16,16 @@ typedef struct {
     yk_algorithm_limits limits;
 } yk_conv;
 
-/* Chooses the engine that cuDNN expects to be fastest, of those within `conv->limits`. */
+/* Says which tensor an operand of the operator is: 0 and 1 are the inputs, and 2 is the output. */
+int yk_conv_tensor_of(yk_op op, int operand);
+
+/* Chooses among the engines within `conv->limits`: the one that tuner.h finds fastest, and by
+ * default the one that cuDNN expects to be. Weights with fewer channels than x make groups. */
 yk_status yk_conv_plan_create(yk_cuda_device *device, const yk_conv *conv, yk_conv_plan **out,
                               yk_error *err);
 void yk_conv_plan_destroy(yk_cuda_device *device, yk_conv_plan *plan); /* Accepts NULL. */
 
 size_t yk_conv_plan_workspace_bytes(const yk_conv_plan *plan);
+const char *yk_conv_plan_engine_name(const yk_conv_plan *plan);
 yk_status yk_conv_plan_run(yk_cuda_device *device, const yk_conv_plan *plan,
                            void *const tensors[YK_CONV_TENSORS], void *workspace, yk_error *err);

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/registration.h"
+#include "kernels/cuda/tuner.h"
 
 static yk_status reserve(yk_backend *backend, yk_place place, size_t size_bytes, yk_span *out,
                          yk_error *err) {
@@ -154,6 +155,7 @@ static void destroy(yk_backend *backend) {
         for (yk_stream stream = 0; stream < YK_STREAM_COUNT; stream++)
             if (device->streams[stream] != NULL) cudaStreamDestroy(device->streams[stream]);
     }
+    yk_tuner_destroy(device->tuner);
     yk_free(device);
 }
 

@@ -15,6 +15,7 @@ typedef struct {
     cudaStream_t streams[YK_STREAM_COUNT];
     cudnnHandle_t cudnn; /* Both work on YK_COMPUTE. */
     cublasHandle_t cublas;
+    struct yk_tuner *tuner; /* NULL if algorithms are not timed. */
     cudaEvent_t marker, ticks[2];
     double seconds; /* The GPU's clock at ticks[0]. */
 

@@ -9,11 +9,6 @@ static yk_status prepare_norm(yk_cuda_device *device, yk_cuda_kernel *kernel, yk
     return YK_OK;
 }
 
-static yk_status prepare_depthwise(yk_cuda_device *device, yk_cuda_kernel *kernel, yk_error *err) {
-    kernel->kernel.workspace_bytes = yk_cuda_depthwise_workspace(&kernel->kernel.desc);
-    return YK_OK;
-}
-
 /* Each operator has either a `launcher` for one of our kernels, or a `run` that calls NVIDIA's
  * libraries. `prepare` is optional. */
 static const struct {
@@ -36,10 +31,11 @@ static const struct {
     [YK_OP_CONV] = {.run = yk_cuda_conv_run, .prepare = yk_cuda_conv_prepare},
     [YK_OP_CONV_BACKWARD_DATA] = {.run = yk_cuda_conv_run, .prepare = yk_cuda_conv_prepare},
     [YK_OP_CONV_BACKWARD_WEIGHT] = {.run = yk_cuda_conv_run, .prepare = yk_cuda_conv_prepare},
-    [YK_OP_DEPTHWISE] = {.launcher = yk_cuda_depthwise, .prepare = prepare_depthwise},
-    [YK_OP_DEPTHWISE_BACKWARD_DATA] = {.launcher = yk_cuda_depthwise, .prepare = prepare_depthwise},
-    [YK_OP_DEPTHWISE_BACKWARD_WEIGHT] = {.launcher = yk_cuda_depthwise_backward_weight,
-                                         .prepare = prepare_depthwise},
+    [YK_OP_DEPTHWISE] = {.run = yk_cuda_depthwise_run, .prepare = yk_cuda_depthwise_prepare},
+    [YK_OP_DEPTHWISE_BACKWARD_DATA] = {.run = yk_cuda_depthwise_run,
+                                       .prepare = yk_cuda_depthwise_prepare},
+    [YK_OP_DEPTHWISE_BACKWARD_WEIGHT] = {.run = yk_cuda_depthwise_run,
+                                         .prepare = yk_cuda_depthwise_prepare},
     [YK_OP_MAX_POOL] = {.launcher = yk_cuda_max_pool},
     [YK_OP_MAX_POOL_BACKWARD] = {.launcher = yk_cuda_max_pool_backward},
     [YK_OP_BATCH_NORM] = {.launcher = yk_cuda_batch_norm, .prepare = prepare_norm},

@@ -7,7 +7,7 @@ typedef struct yk_conv_plan yk_conv_plan;
 
 typedef struct {
     yk_kernel kernel;
-    yk_conv_plan *plan; /* NULL unless the operator is a convolution. */
+    yk_conv_plan *plan; /* NULL unless cuDNN runs the operator as a convolution. */
 } yk_cuda_kernel;
 
 typedef yk_status yk_cuda_preparer(yk_cuda_device *device, yk_cuda_kernel *kernel, yk_error *err);
@@ -15,8 +15,9 @@ typedef yk_status yk_cuda_runner(yk_cuda_device *device, const yk_cuda_kernel *k
                                  const yk_operands *operands, yk_error *err);
 
 /* These operators call cuDNN or cuBLAS. */
-yk_cuda_preparer yk_cuda_conv_prepare, yk_cuda_matmul_prepare, yk_cuda_lstm_prepare;
-yk_cuda_runner yk_cuda_conv_run, yk_cuda_matmul_run, yk_cuda_lstm_run;
+yk_cuda_preparer yk_cuda_conv_prepare, yk_cuda_matmul_prepare, yk_cuda_lstm_prepare,
+    yk_cuda_depthwise_prepare;
+yk_cuda_runner yk_cuda_conv_run, yk_cuda_matmul_run, yk_cuda_lstm_run, yk_cuda_depthwise_run;
 
 /* These give cuBLAS's data type for factors, and its compute type for their product. */
 cudaDataType_t yk_cuda_type(yk_dtype dtype);

@@ -1,5 +1,8 @@
 """This macro builds the CUDA backend with one toolkit, as libyoke_cudaMAJOR.so."""
 
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+
 # Code for sm_X0 runs on every sm_XY, and our kernels use nothing that came in between. The PTX is
 # for the cards that are not listed.
 _ARCHITECTURES = {
@@ -12,12 +15,15 @@ HOST_SOURCES = [
     "conv_plan.c",
     "cuda_backend.c",
     "cuda_device.c",
+    "depthwise_choice.c",
     "lstm.c",
     "matmul.c",
     "nccl_reduce.c",
     "ops.c",
     "plugin.c",
     "registration.c",
+    "trial.c",
+    "tuner.c",
 ]
 
 DEVICE_SOURCES = [
@@ -31,6 +37,7 @@ DEVICE_SOURCES = [
     "reorder.cu",
     "channel_ops.cu",
     "embedding_lstm.cu",
+    "trial_kernels.cu",
 ]
 
 def _nvcc(ctx):
@@ -39,7 +46,7 @@ def _nvcc(ctx):
     outputs = [ctx.actions.declare_file(ctx.label.name + ending) for ending in [".pic.o", ".ptxas"]]
     flags = ["-gencode=arch=compute_%s,code=sm_%s" % (sm, sm) for sm in ctx.attr.architectures]
     flags += ["-gencode=arch=compute_90,code=compute_90", "-std=c++17", "-O3", "-I."]
-    flags += ["-ccbin=/usr/bin/g++", "-Xptxas=-v", "-Xfatbin=-compress-all", "-Wno-deprecated-gpu-targets"]
+    flags += ["-ccbin=" + ctx.attr.host_compiler, "-Xptxas=-v", "-Xfatbin=-compress-all", "-Wno-deprecated-gpu-targets"]
     flags.append("-Xcompiler=-fPIC,-fno-exceptions,-fno-threadsafe-statics")
     ctx.actions.run_shell(
         inputs = depset([source], transitive = headers),
@@ -58,6 +65,7 @@ _nvcc_object = rule(
         "src": attr.label(allow_single_file = [".cu"]),
         "deps": attr.label_list(providers = [CcInfo]),
         "nvcc": attr.string(),
+        "host_compiler": attr.string(),
         "architectures": attr.string_list(),
     },
 )
@@ -78,9 +86,10 @@ def cuda_plugin(major, toolkit):
             src = source,
             architectures = _ARCHITECTURES[major],
             nvcc = toolkit["nvcc"],
-            deps = [":headers"],
+            host_compiler = toolkit["host_compiler"],
+            deps = [":device_headers"],
         )
-    native.cc_library(
+    cc_library(
         name = "backend" + major,
         srcs = [name for name in HOST_SOURCES if toolkit["has_nccl"] or name != "nccl_reduce.c"] + objects,
         copts = ["-Wno-deprecated-declarations"],  # cuDNN 9.0 needs the handle that 9.8 deprecates.
@@ -89,7 +98,7 @@ def cuda_plugin(major, toolkit):
         deps = [":headers", "@cuda//:headers" + major],
         alwayslink = True,
     )
-    native.cc_binary(
+    cc_binary(
         name = "libyoke_cuda%s.so" % major,
         linkopts = ["-Wl,--version-script=$(location exports.lds)", "-Wl,--no-undefined"],
         linkshared = True,

@@ -1,11 +1,56 @@
 #include "kernels/cuda/plugin.h"
 
+#include <math.h>
+
+#include "base/memory.h"
+#include "kernels/cuda/conv_plan.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/nccl_reduce.h"
+#include "kernels/cuda/ops.h"
+#include "kernels/cuda/trial.h"
+#include "kernels/cuda/tuner.h"
+
+static yk_status open_backend(int ordinal, const yk_device_config *config,
+                              const yk_tuning_config *tuning, yk_backend **out, yk_error *err) {
+    yk_backend *backend = NULL;
+    YK_TRY(yk_cuda_backend_open(ordinal, config, &backend, err));
+    yk_cuda_device *device = (yk_cuda_device *)backend;
+    const yk_status status =
+        tuning->limit_ms > 0 ? yk_tuner_create(device, tuning, &device->tuner, err) : YK_OK;
+    YK_RETURN_OR_DESTROY(status, backend, out, yk_backend_destroy);
+}
+
+typedef struct {
+    yk_backend *backend;
+    const yk_kernel *kernel;
+} timed_kernel;
+
+static yk_status launch(void *context, size_t index, const yk_operands *operands, yk_error *err) {
+    const timed_kernel *timed = context;
+    return yk_cuda_launch(timed->backend, timed->kernel, operands, err);
+}
+
+static const char *algorithm_of(const yk_cuda_kernel *kernel) {
+    if (kernel->plan != NULL) return yk_conv_plan_engine_name(kernel->plan);
+    return kernel->kernel.desc.op == YK_OP_MATMUL ? "cuBLAS" : YK_OWN_ALGORITHM;
+}
+
+static yk_status time_kernel(yk_backend *backend, const yk_kernel *kernel, yk_kernel_timing *out,
+                             yk_error *err) {
+    yk_trial *trial = NULL;
+    YK_COPY_TEXT(out->algorithm.text, algorithm_of((const yk_cuda_kernel *)kernel));
+    YK_TRY(yk_trial_create((yk_cuda_device *)backend, &kernel->desc, kernel->workspace_bytes,
+                           &trial, err));
+    const yk_trial_subject subject = {launch, .context = &(timed_kernel){backend, kernel}};
+    const yk_status status = yk_trial_time(trial, subject, INFINITY, &out->seconds, err);
+    yk_trial_destroy(trial);
+    return status;
+}
 
 const yk_cuda_plugin yk_cuda = {
     .interface = YK_CUDA_INTERFACE,
-    .open = yk_cuda_backend_open,
+    .open = open_backend,
+    .time_kernel = time_kernel,
 #ifdef YK_HAVE_NCCL
     .open_reduce = yk_nccl_reduce_open,
 #endif

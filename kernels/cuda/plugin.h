@@ -3,17 +3,33 @@
  * none of NVIDIA's headers. */
 #pragma once
 
+#include "base/file.h"
 #include "kernels/device_reduce.h"
 
 /* The plugin and the program must agree on this value. Raise the first number for any change to the
  * interface that the operator count and the struct sizes would not show. */
 #define YK_CUDA_INTERFACE                                                                          \
-    ((uint64_t)1 << 48 | (uint64_t)YK_OP_COUNT << 32 | sizeof(yk_kernel_desc) << 16 |              \
+    ((uint64_t)2 << 48 | (uint64_t)YK_OP_COUNT << 32 | sizeof(yk_kernel_desc) << 16 |              \
      (sizeof(yk_backend) + sizeof(yk_backend_vtable)))
+
+/* How a GPU may choose its algorithms by timing them. */
+typedef struct {
+    int64_t limit_ms; /* For all its timing together. 0 times nothing, and reads no choices. */
+    yk_path folder;   /* Where choices are kept between runs. Empty to keep none. */
+    void (*log)(const char *format, ...) YK_PRINTF(1);
+} yk_tuning_config;
+
+typedef struct {
+    double seconds;
+    yk_short_string algorithm;
+} yk_kernel_timing;
 
 typedef struct {
     uint64_t interface;
-    yk_status (*open)(int ordinal, const yk_device_config *config, yk_backend **out, yk_error *err);
+    yk_status (*open)(int ordinal, const yk_device_config *config, const yk_tuning_config *tuning,
+                      yk_backend **out, yk_error *err);
+    /* Times a prepared kernel by itself, on random operands. */
+    yk_status (*time_kernel)(yk_backend *, const yk_kernel *, yk_kernel_timing *out, yk_error *err);
     /* Connects idle backends through NCCL, and tests by `deadline_ms` that their sums are correct.
      * `nccl` is a handle from dlopen. This slot is NULL in a build that had no nccl.h. */
     yk_status (*open_reduce)(void *nccl, yk_backend *const *backends, size_t count,

@@ -62,3 +62,13 @@ unit_test(
     )
     for major, toolkit in TOOLKITS.items()
 ]
+
+unit_test(
+    "tuning_test",
+    deps = [
+        ":emulation",
+        "//kernels/select:open_backend",
+        "//tests/conformance:case_runner",
+        "//tests/support:engine_fixture",
+    ],
+)

@@ -35,6 +35,8 @@ class Host:
         return os.environ | {
             "LD_LIBRARY_PATH": str(self.folder / "driver"),
             "YOKE_CUDA_PATH": str(self.folder / "cuda"),
+            "XDG_CACHE_HOME": str(self.folder / "cache"),
+            "YOKE_TUNING_TIME": "0",  # Emulated trials are slow, and would be in the counts.
             "FAKE_CUDA_DEVICES": cards,
             **{f"FAKE_CUDA_{name.upper()}": str(value) for name, value in settings.items()},
         }

@@ -21,6 +21,8 @@ static void install(void) {
     for (size_t i = 0; i < YK_COUNT(names); i++)
         assert_int_equal(symlink(path.text, test_scratch(names[i]).text), 0);
     setenv("YOKE_CUDA_PATH", test_scratch("").text, 1);
+    setenv("XDG_CACHE_HOME", test_scratch("cache").text, 1);
+    setenv("YOKE_TUNING_TIME", "0", 1);
 }
 
 fake_cuda_counts *emulate(const char *gpus, const char *fault, int seed) {

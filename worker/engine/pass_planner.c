@@ -199,6 +199,39 @@ static yk_status fit(yk_pass_planner *planner, yk_error *err) {
     }
 }
 
+/* Compiles a training program again, with the algorithms that the device times fastest. It keeps
+ * the first program if their workspaces would not fit. */
+static yk_status retime(yk_pass_planner *planner, uint64_t unit_samples, yk_sized_program *sized,
+                        yk_error *err) {
+    const size_t unused_bytes = spare_bytes(planner) - yk_pass_planner_bytes(planner);
+    yk_program_config config = planner->program_config;
+    config.limits.trial_bytes = spare_bytes(planner);
+    config.limits.workspace_bytes =
+        YK_MIN(config.limits.workspace_bytes,
+               yk_pass_planner_memory_needs(planner).workspace_bytes + unused_bytes);
+    yk_program *untimed = sized->program, *timed = NULL;
+    const yk_status status =
+        yk_program_config_compile(&config, true, unit_samples, sized->units, &timed, err);
+    if (status != YK_OK) return status == YK_NO_MEMORY ? YK_OK : status;
+    sized->program = timed;
+    if (!fits(planner)) sized->program = untimed;
+    yk_program_destroy(sized->program == timed ? untimed : timed);
+    return YK_OK;
+}
+
+/* The largest passes do nearly all the work, and come first because the time for timing is
+ * limited. */
+static yk_status time_algorithms(yk_pass_planner *planner, yk_error *err) {
+    enum { TIMED_SIZES = 4 };
+    const yk_program_config *config = &planner->program_config;
+    if (config->backend->is_host || config->limits.deterministic) return YK_OK;
+    for (yk_pass_sizes *kind = planner->kinds; kind < planner->kinds + planner->count; kind++)
+        for (size_t i = 1; kind->trains && i <= YK_MIN(kind->count, TIMED_SIZES); i++)
+            YK_TRY(
+                retime(planner, kind->unit_samples, &kind->sized_programs[kind->count - i], err));
+    return YK_OK;
+}
+
 static yk_status planner_init(yk_pass_planner *planner, const yk_workload *workload,
                               yk_error *err) {
     const yk_batching *batching = &workload->batching;
@@ -207,7 +240,8 @@ static yk_status planner_init(yk_pass_planner *planner, const yk_workload *workl
         add_batch_kinds(planner, yk_batching_batch(batching, batching->steps_per_epoch));
     }
     add_validation_kinds(planner, workload->job, workload->valid.count);
-    return fit(planner, err);
+    YK_TRY(fit(planner, err));
+    return time_algorithms(planner, err);
 }
 
 yk_status yk_pass_planner_create(const yk_workload *workload, yk_backend *backend,

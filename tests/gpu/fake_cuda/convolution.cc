@@ -1,5 +1,14 @@
 /* This file fakes cuDNN's convolutions and their engines. The heuristics list first the engines
- * that the backend must reject, and each engine has the defect that its notes declare. */
+ * that the backend must reject, and each engine has the defect that its notes declare. The
+ * fastest engine that is allowed comes last, so that only timing finds it. These values of
+ * FAKE_CUDA_FAULT break that engine:
+ *
+ *   engine_wrong      its last output is off by 1
+ *   engine_idle       it writes nothing
+ *   engine_refuses    cuDNN refuses to run it
+ *   engine_faults     it faults the card
+ *
+ * With groups_wrong, every engine gets the last output of a grouped convolution wrong. */
 #include <algorithm>
 
 #include "tests/gpu/fake_cuda/descriptor.h"
@@ -19,19 +28,21 @@ const Direction directions[3] = {DIRECTION(FORWARD, FORWARD, X, W, Y, 2),
                                  DIRECTION(BACKWARD_DATA, BWD_DATA, DX, W, DY, 0),
                                  DIRECTION(BACKWARD_FILTER, BWD_FILTER, X, DW, DY, 1)};
 
-enum { COMPILED, WINOGRAD, GREEDY_CORES, UNBUILDABLE, CORES, PLAIN, FRUGAL };
+enum { COMPILED, WINOGRAD, GREEDY_CORES, UNBUILDABLE, CORES, PLAIN, FRUGAL, FAST_CORES };
 
 const std::vector<Engine> engines = {
-    {{}, {CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION}, 0, true},
-    {{CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6}, {}, 0, true},
+    {{}, {CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION}, 0, true, 0.1},
+    {{CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6}, {}, 0, true, 0.1},
     {{CUDNN_NUMERICAL_NOTE_TENSOR_CORE},
      {CUDNN_BEHAVIOR_NOTE_SUPPORTS_CUDA_GRAPH_NATIVE_API},
      40,
-     true},
-    {{}, {}, 0, false},
-    {{CUDNN_NUMERICAL_NOTE_TENSOR_CORE}, {}, 1, true},
-    {{}, {}, 5, true},
-    {{}, {}, 0, true},
+     true,
+     1},
+    {{}, {}, 0, false, 0.1},
+    {{CUDNN_NUMERICAL_NOTE_TENSOR_CORE}, {}, 1, true, 0.8},
+    {{}, {}, 5, true, 1},
+    {{}, {}, 0, true, 0.99},
+    {{CUDNN_NUMERICAL_NOTE_TENSOR_CORE}, {}, 2, true, 0.5},
 };
 
 namespace {
@@ -99,6 +110,7 @@ Convolution read_graph(const Descriptor *graph) {
 /* Calls `visit` for each filter and tap of each output pixel, with the indices into x, w and y. */
 template <typename Visit> void each_tap(const Convolution &conv, Visit visit) {
     const Tensor &x = conv.tensors[X], &w = conv.tensors[W], &y = conv.tensors[Y];
+    const int64_t filters_in_group = w.dims[0] / (x.dims[1] / w.dims[1]);
     const int64_t rows = w.dims[2], columns = w.dims[3], plane = y.dims[2] * y.dims[3];
     for (int64_t pixel = 0; pixel < y.dims[0] * plane; pixel++) {
         const int64_t n = pixel / plane, p = pixel % plane / y.dims[3], q = pixel % y.dims[3];
@@ -110,8 +122,8 @@ template <typename Visit> void each_tap(const Convolution &conv, Visit visit) {
             const int64_t weight = conv.flips ? rows * columns - 1 - tap : tap;
             if (h < 0 || h >= x.dims[2] || v < 0 || v >= x.dims[3]) continue;
             for (int64_t k = 0; k < y.dims[1]; k++)
-                visit(x.index(n, 0, h, v), w.index(k, 0, weight / columns, weight % columns),
-                      y.index(n, k, p, q));
+                visit(x.index(n, k / filters_in_group * w.dims[1], h, v),
+                      w.index(k, 0, weight / columns, weight % columns), y.index(n, k, p, q));
         }
     }
 }
@@ -126,7 +138,7 @@ void convolve(const Convolution &conv, bool uses_tf32, float gain) {
                 uses_tf32 ? as_tf32(conv.tensors[t].array.get(i)) : conv.tensors[t].array.get(i);
     }
     const int out = conv.output, a = (out + 1) % 3, b = (out + 2) % 3;
-    const int64_t channels = conv.tensors[X].dims[1];
+    const int64_t channels = conv.tensors[W].dims[1];
     each_tap(conv, [&](size_t x, size_t w, size_t y) {
         float *at[3] = {&values[X][x], &values[W][w], &values[Y][y]};
         for (int64_t c = 0; c < channels; c++, at[X]++, at[W]++) *at[out] += *at[a] * *at[b];
@@ -171,7 +183,8 @@ void check_operation(const Descriptor &operation) {
         REQUIRE(t.alignment >= 16, "the fast engines want an alignment of 16");
     }
     REQUIRE(x.id != w.id && w.id != y.id && x.id != y.id, "two tensors have one id");
-    REQUIRE(x.dims[0] == y.dims[0] && x.dims[1] == w.dims[1] && w.dims[0] == y.dims[1],
+    REQUIRE(x.dims[0] == y.dims[0] && x.dims[1] % w.dims[1] == 0 &&
+                w.dims[0] % (x.dims[1] / w.dims[1]) == 0 && w.dims[0] == y.dims[1],
             "the numbers of samples or channels do not match");
     for (int axis = 0; axis < 2; axis++) {
         const int64_t extent = x.dims[2 + axis] + conv.before[axis] + conv.after[axis] -
@@ -188,7 +201,7 @@ std::vector<int> suggest_engines(const Descriptor &graph, cudnnBackendHeurMode_t
     if (type == CUDA_R_16BF && sm < 80) return {};
     if (mode == CUDNN_HEUR_MODE_FALLBACK) return {PLAIN, FRUGAL};
     if (sm < (type == CUDA_R_16F ? 70 : 80)) return {};
-    return {COMPILED, WINOGRAD, GREEDY_CORES, UNBUILDABLE, CORES};
+    return {COMPILED, WINOGRAD, GREEDY_CORES, UNBUILDABLE, CORES, FAST_CORES};
 }
 
 int64_t workspace_bytes(const Descriptor &configuration) {
@@ -196,8 +209,8 @@ int64_t workspace_bytes(const Descriptor &configuration) {
     return int64_t(engines[configuration.engine].workspace * double(x_bytes));
 }
 
-void enqueue_convolution(cudaStream_t stream, const Descriptor &configuration,
-                         const Descriptor &addresses) {
+cudnnStatus_t enqueue_convolution(cudaStream_t stream, const Descriptor &configuration,
+                                  const Descriptor &addresses) {
     const int engine = configuration.engine;
     REQUIRE(engine != COMPILED, "there is no NVRTC");
     Convolution conv = read_graph(configuration.graph);
@@ -205,16 +218,25 @@ void enqueue_convolution(cudaStream_t stream, const Descriptor &configuration,
     const size_t bytes = workspace_bytes(configuration);
     bind_addresses(conv, addresses, workspace, bytes);
 
-    const bool uses_cores = engine == GREEDY_CORES || engine == CORES;
+    const bool uses_cores = engine == GREEDY_CORES || engine == CORES || engine == FAST_CORES;
     const bool uses_tf32 = uses_cores && conv.tensors[X].array.type == CUDA_R_32F;
     const double products = double(conv.tensors[Y].elements()) *
                             double(conv.tensors[W].elements()) / double(conv.tensors[W].dims[0]);
+    const auto breaks = [&](const char *fault) { return engine == FAST_CORES && has_fault(fault); };
+    const bool has_groups = conv.tensors[X].dims[1] != conv.tensors[W].dims[1];
+    const bool is_wrong = breaks("engine_wrong") || (has_groups && has_fault("groups_wrong"));
+    const bool is_idle = breaks("engine_idle"), faults = breaks("engine_faults");
+    if (breaks("engine_refuses")) return CUDNN_STATUS_EXECUTION_FAILED;
     counts.tensor_core_launches += uses_cores;
-    const auto run = [=] {
+    const auto run = [=, device = stream->device] {
+        const Tensor &out = conv.tensors[conv.output];
         memset(workspace, 0xff, bytes);
-        convolve(conv, uses_tf32, engine == WINOGRAD ? 1.01f : 1);
+        if (!is_idle) convolve(conv, uses_tf32, engine == WINOGRAD ? 1.01f : 1);
+        if (is_wrong) out.array.blend(out.elements() - 1, 1, 1);
+        devices[device].has_faulted |= faults;
     };
-    enqueue(stream, {run, products, true});
+    enqueue(stream, {run, products * engines[engine].time / cudnn_speed(), true});
+    return CUDNN_STATUS_SUCCESS;
 }
 
 } // namespace emulator

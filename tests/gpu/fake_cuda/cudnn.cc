@@ -207,6 +207,8 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
         give_engines(suggest_engines(graph, mode), &graph, KIND(ENGINECFG), RECEIVER);
     } else if (ASKS(ENGINECFG, ENGINE, BACKEND_DESCRIPTOR)) {
         give_engines({d.engine}, d.graph, KIND(ENGINE), RECEIVER);
+    } else if (ASKS(ENGINE, GLOBAL_INDEX, INT64)) {
+        give<int64_t>({d.engine}, RECEIVER);
     } else if (ASKS(ENGINE, NUMERICAL_NOTE, NUMERICAL_NOTE)) {
         give(engines[d.engine].numerical_notes, RECEIVER);
     } else if (ASKS(ENGINE, BEHAVIOR_NOTE, BEHAVIOR_NOTE)) {
@@ -229,7 +231,6 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     REQUIRE(plan.device == current, "the plan was made for another card");
     check_stream(__func__, handle->stream);
     if (launch_runs_out_of_memory()) return CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
-    enqueue_convolution(handle->stream, plan.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG),
-                        addresses);
-    return CUDNN_STATUS_SUCCESS;
+    return enqueue_convolution(handle->stream, plan.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG),
+                               addresses);
 }

@@ -46,13 +46,17 @@ struct Engine {
     std::vector<cudnnBackendBehaviorNote_t> behaviour_notes;
     double workspace; /* As a multiple of x's size. */
     bool builds;
+    double time; /* In nanoseconds for each product. */
 };
 extern const std::vector<Engine> engines;
+
+/* FAKE_CUDA_CUDNN_SPEED, 1 by default, divides the time of all cuDNN's work. */
+inline double cudnn_speed() { return std::stod(setting("FAKE_CUDA_CUDNN_SPEED", "1")); }
 
 void check_operation(const Descriptor &operation);
 std::vector<int> suggest_engines(const Descriptor &graph, cudnnBackendHeurMode_t mode);
 int64_t workspace_bytes(const Descriptor &configuration);
-void enqueue_convolution(cudaStream_t stream, const Descriptor &configuration,
-                         const Descriptor &addresses);
+cudnnStatus_t enqueue_convolution(cudaStream_t stream, const Descriptor &configuration,
+                                  const Descriptor &addresses);
 
 } // namespace emulator
