@@ -6,6 +6,7 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/../../deploy/common.sh"
 
 benchmark=quickstart
+targets=()
 if (($# > 0)) && [[ $1 != -* ]]; then
     benchmark=$1
     shift
@@ -14,12 +15,13 @@ case $benchmark in
 quickstart | accuracy) packages=(dataset-fashion-mnist) ;;
 learning) packages=(dataset-fashion-mnist dict-foldoc) ;;
 compute | memory | loader | overhead | trainers | launches) packages=() ;;
+gpu_counts) packages=() targets=(//tests/gpu/fake_cuda //tests/gpu/fake_cuda:libcopy_counter.so) ;;
 cluster | host | costs | advice | recovery | host_loss | soak) packages=(iproute2) ;;
 host_faults) packages=(iproute2) ;; # It also needs the sshd that tests/run.sh installs.
 *)
     die "there is no benchmark \"$benchmark\"; choose quickstart, compute, memory, loader, learning," \
         "overhead, trainers, launches, cluster, host, costs, accuracy, advice, recovery, host_loss," \
-        "host_faults or soak"
+        "host_faults, gpu_counts or soak"
     ;;
 esac
 
@@ -28,6 +30,7 @@ need_build_packages "${packages[@]}"
 source "$root/tests/python.sh"
 need_model_libraries
 need_modules safetensors
-run_bazel build //cli:yoke //tests/bench:rates //tests/bench:load_samples //worker/client:libyoke.so
+run_bazel build //cli:yoke //tests/bench:rates //tests/bench:load_samples //worker/client:libyoke.so \
+    "${targets[@]}"
 cd "$root"
 exec "$python" -m "tests.bench.${benchmark/cluster/scenarios}" "$@"

@@ -5,6 +5,16 @@ package(
     default_visibility = ["//tests/gpu:__pkg__"],
 )
 
+cc_binary(
+    name = "libcopy_counter.so",
+    srcs = ["copy_counter.c"],
+    copts = [
+        "-fno-builtin",
+        "-U_FORTIFY_SOURCE",
+    ],
+    linkshared = True,
+)
+
 cc_library(
     name = "counts",
     hdrs = ["counts.h"],

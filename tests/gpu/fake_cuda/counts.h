@@ -8,6 +8,12 @@ enum { FAKE_CUDA_MAX_DEVICES = 8 };
 typedef struct {
     size_t launches[FAKE_CUDA_MAX_DEVICES]; /* Of kernels, ours and the libraries'. */
     size_t bytes_up[FAKE_CUDA_MAX_DEVICES], bytes_down[FAKE_CUDA_MAX_DEVICES];
+    size_t calls;         /* Into any of the libraries, other than event queries. */
+    size_t event_queries; /* Their number depends on how long the host waits. */
+    /* What the threads that call the libraries copied with memcpy, if copy_counter.c is loaded. */
+    size_t host_copied_bytes;
+    size_t replayed_launches; /* The launches that came from CUDA graphs. */
+    size_t live_graphs;
     size_t reductions, allocations, refusals;
     size_t tensor_core_launches;
     size_t deepest_queue;     /* The most launches that have waited in one stream. */

@@ -17,6 +17,8 @@ using namespace emulator;
 struct cublasContext : Object {
     cudaStream_t stream = nullptr;
     cublasMath_t mode = CUBLAS_DEFAULT_MATH;
+    void *workspace = nullptr; /* The caller's. Setting the stream forgets it. */
+    size_t workspace_bytes = 0;
 };
 
 namespace {
@@ -82,6 +84,17 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle) {
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t streamId) {
     ENTER_CUBLAS(handle);
     handle->stream = streamId;
+    handle->workspace = nullptr;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace,
+                                  size_t workspaceSizeInBytes) {
+    ENTER_CUBLAS(handle);
+    REQUIRE(lies_in(current, workspace, workspaceSizeInBytes) && uintptr_t(workspace) % 256 == 0,
+            "the workspace must be in the card's memory, and aligned to 256 bytes");
+    handle->workspace = workspace;
+    handle->workspace_bytes = workspaceSizeInBytes;
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -114,6 +127,8 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
     REQUIRE(computeType == CUBLAS_COMPUTE_32F || (wants_tf32 && Atype == CUDA_R_32F),
             "no such compute type for these factors");
     REQUIRE(algo == CUBLAS_GEMM_DEFAULT, "the other algorithms are deprecated");
+    REQUIRE(capturing == nullptr || handle->workspace != nullptr,
+            "without a workspace from the caller, cuBLAS allocates one for each graph");
     if (Atype == CUDA_R_16BF && current_device().sm < 80) return CUBLAS_STATUS_NOT_SUPPORTED;
     if (launch_runs_out_of_memory()) return CUBLAS_STATUS_ALLOC_FAILED;
 
@@ -123,7 +138,12 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
     const float scale = *static_cast<const float *>(alpha),
                 kept = *static_cast<const float *>(beta);
     counts.tensor_core_launches += uses_tf32 || (current_device().sm >= 70 && Atype != CUDA_R_32F);
-    enqueue(handle->stream,
-            {[=] { multiply(a, b, c, scale, kept, uses_tf32, rounds); }, double(m) * n * k, true});
+    const auto run = [=, workspace = handle->workspace, bytes = handle->workspace_bytes,
+                      owner = current] {
+        REQUIRE(workspace == nullptr || lies_in(owner, workspace, bytes),
+                "the workspace has been freed");
+        multiply(a, b, c, scale, kept, uses_tf32, rounds);
+    };
+    enqueue(handle->stream, {run, double(m) * n * k, true});
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -8,13 +8,18 @@
  *   register_limit:BYTES    no more host memory than this can be registered at once
  *   register_stale          the last card sees registered memory as it was when registered
  *   register_bad_copies     the last card refuses copies of registered memory
+ *   capture_fails:N         the process's Nth stream capture is invalidated
+ *   capture_skips:N         the Nth launch that is captured is left out of its graph
  *   register_unsupported, driver_mismatch, nccl_refuses, nccl_never_joins,
  *   nccl_never_sums, nccl_miscounts */
 #include "tests/gpu/fake_cuda/emulator.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 #include <random>
 #include <sstream>
@@ -24,6 +29,7 @@ namespace emulator {
 std::recursive_mutex mutex;
 std::vector<Device> devices;
 fake_cuda_counts counts;
+bool is_dry;
 thread_local int current = -1;
 
 namespace {
@@ -36,6 +42,14 @@ std::vector<CUstream_st *> streams;
 std::mt19937_64 generator;
 std::string fault;
 size_t launches_asked, launches_run; /* On the last card. */
+
+thread_local int call_depth;
+thread_local size_t copied_before; /* This thread's copied bytes when its last call ended. */
+
+size_t copied_by_this_thread() {
+    static const auto count = reinterpret_cast<size_t (*)()>(dlsym(RTLD_DEFAULT, "copied_bytes"));
+    return count != nullptr ? count() : 0;
+}
 
 bool is_due(const char *name, size_t count) {
     size_t number = 0;
@@ -62,9 +76,11 @@ bool advance(CUstream_st *stream) {
         counts.overlapped_copies += std::any_of(streams.begin(), streams.end(), [&](auto *other) {
             return other->device == stream->device && launches_waiting(other) > 0;
         });
-    set_access(stream->device, true);
-    work.run();
-    set_access(stream->device, false);
+    if (!is_dry || !work.computes) {
+        set_access(stream->device, true);
+        work.run();
+        set_access(stream->device, false);
+    }
     owner.clock_ns += (work.cost + (work.computes ? LAUNCH_NS : 0)) / owner.speed;
     stream->queue.pop_front();
     return true;
@@ -76,12 +92,29 @@ __attribute__((destructor)) void report() {
     if (file == nullptr) return;
     fprintf(file, "{\"reductions\": %zu, \"refusals\": %zu, \"launches\": [%zu, %zu], ",
             counts.reductions, counts.refusals, counts.launches[0], counts.launches[1]);
+    fprintf(file, "\"calls\": %zu, \"event_queries\": %zu, \"replayed_launches\": %zu, ",
+            counts.calls, counts.event_queries, counts.replayed_launches);
+    fprintf(file, "\"bytes_up\": %zu, \"bytes_down\": %zu, \"host_copied_bytes\": %zu, ",
+            counts.bytes_up[0], counts.bytes_down[0], counts.host_copied_bytes);
     fprintf(file, "\"registered_copies\": %zu, \"registered_bytes\": %zu}\n",
             counts.registered_copies, counts.registered_bytes);
     fclose(file);
 }
 
 } // namespace
+
+Call::Call(const char *name) {
+    mutex.lock();
+    if (call_depth++ > 0) return;
+    (strcmp(name, "cudaEventQuery") == 0 ? counts.event_queries : counts.calls)++;
+    counts.host_copied_bytes += copied_by_this_thread() - copied_before;
+    check_call_in_capture(name);
+}
+
+Call::~Call() {
+    if (--call_depth == 0) copied_before = copied_by_this_thread();
+    mutex.unlock();
+}
 
 void violation(const char *call, const char *why) {
     fprintf(stderr, "fake CUDA: %s: %s\n", call, why);
@@ -102,6 +135,8 @@ void reset() {
     counts = {};
     launches_asked = launches_run = 0;
     fault = setting("FAKE_CUDA_FAULT", "");
+    is_dry = setting("FAKE_CUDA_DRY", "") == "1";
+    forget_captures();
     generator.seed(std::stoull(setting("FAKE_CUDA_SEED", "0")));
     std::istringstream list(setting("FAKE_CUDA_DEVICES", "86"));
     for (std::string text; std::getline(list, text, ',');) {
@@ -142,6 +177,7 @@ void check_stream(const char *call, cudaStream_t stream) {
 }
 
 bool launch_runs_out_of_memory() {
+    if (capturing != nullptr) return false;
     const bool is_refused =
         &current_device() == &devices.back() && is_due("launch_memory", ++launches_asked);
     counts.refusals += is_refused;
@@ -149,6 +185,7 @@ bool launch_runs_out_of_memory() {
 }
 
 void enqueue(cudaStream_t stream, Work work) {
+    if (add_to_capture(stream, work)) return;
     counts.launches[stream->device] += work.computes;
     counts.mixed_streams += work.computes && stream->has_copied && !stream->has_computed;
     stream->has_computed |= work.computes;

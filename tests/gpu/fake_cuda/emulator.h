@@ -14,6 +14,7 @@
  *   FAKE_CUDA_CUDNN    cuDNN's version, 91002; FAKE_CUDA_CUDNN_CUDA is its CUDA version: 13
  *   FAKE_CUDA_ORDER    "reverse" runs a kernel's blocks and threads last to first
  *   FAKE_CUDA_SEED     for the order of the streams
+ *   FAKE_CUDA_DRY      "1" skips kernels and large copies, and zeroes memory, to count a job
  *   FAKE_CUDA_FAULT    one of those in emulator.cc, such as "sticky:200"
  *   FAKE_CUDA_REPORT   a file that gets a line of counts.h's counts at exit */
 #pragma once
@@ -32,7 +33,7 @@
 #define REQUIRE(condition, why) ((condition) ? (void)0 : emulator::violation(__func__, why))
 
 /* Starts every call. Once a card has faulted, every call about it gives that error. */
-#define LOCK() const std::lock_guard<std::recursive_mutex> lock(emulator::mutex)
+#define LOCK() const emulator::Call lock(__func__)
 #define ENTER(error_if_faulted)                                                                    \
     LOCK();                                                                                        \
     if (emulator::current_device().has_faulted) return error_if_faulted
@@ -46,6 +47,16 @@ struct Work {
     std::function<bool()> is_ready = nullptr;
 };
 
+/* Holds the emulator's lock during a call, counts the call, and checks it against stream capture's
+ * rules. */
+class Call {
+  public:
+    explicit Call(const char *name);
+    ~Call();
+    Call(const Call &) = delete;
+    Call &operator=(const Call &) = delete;
+};
+
 struct Device {
     int sm;
     size_t free_bytes;
@@ -56,6 +67,7 @@ struct Device {
 extern std::recursive_mutex mutex;
 extern std::vector<Device> devices;
 extern fake_cuda_counts counts;
+extern bool is_dry;
 extern thread_local int current; /* cudaSetDevice's, or -1 before it. */
 
 [[noreturn]] void violation(const char *call, const char *why);
@@ -87,6 +99,12 @@ void run_a_burst(const std::function<bool()> &until);
 void finish_device(const char *call);
 bool launch_runs_out_of_memory();
 
+/* Stream capture. `capturing` is the stream that this thread is capturing, if there is one. */
+extern thread_local cudaStream_t capturing;
+void check_call_in_capture(const char *call);
+bool add_to_capture(cudaStream_t stream, const Work &work); /* False if there is no capture. */
+void forget_captures();
+
 /* Memory. `owner` is a GPU's ordinal, or PINNED for pinned host memory. */
 constexpr int PINNED = -1;
 void *allocate(int owner, size_t size_bytes);
@@ -106,4 +124,5 @@ void forget_registrations();
 struct CUstream_st : emulator::Object {
     std::deque<emulator::Work> queue;
     bool has_computed = false, has_copied = false;
+    cudaGraph_t capture = nullptr;
 };

@@ -32,12 +32,13 @@ void protect(const Allocation &a, bool is_open) {
 
 void *allocate(int owner, size_t size_bytes) {
     Allocation a = {owner, size_bytes, nullptr, round_up(size_bytes, PAGE)};
-    void *pages = mmap(nullptr, a.page_bytes + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *pages = mmap(nullptr, a.page_bytes + PAGE, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     REQUIRE(pages != MAP_FAILED, "the host is out of memory");
     a.pages = static_cast<char *>(pages);
     protect(a, true);
-    memset(a.pages, 0xff, a.page_bytes);
-    protect(a, owner == PINNED);
+    if (!is_dry) memset(a.pages, 0xff, a.page_bytes);
+    protect(a, owner == PINNED || is_dry);
     char *at = a.pages + a.page_bytes - round_up(size_bytes, ALIGNMENT);
     allocations[at] = a;
     if (owner != PINNED) devices[owner].free_bytes -= size_bytes;
@@ -68,7 +69,7 @@ bool lies_in(int owner, const void *at, size_t size_bytes) {
 
 void set_access(int device, bool is_open) {
     for (const auto &[at, a] : allocations)
-        if (a.owner == device) protect(a, is_open);
+        if (a.owner == device && !is_dry) protect(a, is_open);
 }
 
 void forget_memory() {

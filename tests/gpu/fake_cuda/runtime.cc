@@ -11,6 +11,8 @@ using namespace emulator;
 
 namespace {
 
+constexpr size_t LARGEST_DRY_COPY = 1 << 16; /* The self-test of registered memory must pass. */
+
 struct Point {
     bool has_passed = false;
     double clock_ns = 0;
@@ -101,8 +103,9 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
     if (!is_allocated && has_fault("register_bad_copies") && &current_device() == &devices.back())
         return cudaErrorInvalidValue;
     (is_up ? counts.bytes_up : counts.bytes_down)[current] += count;
-    if (is_allocated) enqueue_copy(stream, count, [=] { memcpy(dst, src, count); });
-    else enqueue_copy(stream, count, registered_copy(dst, src, count, is_up));
+    const size_t moved = is_dry && count > LARGEST_DRY_COPY ? 0 : count;
+    if (is_allocated) enqueue_copy(stream, count, [=] { memcpy(dst, src, moved); });
+    else enqueue_copy(stream, count, registered_copy(dst, src, moved, is_up));
     return cudaSuccess;
 }
 
