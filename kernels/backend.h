@@ -21,7 +21,9 @@
 typedef enum { YK_UPLOAD, YK_COMPUTE, YK_DOWNLOAD, YK_STREAM_COUNT } yk_stream;
 typedef enum { YK_DEVICE, YK_PINNED } yk_place;
 
-enum { YK_ALIGNMENT = 256 }; /* In bytes, of every operand and workspace. */
+/* In bytes. A parameter's weights and the sum of its contributions have the smaller alignment.
+ * Every other operand and every workspace has the larger. */
+enum { YK_ALIGNMENT = 256, YK_PARAMETER_ALIGNMENT = 64 };
 
 typedef struct {
     char *at;
@@ -48,6 +50,17 @@ typedef struct {
     size_t workspace_bytes; /* Scratch that the planner must provide for each launch. */
 } yk_kernel;
 
+typedef struct {
+    const yk_kernel *kernel;
+    yk_operands operands;
+} yk_launch;
+
+/* Launches that were captured, to be replayed by one call. Each backend's graph struct has this as
+ * its first member. */
+typedef struct {
+    size_t node_count; /* One launch may be several of the device's kernels, each a node. */
+} yk_launch_graph;
+
 typedef struct yk_backend yk_backend;
 typedef struct yk_event yk_event;
 
@@ -73,6 +86,20 @@ typedef struct {
     yk_status (*prepare)(yk_backend *, const yk_kernel_desc *, yk_kernel **out, yk_error *);
     void (*discard)(yk_backend *, yk_kernel *); /* Accepts NULL. */
     yk_status (*launch)(yk_backend *, const yk_kernel *, const yk_operands *, yk_error *);
+
+    /* May be NULL. Returns the type in which an operator would rather read weights that are its
+     * input `input`. `prepare` accepts that type too, so the caller can convert the weights once,
+     * by YK_OP_REORDER, for many launches. */
+    yk_type (*weights_type)(const yk_kernel_desc *, int input);
+
+    /* These three are all NULL, or none is. `capture` records launches without running them, and
+     * may wait for the device. `replay` enqueues them all, with the same operands. Their kernels
+     * must outlive the graph. If the device refuses, both return YK_UNSUPPORTED or YK_NO_MEMORY,
+     * nothing is enqueued, and the backend remains usable. */
+    yk_status (*capture)(yk_backend *, const yk_launch *, size_t count, yk_launch_graph **out,
+                         yk_error *);
+    yk_status (*replay)(yk_backend *, const yk_launch_graph *, yk_error *);
+    void (*discard_graph)(yk_backend *, yk_launch_graph *); /* Accepts NULL. */
 
     /* An event marks the point in a stream where it was last recorded. An event that was never
      * recorded counts as passed. A stream can `await` an event; the host can ask whether the event

@@ -1,10 +1,11 @@
 /* This file runs convolutions through cuDNN. Its fast engines need the weights channels-last and of
- * the images' type, so each launch converts the weights, or their gradient, in the first part of
- * its workspace. */
+ * the images' type, which is called packed. A launch converts weights that are not packed yet, or
+ * the weights' gradient, in the first part of its workspace. */
 #include "base/arithmetic.h"
 #include "kernels/cuda/conv_plan.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/ops.h"
+#include "kernels/cuda/weights_type.h"
 
 /* Which tensor each operand is: two inputs, and the output. */
 static const int roles[][3] = {
@@ -18,12 +19,17 @@ static const yk_type *weights_of(const yk_kernel_desc *desc) {
 }
 
 static yk_type packed_type(const yk_kernel_desc *desc) {
-    return (yk_type){desc->inputs[0].dtype, YK_CHANNELS_LAST, weights_of(desc)->shape};
+    return yk_cuda_filter_type(desc, &weights_of(desc)->shape);
+}
+
+static bool converts(const yk_kernel_desc *desc) {
+    const yk_type *given = weights_of(desc), packed = packed_type(desc);
+    return given->dtype != packed.dtype || given->layout != packed.layout;
 }
 
 static size_t packed_bytes(const yk_kernel_desc *desc) {
     const yk_type packed = packed_type(desc);
-    return yk_round_up(yk_type_bytes(&packed), YK_ALIGNMENT);
+    return converts(desc) ? yk_round_up(yk_type_bytes(&packed), YK_ALIGNMENT) : 0;
 }
 
 yk_status yk_cuda_conv_prepare(yk_cuda_device *device, yk_cuda_kernel *kernel, yk_error *err) {
@@ -48,7 +54,9 @@ yk_status yk_cuda_conv_run(yk_cuda_device *device, const yk_cuda_kernel *kernel,
     for (int i = 0; i < 3; i++)
         tensors[roles[desc->op][i]] = i < 2 ? (void *)operands->inputs[i] : operands->outputs[0];
     void *weights = tensors[YK_CONV_W];
-    char *scratch = tensors[YK_CONV_W] = operands->workspace;
+    char *scratch = operands->workspace;
+    if (!converts(desc)) return yk_conv_plan_run(device, kernel->plan, tensors, scratch, err);
+    tensors[YK_CONV_W] = scratch;
 
     if (reads_weights)
         TRY_CUDA(yk_cuda_convert, &packed, scratch, weights_of(desc), weights, stream);

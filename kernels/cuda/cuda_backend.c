@@ -6,9 +6,11 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "kernels/cuda/launch_graph.h"
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/registration.h"
 #include "kernels/cuda/tuner.h"
+#include "kernels/cuda/weights_type.h"
 
 static yk_status reserve(yk_backend *backend, yk_place place, size_t size_bytes, yk_span *out,
                          yk_error *err) {
@@ -49,7 +51,7 @@ static yk_status copy(yk_backend *backend, yk_stream stream, yk_span to, yk_span
     YK_ASSERT(to.size_bytes == from.size_bytes && to.place != from.place);
     const enum cudaMemcpyKind kind =
         to.place == YK_DEVICE ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
-    YK_TRY(yk_cuda_device_enter(device, err));
+    YK_TRY(yk_cuda_device_resume(device, err));
     TRY_CUDA(cudaMemcpyAsync, to.at, from.at, to.size_bytes, kind, device->streams[stream]);
     return YK_OK;
 }
@@ -69,7 +71,7 @@ static void event_destroy(yk_backend *backend, yk_event *event) {
 
 static yk_status record(yk_backend *backend, yk_stream stream, yk_event *event, yk_error *err) {
     yk_cuda_device *device = (yk_cuda_device *)backend;
-    YK_TRY(yk_cuda_device_enter(device, err));
+    YK_TRY(yk_cuda_device_resume(device, err));
     TRY_CUDA(cudaEventRecord, (cudaEvent_t)event, device->streams[stream]);
     return YK_OK;
 }
@@ -77,7 +79,7 @@ static yk_status record(yk_backend *backend, yk_stream stream, yk_event *event, 
 static yk_status await(yk_backend *backend, yk_stream stream, const yk_event *event,
                        yk_error *err) {
     yk_cuda_device *device = (yk_cuda_device *)backend;
-    YK_TRY(yk_cuda_device_enter(device, err));
+    YK_TRY(yk_cuda_device_resume(device, err));
     TRY_CUDA(cudaStreamWaitEvent, device->streams[stream], (cudaEvent_t)event,
              cudaEventWaitDefault);
     return YK_OK;
@@ -85,7 +87,7 @@ static yk_status await(yk_backend *backend, yk_stream stream, const yk_event *ev
 
 static yk_status passed(yk_backend *backend, const yk_event *event, bool *out, yk_error *err) {
     yk_cuda_device *device = (yk_cuda_device *)backend;
-    YK_TRY(yk_cuda_device_enter(device, err));
+    YK_TRY(yk_cuda_device_resume(device, err));
     const cudaError_t result = cudaEventQuery((cudaEvent_t)event);
     *out = result == cudaSuccess;
     return result == cudaErrorNotReady
@@ -156,6 +158,7 @@ static void destroy(yk_backend *backend) {
             if (device->streams[stream] != NULL) cudaStreamDestroy(device->streams[stream]);
     }
     yk_tuner_destroy(device->tuner);
+    release(backend, device->cublas_workspace);
     yk_free(device);
 }
 
@@ -170,6 +173,10 @@ static const yk_backend_vtable vtable = {
     .prepare = yk_cuda_prepare,
     .discard = yk_cuda_discard,
     .launch = yk_cuda_launch,
+    .weights_type = yk_cuda_weights_type,
+    .capture = yk_cuda_capture,
+    .replay = yk_cuda_replay,
+    .discard_graph = yk_cuda_discard_graph,
     .event_create = event_create,
     .event_destroy = event_destroy,
     .record = record,
@@ -187,6 +194,7 @@ static yk_status describe(yk_cuda_device *device, yk_error *err) {
     struct cudaDeviceProp properties;
     TRY_CUDA(cudaGetDeviceProperties, &properties, device->ordinal);
     yk_backend *backend = &device->backend;
+    device->sm_major = properties.major;
     backend->precisions = 1U << YK_PRECISION_FP16;
     if (properties.major >= 7) backend->fastest = YK_PRECISION_FP16;
     if (properties.major >= 8) {

@@ -6,13 +6,26 @@ static const char memory_remedy[] =
 static const char fault_remedy[] =
     "start the worker again; if it recurs, look for Xid lines in `dmesg` and run yoke-gpu-check";
 
+static _Thread_local int current_ordinal = -1;
+
+cudaError_t yk_cuda_device_make_current(const yk_cuda_device *device) {
+    const cudaError_t result = cudaSetDevice(device->ordinal);
+    current_ordinal = result == cudaSuccess ? device->ordinal : -1;
+    return result;
+}
+
 yk_status yk_cuda_device_enter(yk_cuda_device *device, yk_error *err) {
     if (device->status != YK_OK) {
         *err = device->error;
         return device->status;
     }
-    TRY_CUDA(cudaSetDevice, device->ordinal);
-    return YK_OK;
+    return yk_cuda_device_check_cuda(device, yk_cuda_device_make_current(device), "cudaSetDevice",
+                                     err);
+}
+
+yk_status yk_cuda_device_resume(yk_cuda_device *device, yk_error *err) {
+    const bool is_ready = device->status == YK_OK && current_ordinal == device->ordinal;
+    return is_ready ? YK_OK : yk_cuda_device_enter(device, err);
 }
 
 /* CUDA's list of sticky errors keeps growing, and such an error surfaces at whichever call comes

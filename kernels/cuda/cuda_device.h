@@ -10,12 +10,13 @@
 
 typedef struct {
     yk_backend backend;
-    int ordinal;
+    int ordinal, sm_major;
     yk_device_config config;
     cudaStream_t streams[YK_STREAM_COUNT];
     cudnnHandle_t cudnn; /* Both work on YK_COMPUTE. */
     cublasHandle_t cublas;
     struct yk_tuner *tuner; /* NULL if algorithms are not timed. */
+    yk_span cublas_workspace; /* For captured launches. Zeroed until the first capture. */
     cudaEvent_t marker, ticks[2];
     double seconds; /* The GPU's clock at ticks[0]. */
 
@@ -28,6 +29,13 @@ typedef struct {
 /* Backend functions call this before they call CUDA. It returns the permanent failure if there is
  * one, and otherwise makes this GPU current, which CUDA tracks per thread. */
 yk_status yk_cuda_device_enter(yk_cuda_device *device, yk_error *err);
+
+/* The same, but calls CUDA only if this thread last entered another GPU. It is for the frequent
+ * calls that name a stream or an event, and launch no kernel directly. */
+yk_status yk_cuda_device_resume(yk_cuda_device *device, yk_error *err);
+
+/* Makes this GPU current even if it has failed. Use it instead of cudaSetDevice. */
+cudaError_t yk_cuda_device_make_current(const yk_cuda_device *device);
 
 /* Adds the GPU's name to a failure, and makes the failure permanent unless it is YK_NO_MEMORY. */
 yk_status yk_cuda_device_fail(yk_cuda_device *device, yk_status status, yk_error *err);

@@ -1,15 +1,10 @@
-/* This file computes matrix products through cuBLAS. A factor of a wider type than the activations,
- * which means a weight, is first rounded into the workspace. Our own kernel adds the bias to the
+/* This file computes matrix products through cuBLAS. A factor of a wider type than the activations
+ * is first rounded into the workspace. Our own kernel adds the bias to the
  * F32 product, because cuBLAS would round both to the output's type before adding them. */
 #include "base/arithmetic.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/ops.h"
-
-static yk_dtype narrowest(const yk_kernel_desc *desc) {
-    for (int i = 0; i < 2; i++)
-        if (desc->inputs[i].dtype != YK_F32) return desc->inputs[i].dtype;
-    return desc->outputs[0].dtype;
-}
+#include "kernels/cuda/weights_type.h"
 
 cudaDataType_t yk_cuda_type(yk_dtype dtype) {
     if (dtype == YK_BF16) return CUDA_R_16BF;
@@ -22,7 +17,7 @@ cublasComputeType_t yk_cuda_compute_type(const yk_kernel_desc *desc, cudaDataTyp
 }
 
 static yk_type as_factor(const yk_kernel_desc *desc, int input) {
-    return (yk_type){narrowest(desc), .shape = desc->inputs[input].shape};
+    return (yk_type){yk_cuda_factor_dtype(desc), .shape = desc->inputs[input].shape};
 }
 
 static size_t rounded_bytes(const yk_kernel_desc *desc, int input) {
@@ -77,7 +72,7 @@ yk_status yk_cuda_matmul_run(yk_cuda_device *device, const yk_cuda_kernel *kerne
     const int64_t *a = desc->inputs[0].shape.dims, *b = desc->inputs[1].shape.dims;
     const int m = (int)a[flip_a], k = (int)a[!flip_a], n = (int)b[!flip_b];
     const float alpha = 1, beta = 0;
-    const cudaDataType_t type = yk_cuda_type(narrowest(desc));
+    const cudaDataType_t type = yk_cuda_type(yk_cuda_factor_dtype(desc));
     TRY_CUBLAS(cublasGemmEx, device->cublas, operation(flip_b), operation(flip_a), n, m, k, &alpha,
                factors[1], type, (int)b[1], factors[0], type, (int)a[1], &beta, products,
                yk_cuda_type(has_bias ? YK_F32 : desc->outputs[0].dtype), n,

@@ -16,6 +16,7 @@ HOST_SOURCES = [
     "cuda_backend.c",
     "cuda_device.c",
     "depthwise_choice.c",
+    "launch_graph.c",
     "lstm.c",
     "matmul.c",
     "nccl_reduce.c",
@@ -24,6 +25,7 @@ HOST_SOURCES = [
     "registration.c",
     "trial.c",
     "tuner.c",
+    "weights_type.c",
 ]
 
 DEVICE_SOURCES = [

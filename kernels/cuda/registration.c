@@ -26,7 +26,7 @@ yk_status yk_cuda_register_memory(yk_backend *backend, yk_span memory, yk_error 
 }
 
 void yk_cuda_unregister_memory(yk_backend *backend, yk_span memory) {
-    if (cudaSetDevice(((const yk_cuda_device *)backend)->ordinal) != cudaSuccess ||
+    if (yk_cuda_device_make_current((const yk_cuda_device *)backend) != cudaSuccess ||
         cudaHostUnregister(memory.at) != cudaSuccess)
         cudaGetLastError();
 }

@@ -40,6 +40,14 @@ unit_test(
     ],
 )
 
+unit_test(
+    "replay_test",
+    deps = [
+        ":emulation",
+        "//tests/support:engine_fixture",
+    ],
+)
+
 [
     cc_test(
         name = "planning%s_test" % major,

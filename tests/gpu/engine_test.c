@@ -175,7 +175,8 @@ static yk_short_string fault_at(const char *name, size_t number) {
 
 TEST(a_refused_allocation_replans_with_smaller_passes) {
     const fixture_sums expected = fixture_expect(&f, 1);
-    const size_t plenty = start("86", "", 0)->live_bytes;
+    /* Without the workspace that cuBLAS gets for graphs, which is not part of the plan. */
+    const size_t plenty = start("86", "memory:1000000", 0)->live_bytes;
     const fake_cuda_counts *counts = start("86", fault_at("memory", plenty / 2).text, 0);
     assert_true(counts->refusals > 0 && counts->live_bytes < plenty);
     fixture_check_batch(&f, 1, &expected, EXACT);

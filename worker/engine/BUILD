@@ -95,5 +95,8 @@ module(
 
 module(
     "warmup",
-    deps = [":pass_planner"],
+    deps = [
+        ":pass_planner",
+        "//base:random",
+    ],
 )

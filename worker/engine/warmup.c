@@ -3,56 +3,172 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/memory.h"
+#include "base/random.h"
+
 enum { TIMINGS = 3 }; /* The fastest counts, since a GPU's clock rate is slow to rise. */
+/* The made-up numbers repeat after a prime count, so that no two rows of a tensor are alike. */
+enum { PERIOD = 16381 };
+enum { PROBES = 64 }; /* How many elements of each contribution are compared. */
 
-static yk_status fetch_zeros(void *graph, size_t parameter, void *into, yk_error *err) {
-    memset(into, 0, yk_tensor_bytes(&((const yk_graph *)graph)->parameters[parameter].tensor));
+/* Some of cuDNN's engines add in no fixed order, so two runs differ by their rounding. */
+static const double tolerance = 0.05;
+
+typedef struct {
+    float at[PROBES];
+} probes;
+
+typedef struct {
+    yk_executor *executor;
+    const yk_program *program;
+    yk_span
+        samples; /* Pinned. They are below 1, so they are valid as a text's ids, and as bytes. */
+    /* By parameter, and then one for the loss. `probed` is whichever the current task fills. */
+    probes *launched, *replayed, *probed;
+} warm_up;
+
+/* The weights have about the spread of the model's initial ones, which keeps activations finite. */
+static yk_status make_up_weights(void *context, size_t index, void *into, yk_error *err) {
+    const yk_parameter *parameter = &((const warm_up *)context)->program->graph->parameters[index];
+    const float spread = parameter->initial.spread > 0 ? parameter->initial.spread : 0.05f;
+    const size_t count = yk_tensor_bytes(&parameter->tensor) / sizeof(float);
+    float *values = into;
+    for (size_t i = 0; i < YK_MIN(count, PERIOD); i++)
+        values[i] = parameter->initial.centre + spread * (2 * yk_random_unit(index, i) - 1);
+    for (size_t i = PERIOD; i < count; i += PERIOD)
+        memcpy(values + i, values, YK_MIN(count - i, PERIOD) * sizeof(float));
     return YK_OK;
 }
 
-static yk_status discard(void *graph, size_t parameter, void *values, yk_error *err) {
+static yk_status probe(void *context, size_t index, void *values, yk_error *err) {
+    const warm_up *w = context;
+    const yk_parameter *parameter = &w->program->graph->parameters[index];
+    const size_t count = yk_shape_elements(&parameter->tensor.shape);
+    for (size_t i = 0; parameter->contribution != YK_NO_VALUE && i < PROBES; i++)
+        w->probed[index].at[i] = ((const float *)values)[yk_random(index, i) % count];
     return YK_OK;
 }
 
-static yk_status stage_zeros(yk_executor *executor, const yk_program *program, yk_error *err) {
+static yk_status stage(const warm_up *w, yk_error *err) {
+    yk_backend *backend = w->program->backend;
     void *ports[YK_FIRST_OUTPUT_PORT];
-    YK_TRY(yk_executor_stage(executor, program, 0, ports, err));
-    for (int port = 0; port < YK_FIRST_OUTPUT_PORT; port++)
-        memset(ports[port], 0, program->port_bytes[port]);
+    YK_TRY(yk_executor_stage(w->executor, w->program, 1, ports, err));
+    memset(ports[YK_PORT_LABELS], 0, w->program->port_bytes[YK_PORT_LABELS]);
+    memset(ports[YK_PORT_KEYS], 0, w->program->port_bytes[YK_PORT_KEYS]);
+    YK_TRY(yk_executor_send(w->executor, err));
+    const yk_span port = yk_executor_samples(w->executor);
+    for (size_t done = 0, bytes = 0; done < port.size_bytes; done += bytes) {
+        bytes = YK_MIN(port.size_bytes - done, w->samples.size_bytes);
+        YK_TRY(backend->call->copy(backend, YK_UPLOAD, yk_span_part(port, done, bytes),
+                                   yk_span_part(w->samples, 0, bytes), err));
+    }
+    return YK_OK;
+}
+
+/* Runs a task whose passes all have the same samples. */
+static yk_status run_task(warm_up *w, int passes, probes *results, yk_error *err) {
+    const yk_tensor_io io = {w, .fetch = make_up_weights, .deliver = probe};
+    const size_t parameters = w->program->graph->parameter_count;
+    yk_executor_totals scores;
+    w->probed = memset(results, 0, (parameters + 1) * sizeof *results);
+    for (int i = 0; i < passes; i++) {
+        YK_TRY(stage(w, err));
+        YK_TRY(yk_executor_run(w->executor, (yk_pass){i == 0, i == passes - 1}, &io, err));
+    }
+    YK_TRY(yk_executor_finish(w->executor, &io, &scores, err));
+    results[parameters].at[0] = (float)scores.loss;
+    return YK_OK;
+}
+
+/* The squared distance of `b` from `factor` times `a`. A number that overflowed in both is left
+ * out. */
+static double squared_distance(const probes *a, double factor, const probes *b) {
+    double sum = 0;
+    for (int i = 0; i < PROBES; i++) {
+        const double difference = b->at[i] - factor * a->at[i];
+        if (isfinite(a->at[i]) || isfinite(b->at[i])) sum += difference * difference;
+    }
+    return sum;
+}
+
+static double squared_norm(const probes *p) { return squared_distance(p, 0, p); }
+
+/* Two replayed passes must give twice the results of the one that was launched. A gradient that is
+ * zero in exact arithmetic is only rounding, so each is also allowed a tenth of the tolerance of an
+ * average tensor. */
+static yk_status compare_results(const warm_up *w, yk_error *err) {
+    const yk_graph *graph = w->program->graph;
+    const double allowed = w->program->limits.deterministic ? 0 : 2 * tolerance;
+    double mean = 0;
+    for (size_t i = 0; i < graph->parameter_count; i++)
+        mean += squared_norm(&w->launched[i]) / (double)graph->parameter_count;
+    for (size_t i = 0; i <= graph->parameter_count; i++) {
+        const bool is_loss = i == graph->parameter_count;
+        const double size = squared_norm(&w->launched[i]) + (is_loss ? 0 : mean / 100);
+        if (squared_distance(&w->launched[i], 2, &w->replayed[i]) <= allowed * allowed * size)
+            continue;
+        return yk_fail(err, YK_UNSUPPORTED, "", "replaying a pass changed its result for %s",
+                       is_loss ? "the loss" : graph->parameters[i].name);
+    }
     return YK_OK;
 }
 
 /* Times a pass in the middle of a task. Such a pass moves no weights, whose cost does not depend on
  * the task's size. */
-static yk_status time_pass(yk_executor *executor, yk_program *program, const yk_tensor_io *io,
-                           yk_error *err) {
-    yk_backend *backend = program->backend;
-    program->seconds = INFINITY;
+static yk_status time_pass(const warm_up *w, double *seconds, yk_error *err) {
+    yk_backend *backend = w->program->backend;
+    const yk_tensor_io unused = {0};
+    yk_executor_totals scores;
+    *seconds = INFINITY;
     for (int i = 0; i < TIMINGS; i++) {
         double start = 0, end = 0;
-        YK_TRY(stage_zeros(executor, program, err));
+        YK_TRY(stage(w, err));
         YK_TRY(backend->call->clock(backend, &start, err));
-        YK_TRY(yk_executor_run(executor, (yk_pass){0}, io, err));
+        YK_TRY(yk_executor_run(w->executor, (yk_pass){0}, &unused, err));
         YK_TRY(backend->call->clock(backend, &end, err));
-        program->seconds = fmin(program->seconds, end - start);
+        *seconds = fmin(*seconds, end - start);
+    }
+    return yk_executor_finish(w->executor, &unused, &scores, err);
+}
+
+/* The kernels that add up passes are the same in every program, so the first program loads them. */
+static yk_status warm_up_program(warm_up *w, bool is_first, yk_error *err) {
+    bool is_captured = false;
+    yk_error why;
+    YK_TRY(run_task(w, 1, w->launched, err));
+    YK_TRY(yk_executor_capture(w->executor, w->program, &is_captured, err));
+    if (is_captured || is_first) YK_TRY(run_task(w, 2, w->replayed, err));
+    if (!is_captured || compare_results(w, &why) == YK_OK) return YK_OK;
+    yk_executor_stop_replaying(w->executor, &why);
+    return YK_OK;
+}
+
+static yk_status warm_up_all(warm_up *w, yk_pass_planner *planner, bool measures, yk_error *err) {
+    for (size_t i = 0; i < PERIOD; i++) ((float *)w->samples.at)[i] = yk_random_unit(UINT64_MAX, i);
+    for (size_t i = 0; yk_pass_planner_program(planner, i) != NULL; i++) {
+        yk_program *program = yk_pass_planner_program(planner, i);
+        w->program = program;
+        YK_TRY(warm_up_program(w, i == 0, err));
+        if (measures) YK_TRY(time_pass(w, &program->seconds, err));
     }
     return YK_OK;
 }
 
-static yk_status warm_up(yk_executor *executor, yk_program *program, bool measures, yk_error *err) {
-    const yk_tensor_io io = {program->graph, .fetch = fetch_zeros, .deliver = discard};
-    yk_executor_totals scores;
-    YK_TRY(stage_zeros(executor, program, err));
-    YK_TRY(yk_executor_run(executor, (yk_pass){.is_first = true}, &io, err));
-    if (measures) YK_TRY(time_pass(executor, program, &io, err));
-    YK_TRY(stage_zeros(executor, program, err));
-    YK_TRY(yk_executor_run(executor, (yk_pass){.is_last = true}, &io, err));
-    return yk_executor_finish(executor, &io, &scores, err);
-}
-
 yk_status yk_warm_up(yk_pass_planner *planner, yk_executor *executor, bool measures,
                      yk_error *err) {
-    for (size_t i = 0; yk_pass_planner_program(planner, i) != NULL; i++)
-        YK_TRY(warm_up(executor, yk_pass_planner_program(planner, i), measures, err));
-    return YK_OK;
+    const yk_program *first = yk_pass_planner_program(planner, 0);
+    if (first == NULL) return YK_OK;
+    yk_backend *backend = first->backend;
+    const size_t results = first->graph->parameter_count + 1;
+    warm_up w = {.executor = executor};
+    YK_TRY(YK_NEW(w.launched, 2 * results, err));
+    w.replayed = w.launched + results;
+    yk_status status =
+        backend->call->reserve(backend, YK_PINNED, PERIOD * sizeof(float), &w.samples, err);
+    if (status == YK_OK) status = warm_up_all(&w, planner, measures, err);
+    yk_error ignored;
+    if (status != YK_OK) yk_executor_abandon(executor, &ignored);
+    backend->call->release(backend, w.samples);
+    yk_free(w.launched);
+    return status;
 }

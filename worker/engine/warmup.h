@@ -1,5 +1,8 @@
-/* Runs every program once on zeros before training. A GPU loads each kernel at its first use, which
- * takes time and memory, and would stall the other GPUs that wait to sum with it. */
+/* Runs every program on made-up numbers before training. A GPU loads each kernel at its first use,
+ * which takes time and memory, and would stall the other GPUs that wait to sum with it.
+ *
+ * The warm-up also captures the programs, and checks that replaying each gives the results that
+ * launching its kernels gave. If not, it warns, and the executor launches kernels one at a time. */
 #pragma once
 
 #include "worker/engine/pass_planner.h"

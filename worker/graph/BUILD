@@ -25,8 +25,21 @@ module(
 )
 
 module(
-    "executor",
+    "buckets",
+    deps = [":graph"],
+)
+
+module(
+    "captured_program",
     deps = [":program"],
+)
+
+module(
+    "executor",
+    deps = [
+        ":captured_program",
+        "//base:log",
+    ],
 )
 
 module(
@@ -41,7 +54,7 @@ module(
 module(
     "program",
     deps = [
-        ":graph",
+        ":buckets",
         ":planner",
     ],
 )

@@ -1,19 +1,21 @@
 #include "worker/graph/executor.h"
 
-#include "base/arithmetic.h"
+#include "base/log.h"
 #include "base/memory.h"
+#include "worker/graph/captured_program.h"
 
 #define CALL(executor, slot, ...) (executor)->backend->call->slot((executor)->backend, __VA_ARGS__)
 
+/* No program is captured once the graphs have this many nodes, or this many programs are. Every
+ * node takes some of the device's memory, and some time at start-up. */
+enum { MAX_GRAPH_NODES = 16384, MAX_CAPTURED_PROGRAMS = 16 };
+
+/* A bucket's way out of the device, in a task's last pass. */
 typedef struct {
-    yk_span weights, sum;
-    /* Both are pinned. They are one span unless the weights are shared, which is safe because a sum
-     * is downloaded only after the weights have been uploaded. */
-    yk_span incoming, outgoing;
-    yk_span destination; /* Where this task downloads the sum: `outgoing`, or lent memory. */
-    yk_kernel *add;
-    yk_event *downloaded;
-} parameter;
+    yk_range parameters;
+    yk_event *computed, *downloaded;
+    bool is_here; /* This device delivers the bucket. */
+} departure;
 
 typedef struct {
     yk_span device[YK_PORT_COUNT], pinned[YK_PORT_COUNT];
@@ -27,30 +29,35 @@ struct yk_executor {
     yk_backend *backend;
     yk_span memory[2]; /* By yk_place. Every other span is part of these. */
     size_t allocated[2];
-    yk_span arena;
-    parameter *parameters;
-    size_t parameter_count;
+    yk_span arena, weights, packed, sums;
+    /* Both are pinned. They are one span unless the weights are shared, which is safe because a sum
+     * is downloaded only after the weights have been uploaded. */
+    yk_span incoming, outgoing;
     port_set ports[2];
     size_t turn;
     port_set *running; /* The ports of the last pass that was run. */
     yk_event *fence;
 
-    size_t *downloads; /* The parameters whose download has been queued, in order. */
-    size_t merged, download_count, delivered;
+    struct {
+        const yk_program *program;
+        yk_captured_program *graphs;
+    } captured[MAX_CAPTURED_PROGRAMS];
+    size_t captured_count, graph_nodes;
+    bool captures, replays;
+
+    departure *departures; /* One for each bucket, in the order in which they are computed. */
+    size_t bucket_count;
+    size_t computed, merged, sent, delivered; /* How many departures have come that far. */
+    const yk_program *last_program;           /* That of the task's last pass. */
+    void **destinations; /* By parameter: where its sum is downloaded in this task. */
     yk_executor_totals scores;
 };
 
 static size_t padded(size_t size_bytes) { return yk_round_up(size_bytes, YK_ALIGNMENT); }
 
-size_t yk_parameter_bytes(const yk_graph *graph) {
-    size_t total = 0;
-    for (size_t i = 0; i < graph->parameter_count; i++)
-        total += padded(yk_tensor_bytes(&graph->parameters[i].tensor));
-    return total;
-}
-
 void yk_memory_needs_include(yk_memory_needs *needs, const yk_program *program) {
     needs->arena_bytes = YK_MAX(needs->arena_bytes, program->arena_bytes);
+    needs->packed_bytes = YK_MAX(needs->packed_bytes, program->packed_bytes);
     for (int port = 0; port < YK_PORT_COUNT; port++)
         needs->port_bytes[port] = YK_MAX(needs->port_bytes[port], program->port_bytes[port]);
     for (size_t i = 0; i < program->command_count; i++)
@@ -60,10 +67,16 @@ void yk_memory_needs_include(yk_memory_needs *needs, const yk_program *program) 
     needs->parameter_bytes = yk_parameter_bytes(program->graph);
 }
 
+static bool has_port(const yk_memory_needs *needs, int port, yk_place place) {
+    return !(needs->is_fed && port == YK_PORT_SAMPLES && place == YK_PINNED);
+}
+
 size_t yk_memory_needs_bytes(const yk_memory_needs *needs, yk_place place) {
     size_t total = needs->parameter_bytes;
-    for (int port = 0; port < YK_PORT_COUNT; port++) total += 2 * padded(needs->port_bytes[port]);
-    return place == YK_PINNED ? total : total + needs->parameter_bytes + needs->arena_bytes;
+    for (int port = 0; port < YK_PORT_COUNT; port++)
+        if (has_port(needs, port, place)) total += 2 * padded(needs->port_bytes[port]);
+    if (place == YK_PINNED) return total;
+    return total + needs->parameter_bytes + needs->packed_bytes + needs->arena_bytes;
 }
 
 static yk_span allocate_span(yk_executor *executor, yk_place place, size_t size_bytes) {
@@ -73,29 +86,23 @@ static yk_span allocate_span(yk_executor *executor, yk_place place, size_t size_
     return part;
 }
 
-static yk_status parameter_init(yk_executor *executor, parameter *p, const yk_type *type,
-                                yk_span shared_weights, yk_error *err) {
-    const size_t offset = executor->allocated[YK_PINNED]; /* Parameters are allocated first. */
-    p->weights = allocate_span(executor, YK_DEVICE, yk_type_bytes(type));
-    p->sum = allocate_span(executor, YK_DEVICE, yk_type_bytes(type));
-    p->outgoing = allocate_span(executor, YK_PINNED, yk_type_bytes(type));
-    p->incoming = shared_weights.at != NULL
-                      ? yk_span_part(shared_weights, offset, yk_type_bytes(type))
-                      : p->outgoing;
-    const yk_kernel_desc add = {.op = YK_OP_ADD,
-                                .input_count = 2,
-                                .inputs = {*type, *type},
-                                .output_count = 1,
-                                .outputs = {*type}};
-    if (type->dtype == YK_F32) YK_TRY(CALL(executor, prepare, &add, &p->add, err));
-    return CALL(executor, event_create, &p->downloaded, err);
+static yk_status departures_init(yk_executor *executor, const yk_graph *graph, yk_error *err) {
+    YK_TRY(YK_NEW(executor->departures, graph->parameter_count, err));
+    for (size_t i = 0; i < graph->parameter_count;
+         i += yk_bucket_from(graph, executor->backend, i).count) {
+        departure *d = &executor->departures[executor->bucket_count++];
+        YK_TRY(CALL(executor, event_create, &d->computed, err));
+        YK_TRY(CALL(executor, event_create, &d->downloaded, err));
+    }
+    return YK_NEW(executor->destinations, graph->parameter_count, err);
 }
 
 static yk_status port_set_init(yk_executor *executor, port_set *set, const yk_memory_needs *needs,
                                yk_error *err) {
     for (int port = 0; port < YK_PORT_COUNT; port++) {
         set->device[port] = allocate_span(executor, YK_DEVICE, needs->port_bytes[port]);
-        set->pinned[port] = allocate_span(executor, YK_PINNED, needs->port_bytes[port]);
+        if (has_port(needs, port, YK_PINNED))
+            set->pinned[port] = allocate_span(executor, YK_PINNED, needs->port_bytes[port]);
     }
     return CALL(executor, event_create, &set->done, err);
 }
@@ -107,12 +114,13 @@ static yk_status executor_init(yk_executor *executor, const yk_graph *graph,
         YK_TRY(CALL(executor, reserve, place, yk_memory_needs_bytes(needs, place),
                     &executor->memory[place], err));
     executor->arena = allocate_span(executor, YK_DEVICE, needs->arena_bytes);
-    YK_TRY(YK_NEW(executor->downloads, graph->parameter_count, err));
-    YK_TRY(YK_NEW(executor->parameters, graph->parameter_count, err));
-    executor->parameter_count = graph->parameter_count;
-    for (size_t i = 0; i < graph->parameter_count; i++)
-        YK_TRY(parameter_init(executor, &executor->parameters[i],
-                              &graph->types[graph->parameters[i].value], shared_weights, err));
+    executor->weights = allocate_span(executor, YK_DEVICE, needs->parameter_bytes);
+    executor->packed = allocate_span(executor, YK_DEVICE, needs->packed_bytes);
+    executor->sums = allocate_span(executor, YK_DEVICE, needs->parameter_bytes);
+    executor->outgoing = allocate_span(executor, YK_PINNED, needs->parameter_bytes);
+    executor->incoming = shared_weights.at != NULL ? shared_weights : executor->outgoing;
+    executor->captures = executor->replays = executor->backend->call->capture != NULL;
+    YK_TRY(departures_init(executor, graph, err));
     for (int i = 0; i < 2; i++) YK_TRY(port_set_init(executor, &executor->ports[i], needs, err));
     return CALL(executor, event_create, &executor->fence, err);
 }
@@ -131,17 +139,65 @@ void yk_executor_destroy(yk_executor *executor) {
     if (executor == NULL) return;
     yk_error ignored;
     CALL(executor, drain, &ignored);
-    for (size_t i = 0; i < executor->parameter_count; i++) {
-        CALL(executor, discard, executor->parameters[i].add);
-        CALL(executor, event_destroy, executor->parameters[i].downloaded);
+    for (size_t i = 0; i < executor->captured_count; i++)
+        yk_captured_program_destroy(executor->captured[i].graphs);
+    for (size_t i = 0; i < executor->bucket_count; i++) {
+        CALL(executor, event_destroy, executor->departures[i].computed);
+        CALL(executor, event_destroy, executor->departures[i].downloaded);
     }
     for (int i = 0; i < 2; i++) CALL(executor, event_destroy, executor->ports[i].done);
     CALL(executor, event_destroy, executor->fence);
     CALL(executor, release, executor->memory[YK_DEVICE]);
     CALL(executor, release, executor->memory[YK_PINNED]);
-    yk_free(executor->parameters);
-    yk_free(executor->downloads);
+    yk_free(executor->departures);
+    yk_free(executor->destinations);
     yk_free(executor);
+}
+
+static int variant_of(const yk_executor *executor, const port_set *set, yk_pass pass) {
+    return 2 * (int)(set - executor->ports) + pass.is_first;
+}
+
+static yk_pass_memory memory_of(const yk_executor *executor, int variant) {
+    return (yk_pass_memory){executor->arena,
+                            executor->weights,
+                            executor->packed,
+                            executor->sums,
+                            executor->ports[variant / 2].device,
+                            .is_first = variant % 2};
+}
+
+yk_status yk_executor_capture(yk_executor *executor, const yk_program *program, bool *is_captured,
+                              yk_error *err) {
+    *is_captured = false;
+    if (!executor->captures || executor->captured_count == MAX_CAPTURED_PROGRAMS ||
+        executor->graph_nodes >= MAX_GRAPH_NODES)
+        return YK_OK;
+    yk_pass_memory variants[YK_PASS_VARIANTS];
+    for (int v = 0; v < YK_PASS_VARIANTS; v++) variants[v] = memory_of(executor, v);
+    yk_captured_program **graphs = &executor->captured[executor->captured_count].graphs;
+    const yk_status status = yk_captured_program_create(program, variants, graphs, err);
+    if (status == YK_UNSUPPORTED || status == YK_NO_MEMORY) {
+        const yk_error why = *err;
+        YK_TRY(CALL(executor, drain, err)); /* It fails if the refusal came from a fault. */
+        yk_log("warning: launching kernels one at a time%s, which is slower: %s",
+               executor->captured_count > 0 ? " in some sizes of pass" : "", why.cause);
+        executor->captures = false;
+        return YK_OK;
+    }
+    YK_TRY(status);
+    executor->graph_nodes += yk_captured_program_nodes(*graphs);
+    executor->captured[executor->captured_count++].program = program;
+    *is_captured = true;
+    return YK_OK;
+}
+
+/* The graphs are kept until the end, since destroying them could wait for the device. */
+void yk_executor_stop_replaying(yk_executor *executor, const yk_error *why) {
+    if (executor->replays)
+        yk_log("warning: launching kernels one at a time on %s, which is slower: %s",
+               executor->backend->description.text, why->cause);
+    executor->captures = executor->replays = false;
 }
 
 /* Makes `later` wait for all that is in `earlier` so far. */
@@ -178,89 +234,132 @@ yk_status yk_executor_stage(yk_executor *executor, const yk_program *program, fl
     return YK_OK;
 }
 
-static void *address_of(const yk_executor *executor, yk_pass pass, yk_value value) {
-    const yk_value_location *location = &executor->running->program->locations[value];
-    if (location->kind == YK_IN_PORT) return executor->running->device[location->index].at;
-    if (location->kind == YK_IN_WEIGHTS) return executor->parameters[location->index].weights.at;
-    if (location->kind == YK_IN_CONTRIBUTION && pass.is_first)
-        return executor->parameters[location->index].sum.at;
-    return executor->arena.at + location->offset;
+yk_span yk_executor_samples(const yk_executor *executor) {
+    const port_set *set = &executor->ports[executor->turn % 2];
+    return yk_span_part(set->device[YK_PORT_SAMPLES], 0, set->program->port_bytes[YK_PORT_SAMPLES]);
 }
 
-static yk_status load_weights(yk_executor *executor, size_t index, const yk_tensor_io *io,
+/* A parameter's part of the weights, the sums or the pinned memory. */
+static yk_span part_of(yk_span all, const yk_program *program, size_t index) {
+    return yk_span_part(all, program->parameters[index].offset,
+                        yk_tensor_bytes(&program->graph->parameters[index].tensor));
+}
+
+/* A copy of one or more parameters that has not been enqueued yet. */
+typedef struct {
+    yk_stream stream;
+    yk_span device;
+    char *host;
+    bool is_lent;
+} transfer;
+
+static yk_status enqueue_transfer(yk_executor *executor, const transfer *t, yk_error *err) {
+    const yk_span host = {t->host, t->device.size_bytes, YK_PINNED};
+    if (host.size_bytes == 0) return YK_OK;
+    if (t->stream == YK_UPLOAD) return CALL(executor, copy, YK_UPLOAD, t->device, host, err);
+    return CALL(executor, copy, YK_DOWNLOAD, host, t->device, err);
+}
+
+/* Extends `t` if `next` follows it both on the device and on the host. Otherwise enqueues `t`, and
+ * replaces it with `next`. */
+static yk_status add_transfer(yk_executor *executor, transfer *t, transfer next, yk_error *err) {
+    const size_t stride = yk_parameter_stride(t->device.size_bytes);
+    if (stride > 0 && next.is_lent == t->is_lent && next.device.at == t->device.at + stride &&
+        (uintptr_t)next.host == (uintptr_t)t->host + stride) {
+        t->device.size_bytes = stride + next.device.size_bytes;
+        return YK_OK;
+    }
+    YK_TRY(enqueue_transfer(executor, t, err));
+    *t = next;
+    return YK_OK;
+}
+
+static yk_status load_weights(yk_executor *executor, yk_range bucket, const yk_tensor_io *io,
                               yk_error *err) {
-    const parameter *p = &executor->parameters[index];
-    const void *lent = NULL;
-    if (io->borrow_weights != NULL) YK_TRY(io->borrow_weights(io->context, index, &lent, err));
-    yk_span source = p->incoming;
-    if (lent != NULL) source.at = (char *)lent;
-    else YK_TRY(io->fetch(io->context, index, source.at, err));
-    YK_TRY(CALL(executor, copy, YK_UPLOAD, p->weights, source, err));
+    const yk_program *program = executor->running->program;
+    transfer t = {0};
+    for (size_t i = bucket.first; i < bucket.first + bucket.count; i++) {
+        const void *lent = NULL;
+        if (!program->parameters[i].is_read) continue;
+        if (io->borrow_weights != NULL) YK_TRY(io->borrow_weights(io->context, i, &lent, err));
+        char *source = lent != NULL ? (char *)lent : part_of(executor->incoming, program, i).at;
+        if (lent == NULL) YK_TRY(io->fetch(io->context, i, source, err));
+        const transfer next = {YK_UPLOAD, part_of(executor->weights, program, i), source,
+                               lent != NULL};
+        YK_TRY(add_transfer(executor, &t, next, err));
+    }
+    YK_TRY(enqueue_transfer(executor, &t, err));
     return order_streams(executor, YK_UPLOAD, YK_COMPUTE, err);
 }
 
-static yk_status launch(yk_executor *executor, yk_pass pass, const yk_command *command,
-                        yk_error *err) {
-    const yk_node *node = command->node;
-    yk_operands operands = {.workspace = executor->arena.at + command->workspace_offset};
-    for (int i = 0; i < node->input_count; i++)
-        operands.inputs[i] = address_of(executor, pass, node->inputs[i]);
-    for (int i = 0; i < node->output_count; i++)
-        operands.outputs[i] = address_of(executor, pass, node->outputs[i]);
-    return CALL(executor, launch, command->kernel, &operands, err);
-}
-
-static yk_status merge(yk_executor *executor, const yk_program *program, size_t index,
+/* Merges the sums from the bucket's first contribution to its last. */
+static yk_status merge(yk_executor *executor, const yk_program *program, yk_range bucket,
                        const yk_tensor_io *io, bool *is_here, yk_error *err) {
-    const bool has_sum = program->graph->parameters[index].contribution != YK_NO_VALUE;
-    executor->merged++;
+    const size_t number = executor->merged++;
+    yk_span sums = {0};
     *is_here = true;
     if (io->merge == NULL) return YK_OK;
-    return io->merge(io->context, index, has_sum ? executor->parameters[index].sum : (yk_span){0},
-                     is_here, err);
-}
-
-static yk_status download(yk_executor *executor, size_t index, const yk_tensor_io *io,
-                          yk_error *err) {
-    parameter *p = &executor->parameters[index];
-    void *lent = NULL;
-    if (io->borrow_gradient != NULL) YK_TRY(io->borrow_gradient(io->context, index, &lent, err));
-    if (lent != NULL) p->destination.at = lent;
-    return CALL(executor, copy, YK_DOWNLOAD, p->destination, p->sum, err);
-}
-
-static yk_status contribute(yk_executor *executor, yk_pass pass, size_t index,
-                            const yk_tensor_io *io, yk_error *err) {
-    parameter *p = &executor->parameters[index];
-    const yk_program *program = executor->running->program;
-    const yk_value value = program->graph->parameters[index].contribution;
-    if (value != YK_NO_VALUE && !pass.is_first) {
-        const yk_operands operands = {.inputs = {p->sum.at, address_of(executor, pass, value)},
-                                      .outputs = {p->sum.at}};
-        YK_TRY(CALL(executor, launch, p->add, &operands, err));
+    for (size_t i = bucket.first; i < bucket.first + bucket.count; i++) {
+        if (program->graph->parameters[i].contribution == YK_NO_VALUE) continue;
+        const yk_span sum = part_of(executor->sums, program, i);
+        if (sums.at == NULL) sums = sum;
+        sums.size_bytes = (size_t)(sum.at - sums.at) + sum.size_bytes;
     }
-    if (!pass.is_last) return YK_OK;
-    bool is_here = false;
-    if (value != YK_NO_VALUE) YK_TRY(order_streams(executor, YK_COMPUTE, YK_DOWNLOAD, err));
-    YK_TRY(merge(executor, program, index, io, &is_here, err));
-    if (!is_here) return YK_OK;
-    p->destination = p->outgoing;
-    if (value != YK_NO_VALUE) YK_TRY(download(executor, index, io, err));
-    YK_ASSERT(executor->download_count < executor->parameter_count);
-    executor->downloads[executor->download_count++] = index;
-    return CALL(executor, record, YK_DOWNLOAD, p->downloaded, err);
+    return io->merge(io->context, number, sums, is_here, err);
 }
 
-/* Delivers the contributions that have been downloaded. With `waits`, waits for all of them. */
+static yk_status download(yk_executor *executor, yk_range bucket, const yk_tensor_io *io,
+                          yk_error *err) {
+    const yk_program *program = executor->last_program;
+    transfer t = {0};
+    for (size_t i = bucket.first; i < bucket.first + bucket.count; i++) {
+        void *lent = NULL;
+        executor->destinations[i] = part_of(executor->outgoing, program, i).at;
+        if (program->graph->parameters[i].contribution == YK_NO_VALUE) continue;
+        if (io->borrow_gradient != NULL) YK_TRY(io->borrow_gradient(io->context, i, &lent, err));
+        if (lent != NULL) executor->destinations[i] = lent;
+        const transfer next = {YK_DOWNLOAD, part_of(executor->sums, program, i),
+                               executor->destinations[i], lent != NULL};
+        YK_TRY(add_transfer(executor, &t, next, err));
+    }
+    return enqueue_transfer(executor, &t, err);
+}
+
+/* Enqueues the merge and the download of the next bucket whose kernels have been enqueued. */
+static yk_status send_bucket(yk_executor *executor, const yk_tensor_io *io, yk_error *err) {
+    departure *d = &executor->departures[executor->sent];
+    YK_TRY(CALL(executor, await, YK_DOWNLOAD, d->computed, err));
+    YK_TRY(merge(executor, executor->last_program, d->parameters, io, &d->is_here, err));
+    if (d->is_here) {
+        YK_TRY(download(executor, d->parameters, io, err));
+        YK_TRY(CALL(executor, record, YK_DOWNLOAD, d->downloaded, err));
+    }
+    executor->sent++;
+    return YK_OK;
+}
+
+/* A merge may block, so it waits until the whole pass has been enqueued. */
+static yk_status contribute(yk_executor *executor, yk_range bucket, const yk_tensor_io *io,
+                            yk_error *err) {
+    YK_ASSERT(executor->computed < executor->bucket_count);
+    departure *d = &executor->departures[executor->computed++];
+    d->parameters = bucket;
+    YK_TRY(CALL(executor, record, YK_COMPUTE, d->computed, err));
+    return io->merge == NULL ? send_bucket(executor, io, err) : YK_OK;
+}
+
+/* Delivers the buckets that have been downloaded. With `waits`, waits for all that were sent. */
 static yk_status deliver(yk_executor *executor, const yk_tensor_io *io, bool waits, yk_error *err) {
-    for (; executor->delivered < executor->download_count; executor->delivered++) {
-        const size_t index = executor->downloads[executor->delivered];
-        const parameter *p = &executor->parameters[index];
+    for (; executor->delivered < executor->sent; executor->delivered++) {
+        const departure *d = &executor->departures[executor->delivered];
         bool is_downloaded = true;
-        if (waits) YK_TRY(CALL(executor, block, p->downloaded, err));
-        else YK_TRY(CALL(executor, passed, p->downloaded, &is_downloaded, err));
+        if (!d->is_here) continue;
+        if (waits) YK_TRY(CALL(executor, block, d->downloaded, err));
+        else YK_TRY(CALL(executor, passed, d->downloaded, &is_downloaded, err));
         if (!is_downloaded) break;
-        YK_TRY(io->deliver(io->context, index, p->destination.at, err));
+        for (size_t i = d->parameters.first; i < d->parameters.first + d->parameters.count; i++)
+            if (yk_parameter_is_delivered(&executor->last_program->graph->parameters[i]))
+                YK_TRY(io->deliver(io->context, i, executor->destinations[i], err));
     }
     return YK_OK;
 }
@@ -270,7 +369,8 @@ static yk_status copy_ports(yk_executor *executor, yk_stream stream, yk_error *e
     for (int port = 0; port < YK_PORT_COUNT; port++) {
         const size_t size = set->program->port_bytes[port];
         const bool is_input = port < YK_FIRST_OUTPUT_PORT;
-        if (size == 0 || is_input != (stream == YK_UPLOAD)) continue;
+        if (size == 0 || set->pinned[port].at == NULL || is_input != (stream == YK_UPLOAD))
+            continue;
         const yk_span device = yk_span_part(set->device[port], 0, size);
         const yk_span pinned = yk_span_part(set->pinned[port], 0, size);
         YK_TRY(CALL(executor, copy, stream, is_input ? device : pinned, is_input ? pinned : device,
@@ -285,21 +385,63 @@ yk_status yk_executor_send(yk_executor *executor, yk_error *err) {
     return copy_ports(executor, YK_UPLOAD, err);
 }
 
+static const yk_captured_program *graphs_of(const yk_executor *executor,
+                                            const yk_program *program) {
+    for (size_t i = 0; executor->replays && i < executor->captured_count; i++)
+        if (executor->captured[i].program == program) return executor->captured[i].graphs;
+    return NULL;
+}
+
+/* Enqueues the kernel of command `*at`, or the whole segment that starts there, and moves `*at`
+ * past what it enqueued. */
+static yk_status enqueue_kernels(yk_executor *executor, yk_pass pass, size_t *at, yk_error *err) {
+    const yk_program *program = executor->running->program;
+    const int variant = variant_of(executor, executor->running, pass);
+    const yk_captured_program *graphs = graphs_of(executor, program);
+    if (graphs != NULL) {
+        const yk_status status = yk_captured_program_replay(graphs, variant, at, err);
+        if (status != YK_UNSUPPORTED) return status;
+        const yk_error why = *err;
+        /* This call fails if the refusal came from a fault. */
+        YK_TRY(CALL(executor, record, YK_COMPUTE, executor->fence, err));
+        yk_executor_stop_replaying(executor, &why);
+    }
+    const yk_pass_memory memory = memory_of(executor, variant);
+    yk_launch launch;
+    if (!yk_program_launch(program, &program->commands[(*at)++], &memory, &launch)) return YK_OK;
+    return CALL(executor, launch, launch.kernel, &launch.operands, err);
+}
+
+static yk_status run_commands(yk_executor *executor, yk_pass pass, const yk_tensor_io *io,
+                              yk_error *err) {
+    const yk_program *program = executor->running->program;
+    for (size_t at = 0; at < program->command_count;) {
+        const yk_command *command = &program->commands[at];
+        if (command->kernel != NULL) YK_TRY(enqueue_kernels(executor, pass, &at, err));
+        else at++;
+        if (command->kind == YK_COMMAND_LOAD_WEIGHTS && pass.is_first)
+            YK_TRY(load_weights(executor, command->parameters, io, err));
+        if (command->kind == YK_COMMAND_CONTRIBUTE && pass.is_last)
+            YK_TRY(contribute(executor, command->parameters, io, err));
+        YK_TRY(deliver(executor, io, false, err));
+    }
+    while (executor->sent < executor->computed) {
+        YK_TRY(send_bucket(executor, io, err));
+        YK_TRY(deliver(executor, io, false, err));
+    }
+    return YK_OK;
+}
+
 yk_status yk_executor_run(yk_executor *executor, yk_pass pass, const yk_tensor_io *io,
                           yk_error *err) {
     port_set *set = executor->running = staged(executor);
     const yk_program *program = set->program;
     YK_ASSERT(program != NULL && program->arena_bytes <= executor->arena.size_bytes);
+    YK_ASSERT(program->packed_bytes <= executor->packed.size_bytes);
+    if (pass.is_last) executor->last_program = program;
     YK_TRY(yk_executor_send(executor, err));
     YK_TRY(order_streams(executor, YK_UPLOAD, YK_COMPUTE, err));
-    for (const yk_command *c = program->commands; c < program->commands + program->command_count;
-         c++) {
-        if (c->kind == YK_COMMAND_RUN) YK_TRY(launch(executor, pass, c, err));
-        else if (c->kind == YK_COMMAND_CONTRIBUTE)
-            YK_TRY(contribute(executor, pass, c->parameter, io, err));
-        else if (pass.is_first) YK_TRY(load_weights(executor, c->parameter, io, err));
-        YK_TRY(deliver(executor, io, false, err));
-    }
+    YK_TRY(run_commands(executor, pass, io, err));
     set->unscored = program->port_bytes[YK_PORT_LOSS] / sizeof(float);
     YK_TRY(order_streams(executor, YK_COMPUTE, YK_DOWNLOAD, err));
     return copy_ports(executor, YK_DOWNLOAD, err);
@@ -315,7 +457,7 @@ yk_status yk_executor_poll(yk_executor *executor, const yk_tensor_io *io, bool *
 }
 
 static void reset_task(yk_executor *executor) {
-    executor->merged = executor->download_count = executor->delivered = 0;
+    executor->computed = executor->merged = executor->sent = executor->delivered = 0;
     executor->ports[0].unscored = executor->ports[1].unscored = 0;
     executor->scores = (yk_executor_totals){0};
 }
@@ -343,7 +485,7 @@ yk_status yk_executor_merge_remaining(yk_executor *executor, const yk_program *p
     bool is_here = false;
     for (size_t i = 0; i < program->command_count; i++)
         if (program->commands[i].kind == YK_COMMAND_CONTRIBUTE && ++seen > executor->merged)
-            YK_TRY(merge(executor, program, program->commands[i].parameter, io, &is_here, err));
+            YK_TRY(merge(executor, program, program->commands[i].parameters, io, &is_here, err));
     return YK_OK;
 }
 

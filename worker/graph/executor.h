@@ -1,11 +1,11 @@
 /* The executor runs programs on a backend. It allocates all the device's memory once: the weights,
- * the sums of a task's contributions, one arena that every program shares, and two sets of ports,
- * so that one pass's samples can be uploaded while the previous pass computes.
+ * their packed copies, the sums of a task's contributions, one arena that every program shares, and
+ * two sets of ports, so that one pass's samples can be uploaded while the previous pass computes.
  *
  * A task is one or more passes, and then a finish:
  *
- *     stage ─ fill the ports ─ run      the first pass fetches weights as it reaches them
- *     stage ─ fill the ports ─ run      the last delivers contributions as they complete
+ *     stage ─ fill the ports ─ run      the first pass fetches each bucket as it reaches it
+ *     stage ─ fill the ports ─ run      the last delivers each bucket as it completes
  *     stage ─ fill the ports ─ send     optional: the next task's first pass, ahead of time
  *     finish
  *
@@ -24,14 +24,17 @@ typedef struct {
     yk_status (*fetch)(void *context, size_t parameter, void *into, yk_error *err);
     /* The callee may change `values`, which stays valid until the next task. */
     yk_status (*deliver)(void *context, size_t parameter, void *values, yk_error *err);
-    /* May be NULL. Enqueues on YK_DOWNLOAD the addition of `sum` to the other devices' sums, and
-     * sets `*is_here` if this device will hold the total and deliver it. A counter's `sum` is
-     * empty. */
-    yk_status (*merge)(void *context, size_t parameter, yk_span sum, bool *is_here, yk_error *err);
+    /* May be NULL. Enqueues on YK_DOWNLOAD the addition of a bucket's `sums` to the other devices',
+     * and sets `*is_here` if this device will hold the total and deliver it. `bucket` counts the
+     * task's merges from 0. `sums` is floats, with garbage between the parameters, and may be
+     * empty. The call may block, since the device has been given all its kernels by then. */
+    yk_status (*merge)(void *context, size_t bucket, yk_span sums, bool *is_here, yk_error *err);
 
     /* These may be NULL, and may leave `*at` NULL to lend nothing for a parameter. Lent weights
      * replace `fetch`, and must stay valid until the task is finished or abandoned. A contribution
-     * is downloaded to the lent address, which `deliver` then gets as `values`. */
+     * is downloaded to the lent address, which `deliver` then gets as `values`. If
+     * neighbouring parameters are lent in the layout of buckets.h, they must lie in one registered
+     * region, and the padding between them is copied too. */
     yk_status (*borrow_weights)(void *context, size_t parameter, const void **at, yk_error *err);
     yk_status (*borrow_gradient)(void *context, size_t parameter, void **at, yk_error *err);
 } yk_tensor_io;
@@ -46,16 +49,15 @@ typedef struct {
 
 /* The memory that a set of programs needs. The programs must all have the same parameters. */
 typedef struct {
-    size_t arena_bytes, parameter_bytes, port_bytes[YK_PORT_COUNT];
+    size_t arena_bytes, parameter_bytes, packed_bytes, port_bytes[YK_PORT_COUNT];
     size_t workspace_bytes; /* The most of the arena that any one kernel takes. */
+    bool is_fed; /* The caller uploads the samples, so their port has no pinned memory. */
 } yk_memory_needs;
 
 void yk_memory_needs_include(yk_memory_needs *needs, const yk_program *program);
 size_t yk_memory_needs_bytes(const yk_memory_needs *needs, yk_place place);
 
 typedef struct yk_executor yk_executor;
-
-size_t yk_parameter_bytes(const yk_graph *graph);
 
 /* `graph` is the graph of any of the programs. `shared_weights` is zeroed, or is pinned memory of
  * yk_parameter_bytes into which several executors fetch, each parameter at the same offset for
@@ -65,9 +67,21 @@ yk_status yk_executor_create(yk_backend *backend, const yk_graph *graph,
                              yk_executor **out, yk_error *err);
 void yk_executor_destroy(yk_executor *executor); /* Accepts NULL. */
 
-/* Gives host memory for the next pass's input ports, with the loss gradient filled in. */
+/* Captures a program, so that its passes are replayed from now on. Call it between tasks. The
+ * program must outlive the executor. It is not captured if the backend cannot capture, or if the
+ * executor holds its limit of graphs. If the device refuses, this warns, and captures no more. */
+yk_status yk_executor_capture(yk_executor *executor, const yk_program *program, bool *is_captured,
+                              yk_error *err);
+/* Warns, and launches every kernel singly from now on. */
+void yk_executor_stop_replaying(yk_executor *executor, const yk_error *why);
+
+/* Gives host memory for the next pass's input ports, with the loss gradient filled in. With
+ * `is_fed`, that of the samples is NULL. */
 yk_status yk_executor_stage(yk_executor *executor, const yk_program *program, float loss_scale,
                             void *ports[YK_FIRST_OUTPUT_PORT], yk_error *err);
+/* The staged pass's samples port, on the device. With `is_fed`, the caller fills it by copies on
+ * YK_UPLOAD, between `stage` and `run`. */
+yk_span yk_executor_samples(const yk_executor *executor);
 /* Uploads the staged ports now, instead of in `run`. */
 yk_status yk_executor_send(yk_executor *executor, yk_error *err);
 yk_status yk_executor_run(yk_executor *executor, yk_pass pass, const yk_tensor_io *io,

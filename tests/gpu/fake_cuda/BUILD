@@ -37,7 +37,7 @@ fake_cuda_libraries(mutants = {
         "edit": "/have been folded/d",
     },
     "no_weight_transpose": {
-        "source": "conv.c",
+        "source": "weights_type.c",
         "edit": "s/YK_CHANNELS_LAST/YK_ROW_MAJOR/",
     },
     "no_matrix_transpose": {

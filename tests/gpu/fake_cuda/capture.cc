@@ -17,7 +17,7 @@ struct CUgraphExec_st : Graph {};
 
 namespace {
 
-size_t captures_ended, launches_captured;
+size_t captures_ended, launches_captured, replays;
 
 bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
@@ -65,7 +65,7 @@ bool add_to_capture(cudaStream_t stream, const Work &work) {
     return true;
 }
 
-void forget_captures() { captures_ended = launches_captured = 0; }
+void forget_captures() { captures_ended = launches_captured = replays = 0; }
 
 } // namespace emulator
 
@@ -128,6 +128,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
     ENTER(cudaErrorIllegalAddress);
     check_stream(__func__, stream);
     REQUIRE(is_alive(graphExec) && graphExec->device == current, "the graph is not this card's");
+    if (is_the_fault("replay_refused", ++replays)) return cudaErrorNotSupported;
     for (const Work &node : graphExec->nodes)
         if (node.computes && launch_runs_out_of_memory()) return cudaErrorMemoryAllocation;
     counts.tensor_core_launches += graphExec->tensor_core_launches;

@@ -1,0 +1,20 @@
+#include "kernels/cuda/weights_type.h"
+
+yk_dtype yk_cuda_factor_dtype(const yk_kernel_desc *desc) {
+    for (int i = 0; i < 2; i++)
+        if (desc->inputs[i].dtype != YK_F32) return desc->inputs[i].dtype;
+    return desc->outputs[0].dtype;
+}
+
+yk_type yk_cuda_filter_type(const yk_kernel_desc *desc, const yk_shape *shape) {
+    return (yk_type){desc->inputs[0].dtype, YK_CHANNELS_LAST, *shape};
+}
+
+yk_type yk_cuda_weights_type(const yk_kernel_desc *desc, int input) {
+    yk_type type = desc->inputs[input];
+    const yk_op op = desc->op;
+    if ((op == YK_OP_CONV || op == YK_OP_CONV_BACKWARD_DATA) && input == 1)
+        return yk_cuda_filter_type(desc, &type.shape);
+    if (op == YK_OP_MATMUL && input < 2) type.dtype = yk_cuda_factor_dtype(desc);
+    return type;
+}
