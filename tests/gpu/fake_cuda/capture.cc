@@ -17,7 +17,8 @@ struct CUgraphExec_st : Graph {};
 
 namespace {
 
-size_t captures_ended, launches_captured, replays;
+size_t captures_ended, replays;
+thread_local size_t launches_captured; /* In the current capture. */
 
 bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
@@ -65,7 +66,7 @@ bool add_to_capture(cudaStream_t stream, const Work &work) {
     return true;
 }
 
-void forget_captures() { captures_ended = launches_captured = replays = 0; }
+void forget_captures() { captures_ended = replays = 0; }
 
 } // namespace emulator
 
@@ -78,6 +79,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
     stream->capture = make<CUgraph_st>();
     stream->capture->tensor_core_launches = counts.tensor_core_launches;
     capturing = stream;
+    launches_captured = 0;
     return cudaSuccess;
 }
 

@@ -9,7 +9,7 @@
  *   register_stale          the last card sees registered memory as it was when registered
  *   register_bad_copies     the last card refuses copies of registered memory
  *   capture_fails:N         the process's Nth stream capture is invalidated
- *   capture_skips:N         the Nth launch that is captured is left out of its graph
+ *   capture_skips:N         every graph lacks its Nth launch
  *   replay_refused:N        the Nth launch of a graph is refused
  *   register_unsupported, driver_mismatch, nccl_refuses, nccl_never_joins,
  *   nccl_never_sums, nccl_miscounts */
