@@ -236,9 +236,9 @@ TEST(a_gpu_that_hangs_runs_into_a_deadline) {
 }
 
 TEST(a_failure_of_nccl_at_any_sum_stops_every_gpu) {
-    enum { IN_SELF_TEST = 2, IN_A_STEP = 9 };
+    enum { IN_SELF_TEST = 2, IN_A_STEP = 3 };
     const fixture_sums expected = fixture_expect(&f, 1);
-    for (size_t n = 1; n <= IN_A_STEP; n += 4)
+    for (size_t n = 1; n <= IN_A_STEP; n++)
         check_gpu_is_lost("86,75", fault_at("nccl_fails", IN_SELF_TEST + n).text, (int)n, &expected,
                           "cuda:1: NCCL");
 }

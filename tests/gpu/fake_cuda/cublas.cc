@@ -93,6 +93,7 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace,
     ENTER_CUBLAS(handle);
     REQUIRE(lies_in(current, workspace, workspaceSizeInBytes) && uintptr_t(workspace) % 256 == 0,
             "the workspace must be in the card's memory, and aligned to 256 bytes");
+    drop_pages(workspace);
     handle->workspace = workspace;
     handle->workspace_bytes = workspaceSizeInBytes;
     return CUBLAS_STATUS_SUCCESS;

@@ -62,7 +62,15 @@ size_t launches_waiting(const CUstream_st *stream) {
                          [](const Work &work) { return work.computes; });
 }
 
-/* Runs the next piece of work in a stream, if it can. */
+/* Only this GPU's memory can be touched now, or none if `device` is -1. */
+void open_memory(int device) {
+    static int opened = -1;
+    if (opened != device && opened >= 0) set_access(opened, false);
+    if (opened != device && device >= 0) set_access(device, true);
+    opened = device;
+}
+
+/* Runs the next piece of work in a stream, if it can. It leaves the GPU's memory open. */
 bool advance(CUstream_st *stream) {
     Device &owner = devices[stream->device];
     if (stream->queue.empty() || owner.has_faulted || owner.is_hung) return false;
@@ -78,9 +86,8 @@ bool advance(CUstream_st *stream) {
             return other->device == stream->device && launches_waiting(other) > 0;
         });
     if (!is_dry || !work.computes) {
-        set_access(stream->device, true);
+        open_memory(stream->device);
         work.run();
-        set_access(stream->device, false);
     }
     owner.clock_ns += (work.cost + (work.computes ? LAUNCH_NS : 0)) / owner.speed;
     stream->queue.pop_front();
@@ -199,6 +206,7 @@ void enqueue(cudaStream_t stream, Work work) {
 void run_a_burst(const std::function<bool()> &until) {
     CUstream_st *stream = streams[draw(streams.size())];
     for (uint64_t left = 1 << draw(8); left > 0 && !until() && advance(stream); left--) continue;
+    open_memory(-1);
 }
 
 void finish_device(const char *call) {
@@ -207,6 +215,7 @@ void finish_device(const char *call) {
         for (CUstream_st *stream : streams)
             while (advance(stream)) has_moved = true;
     }
+    open_memory(-1);
     for (const CUstream_st *stream : streams)
         if (stream->device == current && !stream->queue.empty() && !current_device().has_faulted)
             violation(call, "it would wait for ever for the card's work");

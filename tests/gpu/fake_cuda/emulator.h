@@ -111,6 +111,8 @@ void *allocate(int owner, size_t size_bytes);
 bool deallocate(int owner, void *at);
 bool lies_in(int owner, const void *at, size_t size_bytes);
 void set_access(int device, bool is_open);
+/* Zeroes the allocation that starts at `at`, whose pages then cost nothing to open and close. */
+void drop_pages(const void *at);
 void forget_memory();
 
 /* Registered memory. A copy must lie wholly in one registered range, or in one pinned allocation.

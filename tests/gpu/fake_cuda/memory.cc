@@ -72,6 +72,12 @@ void set_access(int device, bool is_open) {
         if (a.owner == device && !is_dry) protect(a, is_open);
 }
 
+void drop_pages(const void *at) {
+    const auto found = allocations.find(static_cast<const char *>(at));
+    if (found != allocations.end())
+        madvise(found->second.pages, found->second.page_bytes, MADV_DONTNEED);
+}
+
 void forget_memory() {
     for (const auto &[at, a] : allocations) munmap(a.pages, a.page_bytes + PAGE);
     allocations.clear();
