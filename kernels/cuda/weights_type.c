@@ -16,5 +16,7 @@ yk_type yk_cuda_weights_type(const yk_kernel_desc *desc, int input) {
     if ((op == YK_OP_CONV || op == YK_OP_CONV_BACKWARD_DATA) && input == 1)
         return yk_cuda_filter_type(desc, &type.shape);
     if (op == YK_OP_MATMUL && input < 2) type.dtype = yk_cuda_factor_dtype(desc);
+    if ((op == YK_OP_LSTM && input == 1) || (op == YK_OP_LSTM_BACKWARD && input == 3))
+        type.dtype = desc->outputs[0].dtype;
     return type;
 }
