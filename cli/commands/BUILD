@@ -24,6 +24,7 @@ cc_library(
         "//cli/print:plan_report",
         "//cli/print:progress",
         "//cli/print:top_classes",
+        "//cli/process:requeue",
         "//cli/process:restart_policy",
         "//cli/process:supervisor",
         "//proto/transport:status_query",

@@ -9,6 +9,7 @@
 #include "cli/command.h"
 #include "cli/print/progress.h"
 #include "cli/process/lead_pipe.h"
+#include "cli/process/requeue.h"
 #include "cli/process/signals.h"
 #include "job/file/load.h"
 #include "server/lead_io/lead_process.h"
@@ -38,6 +39,7 @@ static void started(void *context, const yk_start *start) {
 
 static void took_over(void *context, uint64_t steps) {
     observer_state *state = context;
+    yk_requeue_record_run(state->progress.job->output);
     state->report_thread = yk_report_thread_start(state->progress.job, steps, yk_on_signal);
 }
 

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/resource_limits.h"
 #include "cli/command.h"
+#include "cli/process/requeue.h"
 #include "cli/process/restart_policy.h"
 #include "cli/process/signals.h"
 #include "cli/process/supervisor.h"
@@ -234,6 +235,7 @@ static yk_status check_input(cluster *c, yk_error *err) {
     const yk_arguments *arguments = c->arguments;
     yk_workload *workload = NULL;
     YK_TRY(yk_start_mode_of(arguments, &c->mode, err));
+    YK_TRY(yk_requeue_choose_mode(arguments, c->job.output, &c->mode, err));
     if (arguments->command != NULL) {
         YK_TRY(yk_user_command_plan(arguments, &c->job, &c->user_command, err));
         c->workers = c->user_command.workers;

@@ -48,9 +48,18 @@ module(
 module(
     "remote_shell",
     deps = [
-        "//base:clock",
+        ":slurm",
         "//cli:flags",
         "//cli/launch/transfer:install_bundle",
+    ],
+)
+
+module(
+    "slurm",
+    deps = [
+        "//base:arithmetic",
+        "//base:clock",
+        "//cli/process:argv",
         "//cli/process:children",
         "//job/file:hosts_file",
     ],

@@ -82,8 +82,8 @@ static void handle_exit(controller *c, yk_pool_host *h, size_t slot, int exit_st
 static void handle_message(void *context, yk_pool_host *h, const yk_agent_message *message) {
     controller *c = context;
     const uint64_t slot = (uint64_t)yk_decimal_value(message->at[1]);
-    /* When Slurm preempts a job, it signals the job's steps before the batch script, or instead of
-     * it. */
+    /* For a preemption with a grace time, and for a --signal without B:, Slurm signals the job's
+     * steps and not the batch script. */
     if (yk_agent_message_is(message, "signalled") && c->pool.config.shell->is_slurm) raise(SIGTERM);
     if (h->state != YK_HOST_READY || c->pool.is_stopping) return;
     if (yk_agent_message_is(message, "exited") &&

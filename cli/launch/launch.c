@@ -14,6 +14,7 @@
 #include "cli/launch/job_controller.h"
 #include "cli/launch/transfer/input_sender.h"
 #include "cli/process/command_lines.h"
+#include "cli/process/requeue.h"
 #include "cli/process/signals.h"
 #include "job/file/load.h"
 
@@ -49,6 +50,7 @@ static yk_status check_line(const launch *l, const yk_host *host, yk_error *err)
 static yk_status check_input(launch *l, yk_error *err) {
     YK_TRY(yk_job_of(l->arguments, &l->job, err));
     YK_TRY(yk_start_mode_of(l->arguments, &l->mode, err));
+    YK_TRY(yk_requeue_choose_mode(l->arguments, l->job.output, &l->mode, err));
     const bool is_external = l->job.model.name == YK_MODEL_EXTERNAL;
     if (is_external && l->arguments->command == NULL)
         return yk_fail(err, YK_BAD_INPUT, "give the workers' command, as in `-- python train.py`",

@@ -1,16 +1,12 @@
 #include "cli/launch/remote_shell.h"
 
-#include <fcntl.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/arithmetic.h"
-#include "base/clock.h"
 #include "base/memory.h"
-#include "cli/process/children.h"
+#include "cli/launch/slurm.h"
 
 static yk_status read_ports(const char *text, yk_ports *out, yk_error *err) {
     char *end = NULL;
@@ -23,41 +19,17 @@ static yk_status read_ports(const char *text, yk_ports *out, yk_error *err) {
     return YK_OK;
 }
 
-/* scontrol expands a list such as gpu[01-04,07] to one name per line, which is a valid hosts
- * file. */
-static yk_status ask_slurm(const char *nodes, int fd, yk_hosts *hosts, yk_error *err) {
-    enum { TIMEOUT_MS = 60000 };
-    const char *const words[] = {"scontrol", "show", "hostnames", nodes, NULL};
-    const int streams[] = {STDIN_FILENO, fd, STDERR_FILENO};
-    yk_child child = {0};
-    YK_TRY(yk_child_start(&child, &(yk_child_config){words, words[0], .streams = streams}, err));
-    yk_children_reap(&child, 1, yk_now_ms() + TIMEOUT_MS);
-    if (yk_child_exit_status(&child) != 0)
-        return yk_fail(err, YK_SYSTEM, "put Slurm's commands on PATH, or give --hosts",
-                       "`scontrol show hostnames %.200s` failed", nodes);
-    yk_short_string path = {""};
-    YK_APPEND(path.text, "/proc/self/fd/%d", fd);
-    return yk_error_wrap(err, yk_hosts_load(path.text, hosts, err), "the allocation's nodes");
-}
-
 static yk_status find_hosts(const char *path, bool may_be_alone, yk_remote_shell *shell,
                             yk_error *err) {
     static const char alone[] = "localhost";
-    const char *nodes = getenv("SLURM_JOB_NODELIST");
-    shell->is_slurm = nodes != NULL && getenv("SLURM_JOB_ID") != NULL;
     if (path != NULL) return yk_hosts_load(path, &shell->hosts, err);
-    if (!shell->is_slurm && may_be_alone)
+    if (shell->is_slurm) return yk_slurm_list_nodes(&shell->hosts, err);
+    if (may_be_alone)
         return yk_hosts_parse((yk_bytes){(uint8_t *)alone, strlen(alone)}, "", &shell->hosts, err);
-    if (!shell->is_slurm)
-        return yk_fail(err, YK_BAD_INPUT,
-                       "give --hosts FILE, with a name on each line, or use `yoke train` for this "
-                       "host alone",
-                       "there is no hosts file, and no Slurm allocation");
-    const int fd = memfd_create("nodes", MFD_CLOEXEC);
-    if (fd < 0) return yk_fail_errno(err, YK_SYSTEM, "raise `ulimit -n`", "cannot open a file");
-    const yk_status status = ask_slurm(nodes, fd, &shell->hosts, err);
-    close(fd);
-    return status;
+    return yk_fail(err, YK_BAD_INPUT,
+                   "give --hosts FILE, with a name on each line, or use `yoke train` for this "
+                   "host alone",
+                   "there is no hosts file, and no Slurm allocation");
 }
 
 static yk_status shell_init(yk_remote_shell *shell, const char *const *given, bool may_be_alone,
@@ -68,7 +40,9 @@ static yk_status shell_init(yk_remote_shell *shell, const char *const *given, bo
     if (shell->ssh_config != NULL && access(shell->ssh_config, R_OK) != 0)
         return yk_fail_errno(err, YK_BAD_INPUT, "check the path", "cannot open %s",
                              shell->ssh_config);
+    shell->is_slurm = yk_slurm_is_in_allocation();
     YK_TRY(find_hosts(given[YK_FLAG_HOSTS], may_be_alone, shell, err));
+    if (shell->is_slurm) YK_TRY(yk_slurm_count_gpus(&shell->hosts, shell->slurm_gpus, err));
     return yk_install_bundle_gather(&shell->bundle, err);
 }
 
@@ -111,12 +85,8 @@ void yk_remote_shell_command(const yk_remote_shell *shell, const yk_host *host, 
     const char *program = is_here ? shell->bundle.own_program.text : shell->bundle.program.text;
     const char *const command[] = {"exec", "sh",    "-c",    yk_install_bundle_script,
                                    "sh",   workdir, program, NULL};
-    if (shell->is_slurm) {
-        YK_ARGV_APPEND(out, "srun", "--job-name=yoke", "--nodes=1", "--ntasks=1",
-                       "--ntasks-per-node=1", "--overlap", "--whole", "--cpu-bind=none",
-                       "--mpi=none", "--export=ALL", "--quiet");
-        yk_argv_add(out, "--nodelist=%s", host->name);
-    }
+    if (shell->is_slurm)
+        yk_slurm_add_srun(host->name, shell->slurm_gpus[host - shell->hosts.at], out);
     if (shell->is_slurm || is_here) {
         yk_argv_extend(out, command + 1);
         return;
@@ -138,7 +108,8 @@ yk_status yk_remote_shell_explain(const yk_remote_shell *shell, const yk_host *h
         {"Connection refused", "start sshd there, or write its port after the name: gpu1:2222"},
         {"connect to host", "check that it is on, and that no firewall keeps ssh out"},
         {"ssh: No such file", "install OpenSSH's client on this host"},
-        {"GLIBC", "build Yoke on the host that has the oldest system"},
+        {"GLIBC", "install the wheel or the archive that deploy/release.sh makes, which need only "
+                  "glibc 2.28"},
         {"Exec format", "leave it out: Yoke runs on x86-64 Linux"},
         {"Permission denied", workdir},
         {"mkdir", workdir},

@@ -14,7 +14,8 @@ typedef struct {
 typedef struct {
     yk_hosts hosts;
     bool is_slurm;
-    const char *ssh_config; /* Or NULL. */
+    int slurm_gpus[YK_MAX_HOSTS]; /* For each host, as slurm.h counts them. */
+    const char *ssh_config;       /* Or NULL. */
     yk_ports ports;
     yk_install_bundle bundle;
 } yk_remote_shell;
@@ -25,7 +26,7 @@ yk_status yk_remote_shell_open(const yk_arguments *arguments, bool may_be_alone,
                                yk_remote_shell **out, yk_error *err);
 void yk_remote_shell_destroy(yk_remote_shell *shell);
 
-/* Adds the command that starts a host's agent. */
+/* Adds the command that starts the agent of one of the shell's hosts. */
 void yk_remote_shell_command(const yk_remote_shell *shell, const yk_host *host, yk_argv *out);
 
 /* Explains why that command exited before the agent started, given its last line of output. ssh

@@ -37,6 +37,15 @@ module(
 )
 
 module(
+    "requeue",
+    deps = [
+        ":argv",
+        "//base:log",
+        "//cli:command",
+    ],
+)
+
+module(
     "restart_policy",
     deps = ["//base:arithmetic"],
 )

@@ -3,7 +3,8 @@
 
 #include "base/status.h"
 
-/* Catches SIGINT, SIGTERM and SIGHUP, though not a SIGHUP that nohup has set to be ignored. */
+/* Catches SIGINT, SIGTERM and SIGHUP, though not a SIGHUP that nohup has set to be ignored. Also
+ * catches SIGUSR1 and SIGUSR2, with which a batch system warns a job of its time limit. */
 void yk_signals_catch(void);
 
 int yk_signal_caught(void); /* The first signal that was caught, or 0. */

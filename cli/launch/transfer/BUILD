@@ -57,6 +57,7 @@ module(
     "output_receiver",
     deps = [
         ":output_sender",
+        "//cli/process:requeue",
         "//proto/transport:job_key",
         "//server/output:output_folder",
     ],

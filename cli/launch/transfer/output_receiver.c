@@ -12,6 +12,7 @@
 #include "base/memory.h"
 #include "cli/launch/protocol/host_config.h"
 #include "cli/launch/transfer/output_sender.h"
+#include "cli/process/requeue.h"
 #include "proto/transport/job_key.h"
 #include "server/checkpoint/retention.h"
 #include "server/output/term_file.h"
@@ -182,6 +183,8 @@ static yk_status end_round(yk_output_receiver *output, yk_manifest *files, yk_er
     else if (files->count > 0 && !output->job->awaits_script)
         YK_TRY(write_line(output, "job.yaml", output->job_text, "", err));
     output->holds_this_run |= files->count > 0;
+    if (files->count > 0 && !output->has_received_files) yk_requeue_record_run(output->folder);
+    output->has_received_files |= files->count > 0;
     for (size_t i = 0; i < files->count; i++) YK_TRY(move_in(output, &files->at[i], err));
     yk_folder_remove(incoming_folder(output).text);
     if (output->job->awaits_script) YK_TRY(copy_job_file(output, files, err));

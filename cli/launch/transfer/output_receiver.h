@@ -20,6 +20,7 @@ typedef struct {
     yk_output *copy; /* NULL unless the folder is a copy. */
     /* The folder holds this run's output, and not that of a run to be overwritten. */
     bool holds_this_run;
+    bool has_received_files;
     yk_file_receiver receiver;
     int64_t *kept; /* The checkpoints that this round has named. */
     size_t kept_count, kept_capacity;
