@@ -1,9 +1,12 @@
 """With a stream, a sampler or a batch sampler, each step has the samples of one DataLoader."""
 
+import contextlib
 import itertools
 import os
 import random
 import signal
+import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset, WeightedRandomSampler,
 import yoke
 from tests.pytorch.models import Convolutional, Plain, build, drawn
 from tests.support import oracle
+from tests.support.project import wait_for
 from tests.support.scripts import OPTIMIZER
 
 BATCH, STEPS = 23, 12
@@ -114,6 +118,31 @@ def test_the_steps_are_one_loaders_through_a_kill_and_a_resume(scripts, source):
         scripts.work(name, on_yoke, source=source)
     scripts.finish(STEPS)
     assert_as_one_process(scripts.project, source)
+
+
+class SlowStream(Stream):
+    def __iter__(self):
+        Path(f"loader-{os.getpid()}").touch()
+        time.sleep(600)
+
+
+def on_slow_stream():
+    next(iter(yoke.join(build(Plain)).batches(SlowStream(), num_workers=1)))
+
+
+def test_a_streams_loader_process_ends_with_a_killed_worker(scripts):
+    scripts.lead("steps=7")
+    scripts.work("w0", on_slow_stream)
+    [mark] = wait_for(lambda: list(scripts.project.folder.glob("loader-*")), "the loader")
+    scripts.scripts["w0"].kill()
+    command_line = Path("/proc", mark.name.removeprefix("loader-"), "cmdline")
+
+    def has_ended():
+        with contextlib.suppress(OSError):
+            return not command_line.read_text()
+        return True
+
+    wait_for(has_ended, "the loader process to end")
 
 
 def test_batch_norm_follows_batches_of_any_size(scripts):

@@ -99,11 +99,19 @@ def as_dataloader_worker(index: int, count: int, seed: int, dataset: object) -> 
         module._worker_info = None
 
 
-def _serve(pipe: Connection, work: Callable[..., Any], parent: int) -> None:
+def end_with_parent(parent: int) -> None:
+    """Makes this fork end with the thread that started it. It has copies of the worker's
+    connections, so the lead would otherwise not see a killed worker's connection close."""
     _LIBC.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def _serve(pipe: Connection, work: Callable[..., Any], parent: int) -> None:
+    end_with_parent(parent)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(1)
-    while os.getppid() == parent:
+    while True:
         request = pipe.recv()
         try:
             _send(pipe, work(*request), parent)

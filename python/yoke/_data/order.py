@@ -8,14 +8,17 @@ size is spread over the slices that such a batch would have.
 import copy
 import hashlib
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from yoke._binding.c_api import Task
+from yoke._data.loader_processes import end_with_parent
 from yoke._data.passes import Pass, divide
 from yoke._data.seeds import kept_generators, reseed
 from yoke._settings import Settings
@@ -85,9 +88,15 @@ class Sampling:
             num_workers=self.num_workers,
             collate_fn=list,
             drop_last=self.drop_last,
-            worker_init_fn=self.worker_init_fn,
+            worker_init_fn=partial(self._prepare_process, os.getpid()),
+            multiprocessing_context="fork" if self.num_workers > 0 else None,
             generator=self.generator,
         )
+
+    def _prepare_process(self, parent: int, index: int) -> None:
+        end_with_parent(parent)
+        if self.worker_init_fn is not None:
+            self.worker_init_fn(index)
 
 
 class _Unchanged:
