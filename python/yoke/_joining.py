@@ -13,6 +13,7 @@ from yoke import _local_lead
 from yoke._binding.client import Client
 from yoke._local_lead import LocalLead
 from yoke._memory import Budget
+from yoke._plain_values import plain
 from yoke._settings import choose_device, choose_memory, seconds
 from yoke.errors import Error, Status, say
 
@@ -35,6 +36,10 @@ class LocalJob(NamedTuple):
     is_numbered: bool
     resumes: bool
     shows_progress: bool = True
+
+
+def is_run_by_itself() -> bool:
+    return not os.environ.get("YOKE_JOIN")
 
 
 def place(
@@ -68,7 +73,7 @@ def connect(credentials: Credentials, settings: Mapping[str, object], local: Loc
 
 
 def _text_of(key: str, value: object) -> str:
-    value = value.tolist() if hasattr(value, "tolist") else value
+    value = plain(value)
     text = value if isinstance(value, str) else json.dumps(value, default=str)
     if "\n" in f"{key}{text}":
         raise Error(f"the setting {key!r} has a line break", "write it on one line")

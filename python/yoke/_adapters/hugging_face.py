@@ -21,6 +21,7 @@ from yoke._checks.graph import nodes_below
 from yoke._data.order import Sampling
 from yoke._data.seeds import kept_generators
 from yoke._history import Record
+from yoke._plain_values import plain
 from yoke._settings import choose_device
 from yoke.errors import Error
 from yoke.job import Job
@@ -329,11 +330,9 @@ class OnYoke:
 
 
 def _numbers_in(entry: dict[str, Any]) -> dict[str, Any]:
-    plain = {
-        name: value.tolist() if hasattr(value, "tolist") else value for name, value in entry.items()
-    }
+    values = {name: plain(value) for name, value in entry.items()}
     return {
         name: value
-        for name, value in plain.items()
+        for name, value in values.items()
         if isinstance(value, int | float) and name != "step"
     }

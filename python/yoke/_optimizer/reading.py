@@ -7,6 +7,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from yoke._binding.c_api import MAX_OPTIMIZER_GROUPS, Hyperparameters
+from yoke._plain_values import plain
 from yoke.errors import Error
 
 Group = dict[str, Any]  # A parameter group, without its parameters.
@@ -67,15 +68,9 @@ def check(optimizer: Optimizer, model: nn.Module) -> None:
 def groups_of(optimizer: Optimizer) -> list[Group]:
     """A copy, in the types that JSON has."""
     return [
-        {key: _plain(value) for key, value in group.items() if key not in ("params", "param_names")}
+        {key: plain(value) for key, value in group.items() if key not in ("params", "param_names")}
         for group in optimizer.param_groups
     ]
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return value.item() if hasattr(value, "item") else value
 
 
 def hyperparameters_of(group: Group) -> Hyperparameters:
