@@ -87,8 +87,8 @@ static yk_status start_member(cluster *c, size_t slot, yk_error *err) {
     const size_t index = slot - c->servers;
     yk_argv more = {0};
     if (!runs_user_command(c, slot)) add_worker_flags(c, index, &more);
-    return yk_supervisor_start_worker(&c->supervisor, slot, index, name.text, c->address, more.at,
-                                      err);
+    const yk_worker_identity identity = {index, name.text, index == 0 ? YK_FIRST : YK_LATER};
+    return yk_supervisor_start_worker(&c->supervisor, slot, &identity, c->address, more.at, err);
 }
 
 static void poll_lead(cluster *c, int timeout_ms) {

@@ -28,6 +28,7 @@ typedef struct {
     bool lacks_checkpoints; /* The lead's host has not been sent the checkpoints that are here. */
     member_count awaited;   /* The members that the current lead waits for. */
     bool has_begun;         /* Training has started, under this lead or an earlier one. */
+    bool has_started_workers;
     int lead_status;
     size_t finishers; /* Workers that have exited at the job's end. */
     /* The host whose command failed after the training ended, or NULL. */
@@ -143,10 +144,21 @@ static yk_status start_lead(controller *c, yk_error *err) {
     return YK_OK;
 }
 
+/* `is_first_round` says that no worker had been started before this round of starts. */
+static void start_member(controller *c, yk_pool_host *h, size_t slot, bool is_first_round) {
+    const bool is_worker = slot != YK_SERVER_SLOT;
+    yk_start_order order = YK_UNORDERED;
+    if (is_worker && is_first_round) order = c->has_started_workers ? YK_LATER : YK_FIRST;
+    c->has_started_workers |= is_worker;
+    YK_CHANNEL_SEND(&h->agent->channel, "start", yk_decimal_string((int64_t)slot).text,
+                    yk_decimal_string(order).text);
+}
+
 /* Tells each host where the lead is, and starts the members that are due. Running members rejoin by
  * themselves. */
 static void start_members(controller *c) {
     const yk_short_string *address = &c->pool.lead->agent->address;
+    const bool is_first_round = !c->has_started_workers;
     YK_EACH_HOST(h, &c->pool) {
         if (h->state != YK_HOST_READY) continue;
         if (strcmp(h->known_lead.text, address->text) != 0)
@@ -154,7 +166,7 @@ static void start_members(controller *c) {
         h->known_lead = *address;
         for (size_t slot = h->serves ? YK_SERVER_SLOT : 1; slot <= h->workers; slot++)
             if (yk_restart_begin_if_due(&h->slots[slot], yk_now_ms()))
-                YK_CHANNEL_SEND(&h->agent->channel, "start", yk_decimal_string((int64_t)slot).text);
+                start_member(c, h, slot, is_first_round);
     }
 }
 

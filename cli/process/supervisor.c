@@ -86,15 +86,15 @@ yk_status yk_supervisor_start_server(yk_supervisor *supervisor, size_t slot, con
                  (yk_child_config){.holds_weights = true, .ignores_ctrl_c = true}, err);
 }
 
-yk_status yk_supervisor_start_worker(yk_supervisor *supervisor, size_t slot, size_t index,
-                                     const char *name, const char *lead, const char *const *more,
-                                     yk_error *err) {
+yk_status yk_supervisor_start_worker(yk_supervisor *supervisor, size_t slot,
+                                     const yk_worker_identity *identity, const char *lead,
+                                     const char *const *more, yk_error *err) {
     YK_ASSERT(slot != YK_SERVER_SLOT);
     yk_child *worker = clear_slot(supervisor, slot);
     if (supervisor->user_command != NULL)
-        return yk_user_command_start(supervisor->user_command, index, name, lead, worker, err);
+        return yk_user_command_start(supervisor->user_command, identity, lead, worker, err);
     yk_argv command = {0};
-    yk_command_line_worker(&supervisor->options, name, lead, more, &command);
+    yk_command_line_worker(&supervisor->options, identity->name, lead, more, &command);
     return start(worker, &command, (yk_child_config){.ignores_ctrl_c = true}, err);
 }
 

@@ -29,15 +29,14 @@ typedef struct {
 } yk_supervisor;
 
 /* These first kill any process that is still in the slot. `more` holds further arguments for Yoke's
- * own commands, and ends with NULL. `lead` is the lead's address, and `index` counts this host's
- * workers from 0. */
+ * own commands, and ends with NULL. `lead` is the lead's address. */
 yk_status yk_supervisor_start_lead(yk_supervisor *supervisor, const char *const *more,
                                    yk_error *err);
 yk_status yk_supervisor_start_server(yk_supervisor *supervisor, size_t slot, const char *name,
                                      const char *lead, yk_error *err);
-yk_status yk_supervisor_start_worker(yk_supervisor *supervisor, size_t slot, size_t index,
-                                     const char *name, const char *lead, const char *const *more,
-                                     yk_error *err);
+yk_status yk_supervisor_start_worker(yk_supervisor *supervisor, size_t slot,
+                                     const yk_worker_identity *identity, const char *lead,
+                                     const char *const *more, yk_error *err);
 
 /* Waits up to `timeout_ms` for the lead to report, appends what it wrote to `reports`, and kills it
  * if it is frozen. Call several times a second. */

@@ -80,15 +80,19 @@ YK_PRINTF(2) static void set(environment *e, const char *format, ...) {
     va_end(arguments);
 }
 
-yk_status yk_user_command_start(const yk_user_command *command, size_t index, const char *name,
+yk_status yk_user_command_start(const yk_user_command *command, const yk_worker_identity *worker,
                                 const char *address, yk_child *child, yk_error *err) {
+    static const char *const orders[] = {
+        [YK_UNORDERED] = "", [YK_FIRST] = "first", [YK_LATER] = "later"};
     const char *const *given = command->arguments->text;
     const size_t sharers = YK_MAX(command->workers, command->devices.count);
     char key[PATH_MAX];
     environment e = {.count = 0};
     set(&e, "YOKE_JOIN=%s", address);
-    set(&e, "YOKE_NAME=%s", name);
-    set(&e, "YOKE_DEVICE=%s", yk_devices_for_worker(&command->devices, sharers, index).text);
+    set(&e, "YOKE_NAME=%s", worker->name);
+    set(&e, "YOKE_START_ORDER=%s", orders[worker->order]);
+    set(&e, "YOKE_DEVICE=%s",
+        yk_devices_for_worker(&command->devices, sharers, worker->index).text);
     set(&e, "YOKE_SUPERVISED=1");
     if (command->memory_bytes > 0) set(&e, "YOKE_MEMORY=%zu", command->memory_bytes);
     if (given[YK_FLAG_KEY] != NULL && realpath(given[YK_FLAG_KEY], key) != NULL)

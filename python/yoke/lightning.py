@@ -8,6 +8,7 @@ from typing import Any
 
 import lightning
 import torch
+from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 from torch import nn
 
 from yoke._adapters import lightning_arguments
@@ -34,6 +35,7 @@ class Trainer(lightning.Trainer):
         devices = 1 if device.type == "cpu" else [device.index]
         strategy = MutingStrategy(device)
         options.update(accelerator=device.type, devices=devices, strategy=strategy)
+        options["plugins"] = _without_cluster(options.get("plugins"))
         super().__init__(**options)
         connector = self._data_connector
         vars(connector)["prepare_data"] = partial(strategy.prepare_data, connector.prepare_data)
@@ -68,3 +70,10 @@ class Trainer(lightning.Trainer):
     def current_epoch(self) -> int:
         place = getattr(self.fit_loop, "place", None)
         return super().current_epoch if place is None else int(place.epoch)
+
+
+def _without_cluster(plugins: Any) -> list[Any]:
+    """Under Slurm, Lightning would otherwise save and requeue the job itself, on every worker."""
+    given = plugins if isinstance(plugins, list) else [plugins] if plugins else []
+    others = [one for one in given if not isinstance(one, ClusterEnvironment)]
+    return [*others, LightningEnvironment()]

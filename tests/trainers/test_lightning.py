@@ -2,6 +2,9 @@
 
 import copy
 import csv
+import os
+import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -100,9 +103,12 @@ def fit(on_yoke, dies_at=None, module=None, kind=Classifier, ckpt_path=None, **o
     start = copy.deepcopy(model.state_dict())
     best = callbacks.ModelCheckpoint(f"{folder}/best", monitor="peak", mode="max")
     stopping = callbacks.EarlyStopping("peak", mode="max", patience=2)
+    version = options.pop("version", None)
     trainer = (yoke.lightning if on_yoke else lightning).Trainer(
         callbacks=[best, stopping, Events(f"{folder}.events", dies_at)],
-        logger=lightning.pytorch.loggers.CSVLogger(folder, flush_logs_every_n_steps=1),
+        logger=lightning.pytorch.loggers.CSVLogger(
+            folder, version=version, flush_logs_every_n_steps=1
+        ),
         default_root_dir=folder,
         **{"max_epochs": 6, "log_every_n_steps": 2, "gradient_clip_val": 1.0} | options,
     )
@@ -164,6 +170,64 @@ def test_the_checkpoint_of_another_run_is_refused(scripts):
     scripts.alone(fit, on_yoke=True, max_epochs=1)
     scripts.work("other", fit, on_yoke=True, ckpt_path="other/last.ckpt")
     assert "other is not a folder of the newest run" in scripts.failure("other")
+
+
+class LogsEarly(Classifier):
+    def setup(self, stage):
+        if stage != "fit":
+            return
+        if os.environ["YOKE_START_ORDER"] == "first":
+            time.sleep(0.5)  # Lets the other worker reach the job first.
+        self.log_once("setup")
+
+    def on_fit_start(self):
+        self.log_once("on_fit_start")
+
+    def on_train_start(self):
+        self.log_once("on_train_start")
+
+    def log_once(self, hook):
+        self.logger.log_metrics({hook: 1}, step=0)
+        if self.trainer.is_global_zero:
+            append_line("hooks", hook)
+
+
+def fit_in_order(order, **options):
+    os.environ["YOKE_START_ORDER"] = order
+    fit(on_yoke=True, kind=LogsEarly, max_epochs=1, **options)
+
+
+def test_the_modules_first_hooks_log_once_and_with_the_steps(scripts):
+    scripts.take_settings_from_scripts()
+    scripts.train(fit_in_order, {"order": "later"}, {"order": "first"})
+    folder, hooks = scripts.project.folder, ["setup", "on_fit_start", "on_train_start"]
+    assert read_lines(folder / "hooks") == hooks
+    [version] = folder.glob("yoke/lightning_logs/version_*")
+    rows = list(csv.DictReader((version / "metrics.csv").read_text().splitlines()))
+    assert [hook for row in rows for hook in hooks if row[hook]] == hooks
+    assert any(row["loss_step"] for row in rows)
+
+
+def test_a_loggers_fixed_folder_keeps_its_rows_only_for_a_resumed_job(scripts):
+    def epochs_after(**options):
+        scripts.alone(fit, on_yoke=True, version=0, module={"follows_plateau": True}, **options)
+        return {row["epoch"] for row in logged(scripts.project.folder / "yoke") if "f1" in row}
+
+    assert epochs_after(max_epochs=1) == {0}
+    assert epochs_after(max_epochs=2, ckpt_path="last") == {0, 1}
+    assert epochs_after(max_epochs=1) == {0}
+
+
+def handles_slurms_signal():
+    import yoke.lightning
+
+    os.environ.update(SLURM_NTASKS="1", SLURM_JOB_NAME="yoke")
+    yoke.lightning.Trainer()._signal_connector.register_signal_handlers()
+    return signal.getsignal(signal.SIGUSR1) != signal.SIG_DFL
+
+
+def test_lightning_leaves_slurms_signal_to_yoke(scripts):
+    assert not scripts.alone(handles_slurms_signal)
 
 
 class Collects(Classifier):

@@ -95,11 +95,14 @@ yk_status yk_host_processes_set_lead(yk_host_processes *processes, const char *a
                            &(yk_bytes){(const uint8_t *)address, strlen(address)}, 1, err);
 }
 
-yk_status yk_host_processes_start(yk_host_processes *processes, size_t slot, yk_error *err) {
+yk_status yk_host_processes_start(yk_host_processes *processes, size_t slot, yk_start_order order,
+                                  yk_error *err) {
     const char *lead = processes->lead.text;
     yk_supervisor *supervisor = &processes->supervisor;
     if (slot > processes->workers)
         return yk_fail(err, YK_PROTOCOL, "", "there is no worker %zu", slot);
+    if ((unsigned)order > YK_LATER)
+        return yk_fail(err, YK_PROTOCOL, "", "the launcher's start message is malformed");
     if (slot == YK_SERVER_SLOT)
         return yk_supervisor_start_server(supervisor, slot,
                                           yk_server_name(processes->host.text).text, lead, err);
@@ -108,7 +111,8 @@ yk_status yk_host_processes_start(yk_host_processes *processes, size_t slot, yk_
     yk_argv more = {0};
     yk_argv_extend(&more, processes->workdir->config.at + YK_CONFIG_ARGUMENTS);
     yk_argv_extend(&more, processes->input_cache->overrides.at);
-    return yk_supervisor_start_worker(supervisor, slot, slot - 1, name.text, lead, more.at, err);
+    const yk_worker_identity identity = {slot - 1, name.text, order};
+    return yk_supervisor_start_worker(supervisor, slot, &identity, lead, more.at, err);
 }
 
 static void forward_lead_reports(yk_supervisor *supervisor, yk_channel *channel) {

@@ -31,7 +31,8 @@ yk_status yk_host_processes_set_lead(yk_host_processes *processes, const char *a
                                      yk_error *err);
 
 /* Starts a server or a worker, replacing any process in the slot. */
-yk_status yk_host_processes_start(yk_host_processes *processes, size_t slot, yk_error *err);
+yk_status yk_host_processes_start(yk_host_processes *processes, size_t slot, yk_start_order order,
+                                  yk_error *err);
 
 /* Sends `lead_report TEXT` for what the lead has written, and `exited SLOT STATUS` for each process
  * that has exited. Kills a frozen lead. */

@@ -15,11 +15,13 @@ from lightning.pytorch.loops.optimization.automatic import _AutomaticOptimizatio
 from lightning.pytorch.trainer.call import _call_callback_hooks, _call_strategy_hook
 from torch import Tensor
 
+from yoke import _start_order
 from yoke._adapters import lightning_arguments as arguments
 from yoke._adapters.lightning_logging import StepLogging
 from yoke._adapters.passes import Place
 from yoke._adapters.run import NOTE, Run, number_in
-from yoke._adapters.start import Plan, is_run_by_itself, refusal, sampling_of, start
+from yoke._adapters.start import Plan, refusal, sampling_of, start
+from yoke._joining import is_run_by_itself
 from yoke._optimizer.reading import groups_of
 from yoke.job import Job
 
@@ -120,7 +122,10 @@ class FitLoop(_FitLoop):
             raise refusal("a second `fit` by one Trainer", "make a new Trainer")
         arguments.check_module(trainer, strategy.callbacks)
         super().on_run_start()
-        self._job, self.follower = start(self._plan(), strategy, trainer)
+        plan = self._plan()
+        _start_order.await_first()
+        self._job, self.follower = start(plan, strategy, trainer)
+        strategy.settle_earlier_logs(is_resumed=self._job.step > 0)
         self._check_resumed()
         self.logging = StepLogging(module, self.follower)
         self._best_path, self._best_step = "", 0

@@ -19,7 +19,8 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.trainer.call import _call_callback_hooks
 from lightning.pytorch.utilities import rank_zero_only
 
-from yoke._adapters.start import is_run_by_itself
+from yoke import _start_order
+from yoke._joining import is_run_by_itself
 
 PREPARE_TIMEOUT_S = 24 * 3600
 
@@ -39,8 +40,18 @@ class MutingStrategy(SingleDeviceStrategy):
         if self._trainer.state.fn == "fit" and self.is_global_zero:
             self.callbacks = self._trainer.callbacks
             self.mute()
-            if is_run_by_itself():  # The module's own hooks then know that theirs is the main one.
+            if _start_order.is_first():  # The module's own first hooks then run as rank 0.
                 self._set_rank(0)
+                for logger in self._csv_loggers:
+                    _set_csv_aside(logger)
+
+    def settle_earlier_logs(self, is_resumed: bool) -> None:
+        """Whether a CSV file is to be continued is known only once the job is joined."""
+        for logger in self._csv_loggers if _start_order.is_first() else []:
+            path, kept = _paths_of(logger)
+            if is_resumed and kept.is_file():
+                kept.replace(path)
+            kept.unlink(missing_ok=True)
 
     def prepare_data(self, prepare: Callable[[], None]) -> None:
         """Every worker needs the data, so those of one host prepare it in turn."""
@@ -64,9 +75,8 @@ class MutingStrategy(SingleDeviceStrategy):
     def go_live(self, is_in_epoch: bool) -> None:
         trainer = self._trainer
         self._set_rank(0)
-        for logger in trainer.loggers:
-            if isinstance(logger, CSVLogger) and trainer.global_step > 0:
-                _continue_csv(logger)
+        for logger in self._csv_loggers if trainer.global_step > 0 else []:
+            _continue_csv(logger)
         trainer.callbacks = [one for one in self.callbacks if one not in trainer.callbacks]
         _call_callback_hooks(trainer, "setup", stage=trainer.state.fn)
         if trainer.enable_autolog_hparams:
@@ -80,16 +90,32 @@ class MutingStrategy(SingleDeviceStrategy):
         assert self.lightning_module is not None
         return self.lightning_module.trainer
 
+    @property
+    def _csv_loggers(self) -> list[CSVLogger]:
+        return [logger for logger in self._trainer.loggers if isinstance(logger, CSVLogger)]
+
     def _set_rank(self, rank: int) -> None:
         self.global_rank = self.local_rank = vars(rank_zero_only)["rank"] = rank
 
 
+def _paths_of(logger: CSVLogger) -> tuple[Path, Path]:
+    """The logger's file, and where that is kept while the logger opens, which would delete it."""
+    return Path(logger.log_dir, "metrics.csv"), Path(logger.log_dir, "metrics.kept")
+
+
+def _set_csv_aside(logger: CSVLogger) -> None:
+    """A file that is aside already is from a start that failed, and has the run's rows."""
+    path, kept = _paths_of(logger)
+    if path.is_file() and not kept.exists():
+        path.rename(kept)
+
+
 def _continue_csv(logger: CSVLogger) -> None:
-    """A CSVLogger deletes the file that it finds, which here has an earlier main worker's rows."""
-    path = Path(logger.log_dir, "metrics.csv")
+    """Makes the logger append to the rows of an earlier main worker."""
+    path, kept = _paths_of(logger)
     if not path.is_file():
         return
-    kept = path.rename(path.with_suffix(".kept"))
+    path.rename(kept)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Experiment logs directory")
         writer = logger.experiment

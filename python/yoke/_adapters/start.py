@@ -55,10 +55,6 @@ def refusal(name: str, remedy: str) -> Error:
     return Error(f"Yoke cannot honour {name}", remedy)
 
 
-def is_run_by_itself() -> bool:
-    return not os.environ.get("YOKE_JOIN")
-
-
 def sampling_of(loader: Any, accumulation: int, **options: Any) -> Sampling:
     """Reads a DataLoader, or accelerate's wrapper of one."""
     is_stream = isinstance(getattr(loader, "dataset", None), IterableDataset)
@@ -86,37 +82,19 @@ def pause_interval(*periods: float | None) -> int:
 
 
 def start(plan: Plan, library: Library, trainer: object) -> tuple[Job, Run]:
-    model, sampling = plan.model, plan.sampling
+    model = plan.model
     ddp.check_model(model)
     own = reading.job_settings_of(plan.optimizer)
     reading.check(plan.optimizer, model)
-    has_norms = any(isinstance(one, _BatchNorm) and one.training for one in model.modules())
-    keeps_batches = has_norms or (plan.needs_whole_batches and sampling.accumulation > 1)
-    size = sampling.batch_size or len(next(sampling.copied().iterate(1, 0)))
-    batch = size * sampling.accumulation
-    own |= {"batch": batch, "slice": size if keeps_batches else math.ceil(batch / MOST_SLICES)}
-    own |= {"steps": plan.steps, **plan.settings}
-    if plan.keeps_best:
-        own |= {"checkpoint.best": BEST_SCORE, "checkpoint.mode": "max"}
+    batches = _Batches.of(plan)
+    own |= _settings_of(plan, batches)
     device, budget = place(model, plan.device, None)
     client = _connect(own, plan)
     try:
         driver = Driver(model, client, Settings.of(client, device), budget, Options())
-        job, settings = Job(driver), driver.settings
+        job = Job(driver)
         _check_job(client, own, plan.resumes)
-        keeps_batches &= settings.slice == size
-        if keeps_batches and client.standing.is_main:
-            _say_limit(has_norms, sampling.accumulation)
-        order = Order(sampling, settings, bool(driver.worker.catalog.norms), keeps_batches)
-        loader = plan.loader
-        # A batch sampler's batches may have any size, and one that BatchNorm needs is not cut.
-        most = (
-            None
-            if has_norms or keeps_batches or loader.batch_size is None
-            else max(size, settings.slice)
-        )
-        loading = loader.collate_fn, loader.num_workers, None, most, loader.worker_init_fn
-        source = Source(loader.dataset, *loading)
+        source, order = _data_of(plan, batches, driver)
         passes = Passes(
             driver, source, order, plan.loss_fn, model, plan.optimizer, plan.scheduler, (trainer,)
         )
@@ -128,6 +106,44 @@ def start(plan: Plan, library: Library, trainer: object) -> tuple[Job, Run]:
         client.close(_exit_hooks.reason_for(error))
         raise
     return job, run
+
+
+class _Batches(NamedTuple):
+    """The library's batches, of which a step has one or more."""
+
+    size: int
+    has_norms: bool
+    need_to_stay_whole: bool
+
+    @classmethod
+    def of(cls, plan: Plan) -> "_Batches":
+        sampling, modules = plan.sampling, plan.model.modules()
+        size = sampling.batch_size or len(next(sampling.copied().iterate(1, 0)))
+        has_norms = any(isinstance(one, _BatchNorm) and one.training for one in modules)
+        loss_needs_them_whole = plan.needs_whole_batches and sampling.accumulation > 1
+        return cls(size, has_norms, has_norms or loss_needs_them_whole)
+
+
+def _settings_of(plan: Plan, batches: _Batches) -> dict[str, object]:
+    batch = batches.size * plan.sampling.accumulation
+    slice_size = batches.size if batches.need_to_stay_whole else math.ceil(batch / MOST_SLICES)
+    settings = {"batch": batch, "slice": slice_size, "steps": plan.steps, **plan.settings}
+    if plan.keeps_best:
+        settings |= {"checkpoint.best": BEST_SCORE, "checkpoint.mode": "max"}
+    return settings
+
+
+def _data_of(plan: Plan, batches: _Batches, driver: Driver) -> tuple[Source, Order]:
+    loader, settings = plan.loader, driver.settings
+    keeps_batches = batches.need_to_stay_whole and settings.slice == batches.size
+    if keeps_batches and driver.client.standing.is_main:
+        _say_limit(batches.has_norms, plan.sampling.accumulation)
+    order = Order(plan.sampling, settings, bool(driver.worker.catalog.norms), keeps_batches)
+    # A batch sampler's batches may have any size, and one that BatchNorm needs is not cut.
+    is_unlimited = batches.has_norms or keeps_batches or loader.batch_size is None
+    most = None if is_unlimited else max(batches.size, settings.slice)
+    loading = loader.collate_fn, loader.num_workers, None, most, loader.worker_init_fn
+    return Source(loader.dataset, *loading), order
 
 
 def _connect(settings: Mapping[str, object], plan: Plan) -> Client:
