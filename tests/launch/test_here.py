@@ -4,6 +4,8 @@ import shlex
 
 import pytest
 
+from tests.support.project import wait_for
+
 EXTERNAL = ["job.yaml", "model=external", "data.format=external"]
 
 
@@ -35,6 +37,34 @@ def test_a_command_that_cannot_train_ends_the_job(project, command, status, expe
     assert result.returncode == status
     assert expected in result.stderr
     assert ("[localhost] oh no\n" in result.stdout) == (status == 1)
+
+
+@pytest.mark.parametrize("command", ["train", "launch"])
+def test_one_worker_is_told_that_it_is_the_first(project, command):
+    hosts = with_hosts(project, f"localhost workers=3 workdir='{project.folder}/.work'")
+    flags = hosts if command == "launch" else ["--workers=3"]
+    report = "echo $YOKE_START_ORDER >>orders; exec sleep 60"
+    orders = project.folder / "orders"
+    orders.touch()
+    process = project.start(command, *EXTERNAL, *flags, "--", "sh", "-c", report)
+    wait_for(lambda: len(orders.read_text().split()) == 3, "the workers to start")
+    process.terminate()
+    project.finish(process)
+    assert sorted(orders.read_text().split()) == ["first", "later", "later"]
+
+
+def test_a_launch_leaves_alone_the_port_of_a_server_that_does_not_listen_yet(project):
+    """A server listens once its lead has the job's settings, which these commands never bring."""
+    ports = []
+    for name in ("a", "b"):
+        words = [f"output={name}", *here(project), "--", "sh", "-c", "echo started; exec sleep 60"]
+        lines = project.start("launch", *words).stdout
+        ports.append(int(lines.readline().rpartition(":")[2]))
+        assert any("started" in line for line in lines)
+    for process in project.processes:
+        process.terminate()
+        project.finish(process)
+    assert abs(ports[0] - ports[1]) >= 2
 
 
 def test_a_dry_run_prints_the_commands(project):

@@ -14,7 +14,7 @@
  *     new_output, and offers and files    has_output WORKERS OUTPUT IS_SHARED
  *     start_lead ARGUMENT...              lead_report TEXT, the output (output_sender.h)
  *     lead_is HOST:PORT
- *     start SLOT                          exited SLOT STATUS
+ *     start SLOT ORDER                    exited SLOT STATUS
  *     stop                                stopped
  *     delete_output
  *     heartbeat                           heartbeat
@@ -144,7 +144,8 @@ static yk_status start(agent *a, const yk_agent_message *m, yk_error *err) {
     /* The first port stays reserved, because any host with a server may get the lead later. */
     yk_reserved_ports_release(&a->reserved, yk_agent_message_is(m, "start"));
     if (yk_agent_message_is(m, "start"))
-        return yk_host_processes_start(&a->processes, (size_t)yk_decimal_value(m->at[1]), err);
+        return yk_host_processes_start(&a->processes, (size_t)yk_decimal_value(m->at[1]),
+                                       (yk_start_order)yk_decimal_value(m->at[2]), err);
     yk_argv more = {0};
     for (size_t i = 1; i < m->count; i++) YK_ARGV_APPEND(&more, m->at[i]);
     return yk_supervisor_start_lead(&a->processes.supervisor, more.at, err);
@@ -266,7 +267,7 @@ static yk_status run(const yk_arguments *arguments, int *exit_status, yk_error *
     a->liveness = yk_liveness_timer_start(SETUP_TIMEOUT_MS, yk_now_ms());
     const yk_status status = take_streams(&a->channel, err);
     if (status == YK_OK) serve(a);
-    yk_reserved_ports_release(&a->reserved, 0);
+    yk_reserved_ports_clear(&a->reserved);
     yk_input_cache_clear(&a->input_cache);
     yk_workdir_leave(&a->workdir, a->may_delete_output && (a->output_sender.is_complete ||
                                                            !a->processes.supervisor.has_lead));

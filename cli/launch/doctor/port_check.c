@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/arithmetic.h"
@@ -30,6 +31,17 @@ static int open_socket(void) {
     return socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 }
 
+/* A claim is an abstract Unix socket, whose name the host's accounts share as they do its ports,
+ * and which ends with the process. Nothing listens on it. */
+static bool claim(yk_reserved_ports *reserved, const char *host, unsigned port) {
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    yk_append(name.sun_path + 1, sizeof name.sun_path - 1, "yoke-port-%s:%u", host, port);
+    const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0) return false;
+    reserved->claim_fds[reserved->claim_count++] = fd;
+    return bind(fd, (struct sockaddr *)&name, sizeof name) == 0 || errno != EADDRINUSE;
+}
+
 static bool listen_at(yk_reserved_ports *reserved, const char *host, unsigned port) {
     struct sockaddr_in address = parse(host);
     address.sin_port = htons((uint16_t)port);
@@ -49,13 +61,19 @@ yk_status yk_reserved_ports_take(yk_reserved_ports *reserved, const char *host, 
                            "the host needs %s in a row, and has none from %u to %u",
                            yk_count_string(count, "free port").text, range.first, range.last);
         if (reserved->count == 0) reserved->first = (uint16_t)port;
-        if (!listen_at(reserved, host, port)) yk_reserved_ports_release(reserved, 0);
+        if (!claim(reserved, host, port) || !listen_at(reserved, host, port))
+            yk_reserved_ports_clear(reserved);
     }
     return YK_OK;
 }
 
 void yk_reserved_ports_release(yk_reserved_ports *reserved, size_t kept_count) {
     while (reserved->count > kept_count) close(reserved->fds[--reserved->count]);
+}
+
+void yk_reserved_ports_clear(yk_reserved_ports *reserved) {
+    yk_reserved_ports_release(reserved, 0);
+    while (reserved->claim_count > 0) close(reserved->claim_fds[--reserved->claim_count]);
 }
 
 static bool await(int fd, short event, int64_t deadline_ms) {

@@ -11,13 +11,18 @@ typedef struct {
     int fds[1 + YK_MAX_LANES];
     size_t count;
     uint16_t first;
+    /* These keep other launches from the ports while no server listens there: before it has
+     * started, and while it restarts. */
+    int claim_fds[1 + YK_MAX_LANES];
+    size_t claim_count;
 } yk_reserved_ports;
 
 /* Listens on the first `count` consecutive free ports, so that other hosts can test them. */
 yk_status yk_reserved_ports_take(yk_reserved_ports *reserved, const char *host, yk_ports range,
                                  size_t count, yk_error *err);
-/* Releases all but the first `kept_count` ports. `first` stays. */
+/* Stops listening on all but the first `kept_count` ports. `first` and the claims stay. */
 void yk_reserved_ports_release(yk_reserved_ports *reserved, size_t kept_count);
+void yk_reserved_ports_clear(yk_reserved_ports *reserved); /* Gives up the claims too. */
 
 /* Serves one pending yk_port_check_measure from another host, if there is one. */
 void yk_reserved_ports_serve(const yk_reserved_ports *reserved);
