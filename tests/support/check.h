@@ -7,7 +7,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* cmocka 2 deprecates assertions that have no replacement in cmocka 1. Its first releases
+ * misspell the option. It also takes the name `stop`. */
+#define CMOCKA_DISABLE_DEPRECTATION_WARNINGS
+#define CMOCKA_DISABLE_DEPRECATION_WARNINGS
 #include <cmocka.h>
+#undef stop
 
 #include "base/arithmetic.h"
 #include "base/error.h"
