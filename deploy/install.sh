@@ -3,13 +3,23 @@
 set -euo pipefail
 # shellcheck source=deploy/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+# shellcheck source=deploy/bundle.sh
+source "$root/deploy/bundle.sh"
 
 usage() {
-    echo "Usage: deploy/install.sh --prefix DIR"
+    echo "Usage: deploy/install.sh [--bundle] --prefix DIR"
     echo "Installs DIR/bin/yoke, DIR/lib/libyoke.so, DIR/include/yoke.h and DIR/share/yoke, with"
     echo "DIR/bin/yoke-gpu-check and a GPU backend in DIR/lib/yoke for each CUDA toolkit found."
+    echo "--bundle adds the libraries that they need, so that DIR can be moved to another host."
 }
 
+# An installation must not depend on the conda toolchain, which is in a cache that users clear.
+bundles=false
+[[ $YOKE_TOOLCHAIN != conda ]] || bundles=true
+if [[ ${1:-} == --bundle ]]; then
+    bundles=true
+    shift
+fi
 case $#:${1:-} in
 2:--prefix) prefix=$2 ;;
 1:--prefix=*) prefix=${1#*=} ;;
@@ -23,14 +33,15 @@ if ! mkdir -p -- "$prefix" || [[ ! -w $prefix ]]; then
     die "cannot write to $prefix; choose a folder of your own, such as ~/.local"
 fi
 
-need_build_packages coreutils
+if $bundles; then need_build_packages binutils patchelf; else need_build_packages; fi
 build_products
 # Bazel is asked, since bazel-bin may still hold a backend for a toolkit that has been removed.
 builds=$(run_bazel query 'filter(libyoke_cuda, //kernels/cuda:all)')
 stop_bazel
 built=$root/bazel-bin
 install -D -m 755 -t "$prefix/bin" "$built/cli/yoke" "$built/tests/gpu/check/yoke-gpu-check"
-rm -f "$prefix"/lib/yoke/libyoke_cuda*.so
+rm -rf "$prefix"/lib/yoke/{libyoke_cuda*.so,*-yoke.so*} "$prefix/share/yoke/licences"
+mkdir -p "$prefix/lib/yoke"
 [[ -n $builds ]] || say "no CUDA toolkit was found, so there is no GPU backend; see docs/gpus.md"
 for build in $builds; do
     install -D -m 755 -t "$prefix/lib/yoke" "$built/kernels/cuda/${build#*:}"
@@ -50,4 +61,5 @@ install -D -m 755 -t "$prefix/share/yoke/deploy" "$root"/deploy/start_{ps,worker
 install -D -m 644 -t "$prefix/share/yoke/deploy" "$root/deploy/find_yoke.sh"
 install -D -m 644 -t "$prefix/share/yoke/deploy/systemd" "$root"/deploy/systemd/*.service
 install -D -m 644 -t "$prefix/share/yoke/docs" "$root"/docs/*.md "$root"/docs/*.png
+! $bundles || bundle_libraries "$prefix"
 say "installed $prefix/bin/yoke"

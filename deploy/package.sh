@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Makes an archive that runs from wherever it is unpacked. Its hosts need a C and C++ runtime as new
-# as this machine's and, for GPUs, NVIDIA's driver and libraries: no Bazel and no ZeroMQ.
+# Makes an archive that runs from wherever it is unpacked. Its hosts need a glibc as new as the
+# toolchain's and, for GPUs, NVIDIA's driver and libraries. release.sh makes one for old hosts.
 set -euo pipefail
 # shellcheck source=deploy/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
@@ -19,16 +19,15 @@ need_build_packages binutils patchelf xz-utils
 staging=$(mktemp -d)
 trap 'rm -rf "$staging" "$archive.partial"' EXIT
 tree=$staging/yoke
-"$root/deploy/bundle.sh" "$tree"
+"$root/deploy/install.sh" --bundle --prefix "$tree"
 
-tar -c -C "$staging" --owner=0 --group=0 --sort=name yoke | xz -T0 >"$archive.partial"
+tar -c -C "$staging" --owner=0 --group=0 --sort=name yoke | run_tool xz -T0 >"$archive.partial"
 mv -- "$archive.partial" "$archive"
 
-newest() {
-    objdump -p "$tree"/{bin/*,lib/libyoke.so,lib/yoke/*} | grep -o "$1_[0-9.]*" | sort -V | tail -n 1
-}
+glibc=$(run_tool objdump -p "$tree"/{bin/*,lib/libyoke.so,lib/yoke/*} | grep -o 'GLIBC_[0-9.]*' |
+    sort -V | tail -n 1)
 builds=$(find "$tree/lib/yoke" -name 'libyoke_cuda*' -printf '%f\n' | sort | tr -dc '0-9\n' | xargs)
-say "wrote $archive, $(du -h -- "$archive" | cut -f 1), for hosts with $(newest GLIBC) and $(newest GLIBCXX)"
+say "wrote $archive, $(du -h -- "$archive" | cut -f 1), for hosts with glibc ${glibc#*_} or later"
 if [[ -n $builds ]]; then
     say "it has builds for CUDA ${builds// / and }; on a host with a GPU, run yoke/bin/yoke-gpu-check"
 else

@@ -15,20 +15,17 @@ done
 [[ ! -v YOKE_CUDA_TOOLKITS ]] || die "the build tries only what YOKE_CUDA_TOOLKITS lists; unset it"
 need_build_packages ca-certificates
 found=$(run_bazel query 'filter(libyoke_cuda, //kernels/cuda:all)')
-conda=$(command -v micromamba || command -v mamba || command -v conda) || conda=
 for version in "${versions[@]}"; do
     [[ $found != *cuda$version.so* ]] || continue
     [[ ! -e $cache/cuda$version/complete ]] ||
         die "the build cannot use $cache/cuda$version, and has said why; delete it to fetch it again"
-    [[ -n $conda ]] || die "fetching CUDA $version needs micromamba, mamba or conda; install one"
     # cuDNN 9.11 dropped the older GPUs that the CUDA 12 build exists to support.
     cudnn='cudnn>=9'
     [[ $version == 13 ]] || cudnn='cudnn>=9,<9.11'
     say "installing CUDA $version into $cache/cuda$version"
     rm -rf "$cache/cuda$version"
-    "$conda" create -y -q -p "$cache/cuda$version" --override-channels -c conda-forge \
-        "cuda-version=$version" cuda-nvcc-impl cuda-cudart-static libcublas-dev nccl "$cudnn" >&2 ||
-        die "could not install CUDA $version"
+    conda_forge create "$cache/cuda$version" "cuda-version=$version" cuda-nvcc-impl \
+        cuda-cudart-static libcublas-dev nccl "$cudnn" || die "could not install CUDA $version"
     touch "$cache/cuda$version/complete"
     stop_bazel # Bazel looks for toolkits only when its server starts.
 done

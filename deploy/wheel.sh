@@ -24,4 +24,4 @@ if [[ -e $root/bazel-bin ]]; then
 else
     trap 'run_bazel clean --expunge &>/dev/null || stop_bazel &>/dev/null' EXIT
 fi
-"$root/deploy/bundle.sh" "$1"
+"$root/deploy/install.sh" --bundle --prefix "$1"

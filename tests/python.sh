@@ -7,10 +7,9 @@ python=${YOKE_PYTHON:-$cache/python/bin/python}
 
 make_python() {
     rm -rf "$cache/python"
-    if command -v micromamba >/dev/null; then
+    if find_conda >/dev/null; then
         say "installing PyTorch from conda-forge into $cache/python"
-        micromamba create -y -q -p "$cache/python" --override-channels -c conda-forge \
-            python=3.12 pip pytorch-cpu numpy >&2
+        conda_forge create "$cache/python" python=3.12 pip pytorch-cpu numpy
     else
         need_packages python3-venv
         say "installing PyTorch with pip into $cache/python"
@@ -53,10 +52,7 @@ need_model_libraries() {
     version=$("$python" -c 'import torch; print(torch.__version__.partition("+")[0])')
     say "installing torchvision, transformers and Lightning into $cache/python"
     if [[ -d $cache/python/conda-meta ]]; then
-        command -v micromamba >/dev/null ||
-            die "$cache/python was made by micromamba, which is gone; delete it to have it made again"
-        micromamba install -y -q -p "$cache/python" --override-channels -c conda-forge \
-            --freeze-installed "pytorch==$version" 'torchvision=*=cpu*' >&2
+        conda_forge install "$cache/python" --freeze-installed "pytorch==$version" 'torchvision=*=cpu*'
     else
         "$python" -m pip install -q "torch==$version" torchvision >&2
     fi

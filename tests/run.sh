@@ -5,7 +5,9 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/../deploy/common.sh"
 cd "$root"
 
-need_build_packages chromium dataset-fashion-mnist iproute2 libcmocka-dev systemd
+need_build_packages chromium iproute2 libcmocka-dev systemd
+# shellcheck source=deploy/fashion_mnist.sh
+source deploy/fashion_mnist.sh
 # tests/launch/ needs root, and starts sshd and Slurm in namespaces of its own. Installing them would
 # also start them on this machine, so a temporary policy-rc.d forbids that.
 if ((EUID == 0)); then

@@ -25,7 +25,7 @@ exemption_from() {
     cuda)
         if [[ -v YOKE_CUDA_TOOLKITS ]]; then
             echo "YOKE_CUDA_TOOLKITS limits the toolkits that the build may use"
-        elif ! { command -v micromamba || command -v mamba || command -v conda; } >/dev/null; then
+        elif ! find_conda >/dev/null; then
             echo "there is no micromamba, mamba or conda with which to fetch a toolkit"
         fi
         ;;

@@ -35,7 +35,7 @@ c_flags=(-std=c11 -D_GNU_SOURCE -DYK_ISA=avx2 -mavx2 -mfma -isystem bazel-bin -I
 files '*.c' ':!kernels/cuda' ':!tests/gpu/planning_test.c' | tidy "${c_flags[@]}"
 
 # clang 14 cannot parse CUDA 12 or 13, so kernels are checked as C++, as the fake CUDA builds them.
-headers=$(find "$("$bazel" info output_base)/external/cuda" -maxdepth 2 -name nccl.h | sort | tail -n 1)
+headers=$(find "$(run_bazel info output_base)"/external/*cuda -maxdepth 2 -name nccl.h | sort | tail -n 1)
 if [[ -z $headers ]]; then
     skip_or_die cuda "clang-tidy has no toolkit with which to check the CUDA code"
     exit

@@ -98,7 +98,9 @@ def test_the_wheel_bundles_all_but_the_system_libraries(wheel, package):
     native = package / "_native"
     assert (package / "py.typed").exists()
     assert (native / "include/yoke.h").exists()
-    assert any(native.glob("share/yoke/licences/libzmq*"))
+    origins = (native / "share/yoke/licences/README").read_text()
+    package_name = re.search(r"^libzmq-yoke\S+ +(\S+)", origins, re.MULTILINE)[1]
+    assert (native / "share/yoke/licences" / package_name).exists()
     for example in ROOT.glob("examples/pytorch/*.*"):
         assert (native / "share/yoke" / example.relative_to(ROOT)).exists()
     for build in BUILDS:
@@ -106,8 +108,20 @@ def test_the_wheel_bundles_all_but_the_system_libraries(wheel, package):
         assert (native / "lib/yoke" / build).exists() == is_built
     listed = run("ldd", *native.glob("bin/*"), native / "lib/libyoke.so", env={}).stdout
     for name, path in re.findall(r"(\S+) => (.*)", listed):
-        is_system_library = re.match(r"lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s)\.", name)
+        is_system_library = re.match(r"lib(c|m|dl|rt|pthread|resolv|util)\.", name)
         assert is_system_library or path.startswith(str(native)), name
+
+
+def test_the_library_binds_to_no_cxx_runtime_but_its_own(package):
+    """The loader reports each symbol that it binds, with the host's runtime loaded first."""
+    native = package / "_native"
+    env = {"LD_PRELOAD": "libstdc++.so.6:libyoke.so", "LD_LIBRARY_PATH": native / "lib"}
+    said = run("/bin/true", env=env | {"LD_BIND_NOW": "1", "LD_DEBUG": "bindings"}).stderr
+    bindings = re.findall(r"binding file (.+) \[0\] to (.+) \[0\]: ", said)
+    runtimes = {pair for pair in bindings if re.search(r"/lib(stdc\+\+|gcc_s)", pair[1])}
+    assert any("/libzmq" in user for user, _ in runtimes)
+    for user, runtime in runtimes:
+        assert user.startswith(str(native)) == runtime.startswith(str(native)), (user, runtime)
 
 
 def test_the_commands_need_no_pytorch(project, venv):
@@ -170,9 +184,10 @@ def test_the_sdist_has_the_sources_and_nothing_else(sources):
 
 def test_a_missing_bazel_is_named_with_a_remedy(sources, hatchling, tmp_path):
     env = hatchling | {"YOKE_BAZEL": str(tmp_path / "nonesuch"), "TMPDIR": str(tmp_path)}
+    env["YOKE_TOOLCHAIN"] = "system"
     words = [sys.executable, "-m", "hatchling", "build", "-twheel", "-d", tmp_path]
     result = run(*words, cwd=sources, env=env, check=False)
     assert result.returncode == 1
-    assert "nonesuch; install Bazel 4, and set YOKE_BAZEL" in result.stderr
+    assert "nonesuch; install Bazel 4 or 9, and set YOKE_BAZEL" in result.stderr
     assert "Traceback" not in result.stderr
     assert not any(tmp_path.iterdir())

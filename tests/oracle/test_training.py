@@ -78,7 +78,8 @@ def test_initial_weights_are_drawn_as_pytorch_draws_them(project):
 
 
 def read_fashion(name, offset):
-    contents = gzip.decompress(Path("/usr/share/datasets/fashion-mnist", name).read_bytes())
+    folder = os.environ.get("YOKE_FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
+    contents = gzip.decompress(Path(folder, name).read_bytes())
     return np.frombuffer(bytearray(contents), np.uint8, offset=offset)
 
 

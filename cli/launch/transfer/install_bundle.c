@@ -39,19 +39,28 @@ static void add_file(collector *c, const char *path, const char *folder, const c
         c->status = yk_manifest_add(c->files, entry, c->err);
 }
 
-/* Every host has these libraries, and NVIDIA's libraries must load the host's own versions. */
-static bool is_system_library(const char *name) {
-    static const char *const starts[] = {"ld-linux",   "libc.so",    "libm.so",
-                                         "libdl.so",   "librt.so",   "libpthread.so",
-                                         "libresolv.", "libstdc++.", "libgcc_s."};
-    for (size_t i = 0; i < YK_COUNT(starts); i++)
-        if (strncmp(name, starts[i], strlen(starts[i])) == 0) return true;
+static bool starts_with_any(const char *text, const char *const *starts) {
+    for (; *starts != NULL; starts++)
+        if (strncmp(text, *starts, strlen(*starts)) == 0) return true;
     return false;
+}
+
+/* Every host has glibc and a C++ runtime, and NVIDIA's libraries should load the host's own. But a
+ * C++ runtime from outside the system's folders, such as conda's, may be newer than any host's. */
+static bool is_system_library(const char *path, const char *name) {
+    static const char *const glibc[] = {"ld-linux",   "libc.so",  "libm.so",
+                                        "libdl.so",   "librt.so", "libpthread.so",
+                                        "libresolv.", "libutil.", NULL};
+    static const char *const cxx_runtime[] = {"libstdc++.", "libgcc_s.", NULL};
+    static const char *const system_folders[] = {"/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/",
+                                                 NULL};
+    return starts_with_any(name, glibc) ||
+           (starts_with_any(name, cxx_runtime) && starts_with_any(path, system_folders));
 }
 
 static int add_library(struct dl_phdr_info *library, size_t size, void *context) {
     const char *slash = strrchr(library->dlpi_name, '/');
-    if (slash != NULL && !is_system_library(slash + 1))
+    if (slash != NULL && !is_system_library(library->dlpi_name, slash + 1))
         add_file(context, library->dlpi_name, "lib/yoke", slash + 1);
     return 0;
 }
