@@ -1,6 +1,7 @@
 load("//tools:module.bzl", "module")
 
 package(default_visibility = [
+    "//tests/bench:__subpackages__",
     "//worker:__pkg__",
     "//worker/engine:__pkg__",
 ])

@@ -24,6 +24,8 @@ using std::min;
 
 namespace emulator {
 
+extern void (*after_each_grid)(); /* May be NULL. */
+
 void wait_for_block(int line);
 uint32_t exchange_in_warp(unsigned members, uint32_t bits, int lane_mask);
 cudaError_t enqueue_grid(const cudaLaunchConfig_t &config,

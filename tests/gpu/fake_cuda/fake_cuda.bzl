@@ -33,6 +33,22 @@ def _compile(name, source, header = None, edit = None):
         alwayslink = True,
     )
 
+def _instrument(parts):
+    """Defines `instrumented`, in which kernels call tests/bench/traffic/accesses.cc at each access."""
+    native.cc_library(
+        name = "instrumented",
+        srcs = [parts[source] + ".cc" for source in DEVICE_SOURCES],
+        copts = _CXX + [
+            "-include tests/gpu/fake_cuda/device_code.h",
+            "-fsanitize=thread",
+            "--param=tsan-instrument-func-entry-exit=0",
+        ],
+        tags = ["manual"],
+        visibility = ["//tests/bench/traffic:__pkg__"],
+        deps = [":libraries"] + [parts[source] for source in HOST_SOURCES],
+        alwayslink = True,
+    )
+
 def _link(name, parts):
     native.cc_binary(
         name = name,
@@ -65,6 +81,7 @@ def fake_cuda_libraries(mutants):
         for source, name in parts.items():
             _compile(name, source)
         _link("libfake_cuda.so", parts)
+        _instrument(parts)
         for name, mutation in mutants.items():
             _compile(name + "_part", **mutation)
             _link("lib%s.so" % name, dict(parts, **{mutation["source"]: name + "_part"}))

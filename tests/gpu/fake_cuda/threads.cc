@@ -31,6 +31,9 @@ fake_cuda_switch:
 )");
 
 namespace emulator {
+
+void (*after_each_grid)();
+
 namespace {
 
 struct Thread {
@@ -129,6 +132,7 @@ void run_grid(const cudaLaunchConfig_t &config, const std::function<void()> &thr
     REQUIRE(std::all_of(bytes + config.dynamicSmemBytes, bytes + sizeof yk_shared,
                         [](unsigned char byte) { return byte == 0xff; }),
             "a kernel wrote past the shared memory that it asked for");
+    if (after_each_grid != nullptr) after_each_grid();
 }
 
 } // namespace
