@@ -25,10 +25,10 @@ typedef enum {
     YK_OP_BROADCAST,     /* x[N, C], optional b -> y[N, P, C] of type `to`: `scale` x + b */
 
     YK_OP_ACTIVATE,          /* x -> y */
-    YK_OP_ACTIVATE_BACKWARD, /* dy, x -> dx. For the ReLUs, y may be passed as x. */
+    YK_OP_ACTIVATE_BACKWARD, /* dy, x, optional addend of dy -> dx. A ReLU's x may be its y. */
     YK_OP_DROPOUT,           /* x[N, ...], keys[N] -> y; see yk_dropout_factor */
-    YK_OP_GATE,              /* images x, z[N, C] -> x sigmoid(z) */
-    YK_OP_GATE_BACKWARD,     /* dy, x, z -> dx, dz */
+    YK_OP_GATE,              /* images x, z[N, C], optional b[N, C] -> x sigmoid(z) + `scale` b */
+    YK_OP_GATE_BACKWARD,     /* dy, x, z -> dz */
 
     YK_OP_CONV,                 /* x, w[K, C, size, size] -> y */
     YK_OP_CONV_BACKWARD_DATA,   /* dy, w -> dx, of type `to` */
@@ -53,7 +53,7 @@ typedef enum {
      * gates are in PyTorch's order: i, f, g, o. */
     YK_OP_EMBED,          /* F32 ids[N, T], table[V, E] -> rows[N T, E], of `to`'s dtype */
     YK_OP_EMBED_BACKWARD, /* dy, ids -> dtable, of type `to` */
-    YK_OP_LSTM,           /* projected input[N T, 4 H], w[4 H, H] -> h, gates, F32 cells */
+    YK_OP_LSTM,           /* projected input[N T, 4 H], w[4 H, H], bias -> h, gates, F32 cells */
     YK_OP_LSTM_BACKWARD,  /* dh, gates, cells, w, h -> d(projected input), previous h */
 
     YK_OP_CROSS_ENTROPY,          /* logits[N, C], labels[N] -> loss[N], correct[N] (0 or 1) */
@@ -100,7 +100,7 @@ typedef struct {
     int steps;                /* An LSTM's T. */
     struct {
         int groups; /* The samples form this many equal groups, each with its own statistics. */
-        bool pool;  /* A 2 x 2 max pool of stride 2 is fused in. */
+        int pool;   /* The size of the max pool that is fused in: 2, 3, or 0 for none. */
         bool fixed; /* Backward: the statistics did not come from x. */
     } norm;
     struct {
@@ -162,6 +162,17 @@ typedef struct {
 static inline yk_channel_dims yk_channel_dims_of(const yk_type *reduced, const yk_type *full) {
     const int64_t n = reduced->shape.dims[0], count = (int64_t)yk_shape_elements(&reduced->shape);
     return (yk_channel_dims){n, (int64_t)yk_shape_elements(&full->shape) / count, count / n};
+}
+
+/* Returns the window of a BatchNorm's fused max pool, which is one pixel if it has none. */
+static inline yk_window yk_fused_pool(int size) {
+    return size > 0 ? (yk_window){size, 2, size - 2} : (yk_window){1, 1, 0};
+}
+
+/* Returns the sizes of what a window makes of images, with the same channels. */
+static inline yk_image yk_image_under(yk_image in, yk_window window) {
+    const int64_t margin = window.size - window.stride - 2 * window.padding;
+    return (yk_image){in.n, in.c, (in.h - margin) / window.stride, (in.w - margin) / window.stride};
 }
 
 /* Returns the index of the optional residual among a forward BatchNorm's inputs. */

@@ -44,6 +44,7 @@ library_per_isa(
         "embedding_lstm.c",
         "gemm_microkernel.h",
         "loss.c",
+        "max_pool.h",
         "pointwise.c",
         "pool.c",
         "thin_conv.c",

@@ -1,4 +1,4 @@
-/* This file computes BatchNorm on the CPU, fused with the residual, the activation and the 2 x 2
+/* This file computes BatchNorm on the CPU, fused with the residual, the activation and the
  * max pool that follow it. Each direction makes two sweeps over the images:
  *
  *     forward    sum x and x^2 per band ─ combine per group ─ y = pool(f(scale x + shift + r))
@@ -7,22 +7,27 @@
  * where g is dy passed back through the pool and the activation. The pool's choice and the
  * activation's slope are recomputed from x, which costs less than storing them, and the full-size
  * activation is never written. A band is up to BAND_ROWS rows of one sample. Bands are summed
- * separately and combined in order, so the result does not depend on the number of threads. */
+ * separately and combined in order, so the result does not depend on the number of threads.
+ *
+ * The sweeps include a 2 x 2 pool. A 3 x 3 pool's windows overlap, so it replaces the forward
+ * pass's second sweep, and the backward pass first passes dy back through it, into the workspace.
+ */
 #include <math.h>
 
 #include "base/arithmetic.h"
 #include "kernels/cpu/activation.h"
+#include "kernels/cpu/max_pool.h"
 #include "kernels/cpu/ops.h"
 
 /* The workspace holds rows of one float per channel: these five for each group, and then two rows
- * of sums for each band. */
+ * of sums for each band. Going backward with a 3 x 3 pool, a gradient of x's size follows. */
 enum { SCALE, SHIFT, MEAN, SLOPE, OFFSET, GROUP_ROWS };
-enum { BAND_ROWS = 16, RUN_FLOATS = 512, MIN_RUN = 7 };
+enum { BAND_ROWS = 16, RUN_FLOATS = 512, MIN_RUN = 7, OVERLAPPING = 3 };
 
 typedef struct {
-    yk_image in, out;
+    yk_image in, out;                  /* Of the sweeps. */
     int64_t groups, group_size, bands; /* `bands` is per sample. */
-    bool pool;
+    bool pool, overlaps;               /* The pool is 2 x 2, or it is 3 x 3. */
     yk_activation activation;
     const float *x, *gamma, *beta, *residual;
     float *workspace;
@@ -35,14 +40,15 @@ static norm norm_of(const yk_cpu_kernel *kernel, const yk_operands *operands) {
     const bool is_backward = desc->op == YK_OP_BATCH_NORM_BACKWARD;
     const void *const *inputs = operands->inputs + is_backward;
     const yk_image in = yk_image_of(&desc->inputs[is_backward]);
-    const int pool = desc->attributes.norm.pool ? 2 : 1, last = yk_residual_input(desc->op);
+    const int pool = desc->attributes.norm.pool == 2 ? 2 : 1, last = yk_residual_input(desc->op);
     return (norm){
         .in = in,
         .out = {in.n, in.c, in.h / pool, in.w / pool},
         .groups = desc->attributes.norm.groups,
         .group_size = in.n / desc->attributes.norm.groups,
         .bands = bands_of(in),
-        .pool = desc->attributes.norm.pool,
+        .pool = pool == 2,
+        .overlaps = desc->attributes.norm.pool == OVERLAPPING,
         .activation = desc->attributes.activation,
         .x = inputs[0],
         .gamma = inputs[1],
@@ -58,6 +64,8 @@ static yk_status prepare(yk_cpu_kernel *kernel, yk_error *err) {
     const int64_t rows =
         desc->attributes.norm.groups * (int64_t)GROUP_ROWS + 2 * image.n * bands_of(image);
     kernel->kernel.workspace_bytes = (size_t)(rows * image.c) * sizeof(float);
+    if (desc->op == YK_OP_BATCH_NORM_BACKWARD && desc->attributes.norm.pool == OVERLAPPING)
+        kernel->kernel.workspace_bytes += yk_type_bytes(desc->outputs);
     return YK_OK;
 }
 
@@ -263,6 +271,40 @@ static void differentiate_edges(const norm *b, float *dx) {
                             yk_image_at(b->in, n, h, w), dx)
 }
 
+static sample_pool overlapping_pool(const norm *b, int64_t n) {
+    const yk_window pool = yk_fused_pool(OVERLAPPING);
+    return (sample_pool){b->in,
+                         yk_image_under(b->in, pool),
+                         pool,
+                         .x = b->x + yk_image_at(b->in, n, 0, 0),
+                         .scales = group_row(b, n / b->group_size, SCALE),
+                         .shifts = group_row(b, n / b->group_size, SHIFT),
+                         .activation = b->activation};
+}
+
+static void write_outputs(const norm *b, float *y) {
+    if (!b->overlaps) {
+        normalise(b, NULL, y);
+        return;
+    }
+#pragma omp parallel for
+    for (int64_t n = 0; n < b->in.n; n++) {
+        const sample_pool s = overlapping_pool(b, n);
+        pool_sample(s, y + yk_image_at(s.out, n, 0, 0));
+    }
+}
+
+/* Returns the gradient before a 3 x 3 pool. */
+static const float *unpool(const norm *b, const float *dy) {
+    float *unpooled = band_sums(b, b->in.n * b->bands, 0);
+#pragma omp parallel for
+    for (int64_t n = 0; n < b->in.n; n++) {
+        const sample_pool s = overlapping_pool(b, n);
+        unpool_sample(s, dy + yk_image_at(s.out, n, 0, 0), unpooled + yk_image_at(s.in, n, 0, 0));
+    }
+    return unpooled;
+}
+
 static yk_status forward(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
     const norm b = norm_of(kernel, operands);
     float *means = operands->outputs[1], *variances = operands->outputs[2];
@@ -280,14 +322,14 @@ static yk_status forward(const yk_cpu_kernel *kernel, const yk_operands *operand
         }
     }
     set_coefficients(&b, means, variances);
-    normalise(&b, NULL, operands->outputs[0]);
+    write_outputs(&b, operands->outputs[0]);
     return YK_OK;
 }
 
 static yk_status fixed(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
     const norm b = norm_of(kernel, operands);
     set_coefficients(&b, operands->inputs[3], operands->inputs[4]);
-    normalise(&b, NULL, operands->outputs[0]);
+    write_outputs(&b, operands->outputs[0]);
     return YK_OK;
 }
 
@@ -298,6 +340,7 @@ static yk_status backward(const yk_cpu_kernel *kernel, const yk_operands *operan
     const bool is_fixed = kernel->kernel.desc.attributes.norm.fixed;
     const double size = (double)(b.group_size * b.in.h * b.in.w);
     set_coefficients(&b, operands->inputs[4], variances);
+    if (b.overlaps) dy = unpool(&b, dy);
     clear_sums(&b);
     sum_gradients(&b, dy, NULL);
     for (int64_t c = 0; c < b.in.c; c++) {

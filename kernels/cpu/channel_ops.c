@@ -68,8 +68,7 @@ static yk_status broadcast(const yk_cpu_kernel *kernel, const yk_operands *opera
 
 /* The workspace holds sigmoid(z). */
 static yk_status prepare_gate(yk_cpu_kernel *kernel, yk_error *err) {
-    const yk_kernel_desc *desc = &kernel->kernel.desc;
-    kernel->kernel.workspace_bytes = yk_type_bytes(&desc->inputs[desc->input_count - 1]);
+    kernel->kernel.workspace_bytes = yk_type_bytes(&kernel->kernel.desc.inputs[1]);
     return YK_OK;
 }
 
@@ -77,67 +76,62 @@ INLINE void sigmoid_vector(int64_t c, int64_t lanes, const float *z, float *sigm
     store(sigmoids + c, lanes, sigmoid(load(z + c, lanes)));
 }
 
+/* Here `b` has one row. */
 INLINE void gate_vector(int64_t c, int64_t lanes, patch p) {
     const vec sigmoids = load(p.factors + c, lanes);
-    EACH_ROW(p, c) store(p.out + at, lanes, sigmoids * load(p.a + at, lanes));
+    const vec added = p.b != NULL ? p.scale * load(p.b + c, lanes) : splat(0);
+    EACH_ROW(p, c) store(p.out + at, lanes, sigmoids * load(p.a + at, lanes) + added);
 }
 
 static yk_status gate(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
-    const yk_channel_dims r =
-        yk_channel_dims_of(&kernel->kernel.desc.inputs[1], kernel->kernel.desc.inputs);
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    const yk_channel_dims r = yk_channel_dims_of(&desc->inputs[1], desc->inputs);
+    const float *added = operands->inputs[2];
     float *sigmoids = operands->workspace;
     EACH_VECTOR(r.n * r.c, sigmoid_vector, operands->inputs[1], sigmoids)
 #pragma omp parallel for
     for (int64_t n = 0; n < r.n; n++) {
         patch p = {.c = r.c,
                    .a = operands->inputs[0],
+                   .b = desc->input_count > 2 ? added + n * r.c : NULL,
                    .factors = sigmoids + n * r.c,
-                   .out = operands->outputs[0]};
+                   .out = operands->outputs[0],
+                   .scale = desc->attributes.scale};
         EACH_PATCH(r, n, p, gate_vector)
     }
     return YK_OK;
 }
 
-INLINE void gate_backward_vector(int64_t c, int64_t lanes, patch p) {
-    const vec sigmoids = load(p.factors + c, lanes);
+INLINE void sum_products_vector(int64_t c, int64_t lanes, patch p) {
     vec sum = {0};
-    EACH_ROW(p, c) {
-        const vec dy = load(p.a + at, lanes);
-        sum += dy * load(p.b + at, lanes);
-        store(p.out + at, lanes, sigmoids * dy);
-    }
+    EACH_ROW(p, c) sum += load(p.a + at, lanes) * load(p.b + at, lanes);
     store(p.sums + c, lanes, load(p.sums + c, lanes) + sum);
 }
 
-/* The sigmoid's slope is sigmoid(z) sigmoid(-z). With 1 - sigmoid(z), a large z would lose digits.
- */
-INLINE void slope_vector(int64_t c, int64_t lanes, patch p, const float *z) {
-    const vec slope = load(p.factors + c, lanes) * sigmoid(-load(z + c, lanes));
-    store(p.sums + c, lanes, slope * load(p.sums + c, lanes));
+/* The sigmoid's slope is sigmoid(z) sigmoid(-z). With 1 - sigmoid(z), a large z would lose
+ * digits. */
+INLINE void slope_vector(int64_t c, int64_t lanes, const float *logits, float *sums) {
+    const vec z = load(logits + c, lanes);
+    store(sums + c, lanes, sigmoid(z) * sigmoid(-z) * load(sums + c, lanes));
 }
 
 static yk_status gate_backward(const yk_cpu_kernel *kernel, const yk_operands *operands,
                                yk_error *err) {
-    const yk_channel_dims r =
-        yk_channel_dims_of(&kernel->kernel.desc.inputs[2], kernel->kernel.desc.inputs);
-    float *sigmoids = operands->workspace;
-    EACH_VECTOR(r.n * r.c, sigmoid_vector, operands->inputs[2], sigmoids)
-    memset(operands->outputs[1], 0, kernel->kernel.workspace_bytes);
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    const yk_channel_dims r = yk_channel_dims_of(desc->outputs, desc->inputs);
+    float *dz = operands->outputs[0];
+    memset(dz, 0, yk_type_bytes(desc->outputs));
 #pragma omp parallel for
     for (int64_t n = 0; n < r.n; n++) {
-        patch p = {.c = r.c,
-                   .a = operands->inputs[0],
-                   .b = operands->inputs[1],
-                   .factors = sigmoids + n * r.c,
-                   .out = operands->outputs[0],
-                   .sums = (float *)operands->outputs[1] + n * r.c};
-        EACH_PATCH(r, n, p, gate_backward_vector)
-        EACH_VECTOR(r.c, slope_vector, p, (const float *)operands->inputs[2] + n * r.c)
+        patch p = {
+            .c = r.c, .a = operands->inputs[0], .b = operands->inputs[1], .sums = dz + n * r.c};
+        EACH_PATCH(r, n, p, sum_products_vector)
     }
+    EACH_VECTOR(r.n * r.c, slope_vector, operands->inputs[2], dz)
     return YK_OK;
 }
 
 YK_CPU_FAMILY(YK_FOR_ISA(yk_cpu_channel_ops), {.op = YK_OP_SUM_POSITIONS, .run = sum_positions},
               {.op = YK_OP_BROADCAST, .run = broadcast},
               {.op = YK_OP_GATE, .run = gate, .prepare = prepare_gate},
-              {.op = YK_OP_GATE_BACKWARD, .run = gate_backward, .prepare = prepare_gate});
+              {.op = YK_OP_GATE_BACKWARD, .run = gate_backward});

@@ -74,7 +74,7 @@ static void pack_forward(const lstm *l, const float *w) {
 
 static void forward_tile(const lstm *l, tile at) {
     const int64_t units = l->units, lanes = units - at.unit;
-    const float *projected = l->operands->inputs[0];
+    const float *projected = l->operands->inputs[0], *bias = l->operands->inputs[2];
     float *const *out = (float *const *)l->operands->outputs;
     float *h = out[0], *gates = out[1], *cells = out[2];
     int64_t row = at.n * l->steps + at.t;
@@ -85,7 +85,8 @@ static void forward_tile(const lstm *l, tile at) {
         vec gate_value[GATES];
         UNROLLED for (int g = 0; g < GATES; g++) {
             const int64_t gate = (row * GATES + g) * units + at.unit;
-            const vec z = sums[i][g] + load(projected + gate, lanes);
+            const vec z = sums[i][g] + load(projected + gate, lanes) +
+                          load(bias + g * units + at.unit, lanes);
             gate_value[g] = g == CANDIDATE ? hyperbolic_tangent(z) : sigmoid(z);
             store(gates + gate, lanes, gate_value[g]);
         }

@@ -23,29 +23,43 @@ static yk_status add(const yk_cpu_kernel *kernel, const yk_operands *operands, y
 
 enum { PIECE = 4096 }; /* Elements that a thread takes at a time. */
 
-INLINE void activate_vector(int64_t at, int64_t lanes, const float *dy, const float *x, float *out,
+/* `dy` is NULL going forward, and `addend` is NULL unless the gradient has two terms. */
+typedef struct {
+    const float *x, *dy, *addend;
+    float *out;
+} activation_operands;
+
+INLINE void activate_vector(int64_t offset, int64_t lanes, int64_t first, activation_operands a,
                             yk_activation activation) {
-    const vec value = load(x + at, lanes);
-    store(out + at, lanes,
-          dy == NULL ? activated(activation, value)
-                     : activation_gradient(activation, value, load(dy + at, lanes)));
+    const int64_t at = first + offset;
+    const vec x = load(a.x + at, lanes);
+    if (a.dy == NULL) {
+        store(a.out + at, lanes, activated(activation, x));
+        return;
+    }
+    vec dy = load(a.dy + at, lanes);
+    if (a.addend != NULL) dy += load(a.addend + at, lanes);
+    store(a.out + at, lanes, activation_gradient(activation, x, dy));
 }
 
-INLINE void activate_piece(int64_t count, const float *dy, const float *x, float *out,
+INLINE void activate_piece(int64_t first, int64_t count, activation_operands a,
                            yk_activation activation) {
-    EACH_VECTOR(count, activate_vector, dy, x, out, activation)
+    EACH_VECTOR(count, activate_vector, first, a, activation)
 }
 
 /* Computes an activation, or its gradient. */
 static yk_status activate(const yk_cpu_kernel *kernel, const yk_operands *operands, yk_error *err) {
     const yk_kernel_desc *desc = &kernel->kernel.desc;
     const int64_t count = output_elements(kernel);
-    const float *dy = operands->inputs[0], *x = operands->inputs[desc->input_count - 1];
-    float *out = operands->outputs[0];
+    const bool is_backward = desc->op == YK_OP_ACTIVATE_BACKWARD;
+    const activation_operands a = {.x = operands->inputs[is_backward],
+                                   .dy = is_backward ? operands->inputs[0] : NULL,
+                                   .addend = desc->input_count > 2 ? operands->inputs[2] : NULL,
+                                   .out = operands->outputs[0]};
 #pragma omp parallel for if (count >= YK_PARALLEL_THRESHOLD)
     for (int64_t at = 0; at < count; at += PIECE)
-        WITH_ACTIVATION(desc->attributes.activation, activate_piece, YK_MIN(PIECE, count - at),
-                        desc->op == YK_OP_ACTIVATE ? NULL : dy + at, x + at, out + at)
+        WITH_ACTIVATION(desc->attributes.activation, activate_piece, at, YK_MIN(PIECE, count - at),
+                        a)
     return YK_OK;
 }
 

@@ -23,4 +23,22 @@ inline __device__ float activation_gradient(yk_activation activation, float x, f
     return activation == YK_RELU6 && x >= 6 ? 0 : dy;
 }
 
+/* These two test for SiLU once for all V values, so that the ReLUs need no branch. */
+template <int V> __device__ floats<V> activated(yk_activation activation, floats<V> x) {
+    if (activation == YK_SILU)
+        for (int v = 0; v < V; v++) x[v] = activated(YK_SILU, x[v]);
+    else
+        for (int v = 0; v < V; v++) x[v] = activated(activation, x[v]);
+    return x;
+}
+
+template <int V>
+__device__ floats<V> activation_gradient(yk_activation activation, floats<V> x, floats<V> dy) {
+    if (activation == YK_SILU)
+        for (int v = 0; v < V; v++) dy[v] = activation_gradient(YK_SILU, x[v], dy[v]);
+    else
+        for (int v = 0; v < V; v++) dy[v] = activation_gradient(activation, x[v], dy[v]);
+    return dy;
+}
+
 } // namespace yk

@@ -24,12 +24,8 @@ struct channel_dims {
 template <typename T, int V>
 __global__ void sum_positions(channel_dims r, float scale, const T *x, T *y) {
     const unsigned c = tile_column<V>();
-    floats<V> sum = {};
-    for (unsigned row = threadIdx.y; c < r.c && row < r.positions; row += blockDim.y) {
-        const floats<V> values = load<V>(x + r.at(row, c));
-        for (int v = 0; v < V; v++) sum[v] += values[v];
-    }
-    sum = sum_down_tile(sum);
+    const row_range rows = tile_rows(c < r.c ? r.positions : 0);
+    floats<V> sum = sum_down_tile(sum_rows<V>(rows, x + r.at(0, c), r.c));
     if (c >= r.c || threadIdx.y != 0) return;
     for (int v = 0; v < V; v++) sum[v] *= scale;
     store(y + blockIdx.x * r.c + c, sum);
@@ -45,34 +41,34 @@ __global__ void broadcast(channel_dims r, float scale, const T *x, const T *adde
     store(y + i, sum);
 }
 
-template <typename T, int V> __global__ void gate(channel_dims r, const T *x, const T *z, T *y) {
+template <typename T, int V>
+__global__ void gate(channel_dims r, float scale, const T *x, const T *z, const T *added, T *y) {
     const unsigned i = V * thread_index();
     if (i >= r.count()) return;
-    const floats<V> logits = load<V>(z + r.reduced_index(i));
-    floats<V> values = load<V>(x + i);
-    for (int v = 0; v < V; v++) values[v] *= sigmoid(logits[v]);
-    store(y + i, values);
+    const floats<V> values = load<V>(x + i), logits = load<V>(z + r.reduced_index(i));
+    floats<V> sum = added != nullptr ? load<V>(added + r.reduced_index(i)) : floats<V>{};
+    for (int v = 0; v < V; v++) sum[v] = fmaf(values[v], sigmoid(logits[v]), scale * sum[v]);
+    store(y + i, sum);
 }
 
 template <typename T, int V>
-__global__ void gate_backward(channel_dims r, const T *dy, const T *x, const T *z, T *dx, T *dz) {
+__global__ void gate_backward(channel_dims r, const T *dy, const T *x, const T *z, T *dz) {
     const unsigned c = tile_column<V>();
-    floats<V> sum = {}, sigmoids = c < r.c ? load<V>(z + blockIdx.x * r.c + c) : floats<V>{};
-    for (int v = 0; v < V; v++) sigmoids[v] = sigmoid(sigmoids[v]);
-    for (unsigned row = threadIdx.y; c < r.c && row < r.positions; row += blockDim.y) {
-        const floats<V> values = load<V>(x + r.at(row, c));
-        floats<V> gradient = load<V>(dy + r.at(row, c));
-        for (int v = 0; v < V; v++) {
-            sum[v] += gradient[v] * values[v];
-            gradient[v] *= sigmoids[v];
-        }
-        store(dx + r.at(row, c), gradient);
-    }
+    floats<V> sum = {};
+    for_each_row(
+        tile_rows(c < r.c ? r.positions : 0),
+        [&](unsigned row) {
+            return both_of(fetch<V>(dy + r.at(row, c)), fetch<V>(x + r.at(row, c)));
+        },
+        [&](unsigned, auto fetched) {
+            const floats<V> gradient = widened(fetched.first), values = widened(fetched.second);
+            for (int v = 0; v < V; v++) sum[v] += gradient[v] * values[v];
+        });
     sum = sum_down_tile(sum);
     if (c >= r.c || threadIdx.y != 0) return;
     /* With 1 - sigmoid(z) in place of sigmoid(-z), a large z would lose digits. */
     const floats<V> logits = load<V>(z + blockIdx.x * r.c + c);
-    for (int v = 0; v < V; v++) sum[v] *= sigmoids[v] * sigmoid(-logits[v]);
+    for (int v = 0; v < V; v++) sum[v] *= sigmoid(logits[v]) * sigmoid(-logits[v]);
     store(dz + blockIdx.x * r.c + c, sum);
 }
 
@@ -87,10 +83,8 @@ template <typename Body>
 cudaError_t with_channel_dims(const yk_type &reduced, const yk_type &full, Body body) {
     const yk_channel_dims sizes = yk_channel_dims_of(&reduced, &full);
     const channel_dims r = {unsigned(sizes.n), unsigned(sizes.positions), unsigned(sizes.c)};
-    return with_type(full.dtype, [&](auto type) {
-        return with_choice<WIDE, 1>(r.c % WIDE == 0,
-                                    [&](auto width) { return body(r, type, width); });
-    });
+    return with_type_and_width(full.dtype, r.c,
+                               [&](auto type, auto width) { return body(r, type, width); });
 }
 
 } // namespace
@@ -123,9 +117,10 @@ cudaError_t yk_cuda_gate(const yk_kernel_desc *desc, const yk_operands *operands
     return with_channel_dims(
         desc->inputs[1], desc->inputs[0], [&](channel_dims r, auto type, auto width) {
             using T = decltype(type);
-            return launch(thread_for_each(r.count() / width, stream),
-                          gate<T, decltype(width)::value>, r, input<T>(operands, 0),
-                          input<T>(operands, 1), output<T>(operands, 0));
+            return launch(
+                thread_for_each(r.count() / width, stream), gate<T, decltype(width)::value>, r,
+                desc->attributes.scale, input<T>(operands, 0), input<T>(operands, 1),
+                desc->input_count > 2 ? input<T>(operands, 2) : nullptr, output<T>(operands, 0));
         });
 }
 
@@ -136,7 +131,6 @@ cudaError_t yk_cuda_gate_backward(const yk_kernel_desc *desc, const yk_operands 
             using T = decltype(type);
             return launch(tiles_of_each_sample(r, width, stream),
                           gate_backward<T, decltype(width)::value>, r, input<T>(operands, 0),
-                          input<T>(operands, 1), input<T>(operands, 2), output<T>(operands, 0),
-                          output<T>(operands, 1));
+                          input<T>(operands, 1), input<T>(operands, 2), output<T>(operands, 0));
         });
 }

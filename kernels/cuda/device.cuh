@@ -1,6 +1,6 @@
 /* This header has the helpers that all our CUDA kernels share. A kernel stores activations as T and
- * computes in float. Each thread loads and stores V neighbouring elements at once: four if that
- * divides a row, and otherwise one.
+ * computes in float. Each thread loads and stores V neighbouring elements at once: 16 bytes of
+ * them if that divides a row, and otherwise one.
  *
  * No kernel uses atomics: the same launch gives the same bits. */
 #pragma once
@@ -9,6 +9,7 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
+#include <cstring>
 #include <type_traits>
 
 #include "kernels/cuda/launchers.h"
@@ -21,8 +22,9 @@
 
 namespace yk {
 
-constexpr unsigned THREADS = 256; /* In a block. */
-constexpr int WIDE = 4;
+constexpr unsigned THREADS = 256; /* In a block, at most. */
+constexpr int WIDE_BYTES = 16;    /* The most that one instruction loads or stores. */
+template <typename T> constexpr int WIDE = WIDE_BYTES / sizeof(T);
 
 template <int V> struct floats {
     float at[V];
@@ -30,18 +32,36 @@ template <int V> struct floats {
     __device__ float operator[](int v) const { return at[v]; }
 };
 
-template <typename T, int V> struct alignas(V * sizeof(T)) stored { T at[V]; };
+/* V elements as they lie in memory. As whole words, 16-bit elements share registers. */
+template <typename T, int V, size_t BYTES = V * sizeof(T)>
+struct alignas(BYTES < WIDE_BYTES ? BYTES : WIDE_BYTES) stored {
+    using word = std::conditional_t<BYTES % sizeof(uint32_t) == 0, uint32_t, T>;
+    word words[BYTES / sizeof(word)];
+};
 
-template <int V, typename T> __device__ floats<V> load(const T *from) {
-    const stored<T, V> raw = *reinterpret_cast<const stored<T, V> *>(from);
+template <int V, typename T> __device__ stored<T, V> fetch(const T *from) {
+    return *reinterpret_cast<const stored<T, V> *>(from);
+}
+
+template <int V, typename T> __device__ floats<V> widened(stored<T, V> raw) {
+    T narrow[V];
+    memcpy(static_cast<void *>(narrow), &raw, sizeof raw);
     floats<V> values;
-    for (int v = 0; v < V; v++) values[v] = static_cast<float>(raw.at[v]);
+    for (int v = 0; v < V; v++) values[v] = static_cast<float>(narrow[v]);
     return values;
 }
 
+template <int V> __device__ floats<V> widened(floats<V> values) { return values; }
+
+template <int V, typename T> __device__ floats<V> load(const T *from) {
+    return widened(fetch<V>(from));
+}
+
 template <int V, typename T> __device__ void store(T *to, floats<V> values) {
+    T narrow[V];
+    for (int v = 0; v < V; v++) narrow[v] = static_cast<T>(values[v]);
     stored<T, V> raw;
-    for (int v = 0; v < V; v++) raw.at[v] = static_cast<T>(values[v]);
+    memcpy(static_cast<void *>(&raw), narrow, sizeof raw);
     *reinterpret_cast<stored<T, V> *>(to) = raw;
 }
 
@@ -78,12 +98,24 @@ template <int YES, int NO, typename Body> cudaError_t with_choice(bool is_yes, B
     return body(std::integral_constant<int, NO>());
 }
 
-/* Calls `body` with a T and with the V for rows of these images. */
-template <typename Body> cudaError_t with_type_and_width(const yk_type &images, Body body) {
-    return with_type(images.dtype, [&](auto type) {
-        return with_choice<WIDE, 1>(dim(images, 1) % WIDE == 0,
-                                    [&](auto width) { return body(type, width); });
+/* Returns the V for rows of `length` elements. */
+inline unsigned width_of(yk_dtype dtype, unsigned length) {
+    const unsigned wide = dtype == YK_F32 ? WIDE<float> : WIDE<__half>;
+    return length % wide == 0 ? wide : 1;
+}
+
+/* Calls `body` with a T and with the V for rows of `length` elements. */
+template <typename Body>
+cudaError_t with_type_and_width(yk_dtype dtype, unsigned length, Body body) {
+    return with_type(dtype, [&](auto type) {
+        return with_choice<WIDE<decltype(type)>, 1>(width_of(dtype, length) > 1,
+                                                    [&](auto width) { return body(type, width); });
     });
+}
+
+/* The rows of images are their pixels. */
+template <typename Body> cudaError_t with_type_and_width(const yk_type &rows, Body body) {
+    return with_type_and_width(rows.dtype, dim(rows, 1), body);
 }
 
 /* Returns a launch configuration with `count` threads, rounded up to whole blocks. */

@@ -14,15 +14,20 @@ __global__ void embed(unsigned count, unsigned width, const float *ids, const fl
 }
 
 /* The block for each row of the table scans all the ids, which needs no atomics and no sorting. */
-template <typename T>
+template <typename T, int V>
 __global__ void embed_backward(unsigned rows, unsigned width, const T *dy, const float *ids,
                                float *dtable) {
-    const unsigned e = tile_column<1>();
-    float own = 0;
-    for (unsigned row = threadIdx.y; e < width && row < rows; row += blockDim.y)
-        if (unsigned(ids[row]) == blockIdx.x) own += static_cast<float>(dy[row * width + e]);
-    const float total = sum_down_tile(floats<1>{{own}})[0];
-    if (e < width && threadIdx.y == 0) dtable[blockIdx.x * width + e] = total;
+    const unsigned e = tile_column<V>();
+    floats<V> own = {};
+    for_each_row(
+        tile_rows(e < width ? rows : 0), [&](unsigned row) { return ids[row]; },
+        [&](unsigned row, float id) {
+            if (unsigned(id) != blockIdx.x) return;
+            const floats<V> gradient = load<V>(dy + row * width + e);
+            for (int v = 0; v < V; v++) own[v] += gradient[v];
+        });
+    const floats<V> total = sum_down_tile(own);
+    if (e < width && threadIdx.y == 0) store(dtable + blockIdx.x * width + e, total);
 }
 
 enum { INPUT, FORGET, CANDIDATE, OUTPUT, GATES };
@@ -43,12 +48,12 @@ struct step {
 };
 
 template <typename T>
-__global__ void forward(step s, const T *projected, const float *recurrent, T *h, T *gates,
-                        float *cells) {
+__global__ void forward(step s, const T *projected, const float *recurrent, const float *bias, T *h,
+                        T *gates, float *cells) {
     if (s.is_out_of_range()) return;
     float gate_value[GATES];
     for (unsigned g = 0; g < GATES; g++) {
-        const float z = static_cast<float>(projected[s.gate(g)]) +
+        const float z = static_cast<float>(projected[s.gate(g)]) + bias[s.at(0, GATES, g)] +
                         (s.t > 0 ? recurrent[s.at(s.sample(), GATES, g)] : 0);
         gate_value[g] = g == CANDIDATE ? tanhf(z) : sigmoid(z);
         gates[s.gate(g)] = static_cast<T>(gate_value[g]);
@@ -99,12 +104,12 @@ cudaError_t yk_cuda_embed(const yk_kernel_desc *desc, const yk_operands *operand
 cudaError_t yk_cuda_embed_backward(const yk_kernel_desc *desc, const yk_operands *operands,
                                    cudaStream_t stream) {
     const yk_type &dy = desc->inputs[0];
-    cudaLaunchConfig_t each_id = tiles_across(dim(dy, 1), 1, stream);
+    cudaLaunchConfig_t each_id = tiles_across(dim(dy, 1), width_of(dy.dtype, dim(dy, 1)), stream);
     each_id.gridDim.x = dim(desc->outputs[0], 0);
-    return with_type(dy.dtype, [&](auto type) {
+    return with_type_and_width(dy, [&](auto type, auto width) {
         using T = decltype(type);
-        return launch(each_id, embed_backward<T>, dim(dy, 0), dim(dy, 1), input<T>(operands, 0),
-                      input<float>(operands, 1), output<float>(operands, 0));
+        return launch(each_id, embed_backward<T, decltype(width)::value>, dim(dy, 0), dim(dy, 1),
+                      input<T>(operands, 0), input<float>(operands, 1), output<float>(operands, 0));
     });
 }
 
@@ -118,7 +123,7 @@ cudaError_t yk_cuda_lstm_cells(const yk_kernel_desc *desc, const yk_operands *op
         using T = decltype(type);
         if (desc->op == YK_OP_LSTM)
             return launch(config, forward<T>, s, input<T>(operands, 0), products,
-                          output<T>(operands, 0), output<T>(operands, 1),
+                          input<float>(operands, 2), output<T>(operands, 0), output<T>(operands, 1),
                           output<float>(operands, 2));
         return launch(config, backward<T>, s, input<T>(operands, 0), input<T>(operands, 1),
                       input<float>(operands, 2), input<T>(operands, 4), products,

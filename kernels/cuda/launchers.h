@@ -24,6 +24,7 @@ yk_cuda_launcher yk_cuda_batch_norm, yk_cuda_batch_norm_fixed, yk_cuda_batch_nor
 yk_cuda_launcher yk_cuda_cross_entropy, yk_cuda_cross_entropy_backward;
 
 size_t yk_cuda_batch_norm_workspace(const yk_kernel_desc *desc); /* Forward or backward. */
+size_t yk_cuda_column_sum_workspace(const yk_kernel_desc *desc);
 size_t yk_cuda_depthwise_workspace(const yk_kernel_desc *desc);
 
 /* Runs the cells of step `t` of an LSTM, forward or backward. `products` has space for a row of

@@ -14,9 +14,10 @@ __device__ floats<V> apply_to_each(Function function, Values... values) {
 
 template <typename Function, typename Out, typename... In>
 __global__ void map_kernel(Function function, unsigned count, Out *out, const In *...in) {
-    const unsigned first = WIDE * thread_index();
-    if (first + WIDE <= count) {
-        store(out + first, apply_to_each<WIDE>(function, load<WIDE>(in + first)...));
+    constexpr int V = WIDE<Out>;
+    const unsigned first = V * thread_index();
+    if (first + V <= count) {
+        store(out + first, apply_to_each<V>(function, load<V>(in + first)...));
         return;
     }
     for (unsigned i = first; i < count; i++)
@@ -27,8 +28,8 @@ template <typename Function, typename Out, typename... In>
 cudaError_t map(cudaStream_t stream, Function function, unsigned count, Out *out, const In *...in) {
     void (*const kernel)(Function, unsigned, Out *, const In *...) =
         map_kernel<Function, Out, In...>;
-    return launch(thread_for_each(divide_up(count, WIDE), stream), kernel, function, count, out,
-                  in...);
+    return launch(thread_for_each(divide_up(count, WIDE<Out>), stream), kernel, function, count,
+                  out, in...);
 }
 
 } // namespace yk

@@ -1,6 +1,8 @@
 /* These kernels compute the gradient through the max pool, the activation and BatchNorm at once.
- * Each square's maximum and the activation's slope there are recomputed from x, so neither is
- * stored. With g the gradient that reaches BatchNorm's own output, and s the standardised x:
+ * Each window's maximum and the activation's slope are recomputed from x, so the forward pass
+ * stores neither. The first launch notes each window's tap, so the last reads only its own pixels
+ * of x, and dx may overwrite x. With g the gradient that reaches BatchNorm's own output, and s the
+ * standardised x:
  *
  *     dbeta = sum(g)      dgamma = sum(g s)
  *     dx = gamma / deviation * (g - mean(g) - s mean(g s)), without the means if they are fixed */
@@ -9,6 +11,9 @@
 using namespace yk;
 
 namespace {
+
+/* With ROWS_AHEAD, the kernels for 16 bits and no pool would spill registers on sm_100. */
+constexpr int BACKWARD_AHEAD = 3;
 
 template <int V> struct sums { floats<V> g, gs; };
 
@@ -44,29 +49,30 @@ __device__ void add_up_rows(const norm_geometry &p, const float *table, unsigned
     store_totals(p, own, g, gs);
 }
 
-template <int V>
-__device__ floats<V> through_activation(const norm_geometry &p, const normaliser<V> &f, floats<V> x,
-                                        floats<V> dy) {
-    for (int v = 0; v < V; v++) dy[v] = activation_gradient(p.activation, f.affine(v, x[v]), dy[v]);
-    return dy;
-}
-
 template <typename T, int V, int SIDE>
-__global__ void gather(norm_geometry p, norm_inputs inputs, const T *dy, const T *x,
-                       float *partials) {
-    const unsigned c = tile_column<V>(), rows = p.outputs<SIDE>();
+__global__ void __launch_bounds__(THREADS, 2)
+    gather(norm_geometry p, norm_inputs inputs, const T *dy, const T *x, float *partials,
+           uint32_t *taps) {
+    const unsigned c = tile_column<V>(), rows = p.outputs();
     sums<V> own = {};
     if (c < p.in.c) {
         const normaliser<V> f(p, inputs, c);
-        for (unsigned row = p.first_row(); row < rows; row += p.row_step()) {
-            const T *const corner = x + p.at(p.pixels(), p.corner<SIDE>(row), c);
-            const floats<V> best = scan_square<SIDE>(p, f, corner).x;
-            const floats<V> g = through_activation(p, f, best, load<V>(dy + p.at(rows, row, c)));
+        const auto fetch_output = [&](unsigned row) {
+            return both_of(fetch<V>(dy + p.at(rows, row, c)), fetch_source<SIDE>(p, f, x, row, c));
+        };
+        const auto add = [&](unsigned row, auto fetched) {
+            const floats<V> values = widened(fetched.second.x);
+            const floats<V> g =
+                activation_gradient(p.activation, f.affine(values), widened(fetched.first));
             for (int v = 0; v < V; v++) {
                 own.g[v] += g[v];
-                own.gs[v] += g[v] * f.standard(v, best[v]);
+                own.gs[v] += g[v] * (values[v] - f.mean[v]);
             }
-        }
+            if (SIDE > 1) taps[p.at(rows, row, c) / V] = fetched.second.taps;
+        };
+        for_each_row<(SIDE > 1 ? 1 : BACKWARD_AHEAD)>(p.share_of(rows), fetch_output, add);
+        const floats<V> standardise = inverse_deviation<V>(p, inputs, c);
+        for (int v = 0; v < V; v++) own.gs[v] *= standardise[v];
     }
     float *const partial = partials + size_t(blockIdx.x) * 2 * p.in.c;
     store_totals(p, own, partial, partial + p.in.c);
@@ -78,52 +84,56 @@ template <int V> __global__ void combine(norm_geometry p, const float *partials,
     add_up_rows<V>(p, partials + group * p.parts * 2 * p.in.c, p.parts, total, total + p.in.c);
 }
 
-/* A thread takes whole squares, including those that an odd edge cuts short, so that dx may
- * overwrite x. */
-template <typename T, int V, int SIDE>
-__device__ void write_dx(const norm_geometry &p, const normaliser<V> &f, sums<V> means, unsigned c,
-                         const T *dy, const T *x, T *dx) {
-    const unsigned height = (p.in.h + SIDE - 1) / SIDE, width = (p.in.w + SIDE - 1) / SIDE;
-    for (unsigned row = p.first_row(); row < p.in.n * height * width; row += p.row_step()) {
-        const unsigned n = row / width / height, top = row / width % height * SIDE;
-        const unsigned left = row % width * SIDE;
-        const unsigned corner = SIDE == 1 ? row : (n * p.in.h + top) * p.in.w + left;
-        const bool is_tall = SIDE == 1 || top + SIDE <= p.in.h;
-        const bool is_wide = SIDE == 1 || left + SIDE <= p.in.w;
-        square_maxima<V> best = {};
-        floats<V> g = {};
-        if (is_tall && is_wide) {
-            const unsigned line = n * (p.in.h / SIDE) + top / SIDE;
-            const unsigned output = SIDE == 1 ? row : line * (p.in.w / SIDE) + left / SIDE;
-            best = scan_square<SIDE>(p, f, x + p.at(p.pixels(), corner, c));
-            g = through_activation(p, f, best.x, load<V>(dy + p.at(p.outputs<SIDE>(), output, c)));
-        }
-        for (int tap = 0; tap < SIDE * SIDE; tap++) {
-            if ((tap / SIDE > 0 && !is_tall) || (tap % SIDE > 0 && !is_wide)) continue;
-            const unsigned at = p.at(p.pixels(), corner + tap / SIDE * p.in.w + tap % SIDE, c);
-            floats<V> values = load<V>(x + at);
-            for (int v = 0; v < V; v++) {
-                const float shared = means.g[v] + f.standard(v, values[v]) * means.gs[v];
-                const float own = best.tap[v] == tap ? g[v] : 0;
-                values[v] = f.gamma[v] * f.inverse_deviation[v] * (own - shared);
-            }
-            store(dx + at, values);
-        }
+/* Adds up the gradients of the windows whose maximum is at a pixel. Along each axis, the pixel is
+ * in at most SIDE - 1 windows. */
+template <int SIDE, int V, typename T>
+__device__ floats<V> unpool(const norm_geometry &p, const T *dy, const uint32_t *taps,
+                            unsigned pixel, unsigned c) {
+    const unsigned line = pixel / p.in.w, n = line / p.in.h, h = line % p.in.h, w = pixel % p.in.w;
+    floats<V> sum = {};
+#pragma unroll
+    for (int i = 0; i < (SIDE - 1) * (SIDE - 1); i++) {
+        const unsigned out_h = h / POOL_STRIDE + i / (SIDE - 1),
+                       out_w = w / POOL_STRIDE + i % (SIDE - 1);
+        const unsigned r = h + POOL_PADDING<SIDE> - out_h * POOL_STRIDE;
+        const unsigned s = w + POOL_PADDING<SIDE> - out_w * POOL_STRIDE;
+        const bool is_in_window = r < SIDE && s < SIDE && out_h < p.out.h && out_w < p.out.w;
+        const unsigned at = p.at(p.outputs(), (n * p.out.h + out_h) * p.out.w + out_w, c);
+        const floats<V> gradient = widened(is_in_window ? fetch<V>(dy + at) : stored<T, V>{});
+        const uint32_t chosen = is_in_window ? taps[at / V] : 0;
+        for (int v = 0; v < V; v++)
+            sum[v] += (chosen >> v * TAP_BITS) % (1 << TAP_BITS) == r * SIDE + s ? gradient[v] : 0;
     }
+    return sum;
 }
 
 template <typename T, int V, int SIDE>
-__global__ void scatter(norm_geometry p, norm_inputs inputs, const float *totals, const T *dy,
-                        const T *x, T *dx, float *dgamma, float *dbeta) {
+__global__ void __launch_bounds__(THREADS, 2)
+    scatter(norm_geometry p, norm_inputs inputs, const float *totals, const uint32_t *taps,
+            const T *dy, const T *x, T *dx, float *dgamma, float *dbeta) {
     if (blockIdx.x == 0) add_up_rows<V>(p, totals, p.groups, dbeta, dgamma);
-    const unsigned c = tile_column<V>();
+    const unsigned c = tile_column<V>(), rows = p.pixels();
     if (c >= p.in.c) return;
-    sums<V> means = p.is_fixed ? sums<V>{} : load_sums<V>(p, totals, p.group(), c);
+    const normaliser<V> f(p, inputs, c);
+    const sums<V> total = p.is_fixed ? sums<V>{} : load_sums<V>(p, totals, p.group(), c);
+    floats<V> offset, slope = inverse_deviation<V>(p, inputs, c); /* Of mean(g) + s mean(g s). */
     for (int v = 0; v < V; v++) {
-        means.g[v] /= float(p.pixels());
-        means.gs[v] /= float(p.pixels());
+        offset[v] = total.g[v] / float(rows);
+        slope[v] *= total.gs[v] / float(rows);
     }
-    write_dx<T, V, SIDE>(p, normaliser<V>(p, inputs, c), means, c, dy, x, dx);
+    const auto fetch_pixel = [&](unsigned row) {
+        const stored<T, V> own = fetch<V>(x + p.at(rows, row, c));
+        if constexpr (SIDE > 1) return both_of(unpool<SIDE, V>(p, dy, taps, row, c), own);
+        else return both_of(fetch<V>(dy + p.at(rows, row, c)), own);
+    };
+    const auto write = [&](unsigned row, auto fetched) {
+        const floats<V> values = widened(fetched.second);
+        floats<V> g = activation_gradient(p.activation, f.affine(values), widened(fetched.first));
+        for (int v = 0; v < V; v++)
+            g[v] = f.scale[v] * (g[v] - fmaf(slope[v], values[v] - f.mean[v], offset[v]));
+        store(dx + p.at(rows, row, c), g);
+    };
+    for_each_row<(SIDE > 1 ? 2 : BACKWARD_AHEAD)>(p.share_of(rows), fetch_pixel, write);
 }
 
 } // namespace
@@ -136,13 +146,16 @@ cudaError_t yk_cuda_batch_norm_backward(const yk_kernel_desc *desc, const yk_ope
                                 input<float>(operands, 4), input<float>(operands, 5)};
     float *const partials = static_cast<float *>(operands->workspace);
     float *const totals = partials + size_t(p.groups) * p.parts * 2 * p.in.c;
+    uint32_t *const taps = desc->attributes.norm.pool > 0
+                               ? reinterpret_cast<uint32_t *>(partials + workspace_sums(p))
+                               : nullptr;
     return with_norm_variant(desc, [&](auto type, auto width, auto side) {
         using T = decltype(type);
         constexpr int V = decltype(width)::value, SIDE = decltype(side)::value;
         const T *const dy = input<T>(operands, 0), *const x = input<T>(operands, 1);
-        CUDA_TRY(launch(plan.each_part, gather<T, V, SIDE>, p, inputs, dy, x, partials));
+        CUDA_TRY(launch(plan.each_part, gather<T, V, SIDE>, p, inputs, dy, x, partials, taps));
         CUDA_TRY(launch(plan.each_group, combine<V>, p, partials, totals));
-        return launch(plan.each_part, scatter<T, V, SIDE>, p, inputs, totals, dy, x,
+        return launch(plan.each_part, scatter<T, V, SIDE>, p, inputs, totals, taps, dy, x,
                       output<T>(operands, 0), output<float>(operands, 1),
                       output<float>(operands, 2));
     });

@@ -37,9 +37,11 @@ template <int V> __device__ moments<V> merge_down_tile(moments<V> own) {
 template <typename T, int V> __global__ void measure(norm_geometry p, const T *x, float *partials) {
     const unsigned c = tile_column<V>(), rows = c < p.in.c ? p.pixels() : 0;
     moments<V> own = {};
-#pragma unroll 4
-    for (unsigned row = p.first_row(); row < rows; row += p.row_step())
-        own.merge({1, load<V>(x + p.at(rows, row, c)), {}});
+    for_each_row(
+        p.share_of(rows), [&](unsigned row) { return fetch<V>(x + p.at(rows, row, c)); },
+        [&](unsigned, stored<T, V> raw) {
+            own.merge({1, widened(raw), {}});
+        });
     const moments<V> all = merge_down_tile(own);
     if (c >= p.in.c || threadIdx.y != 0) return;
     float *const partial = partials + size_t(blockIdx.x) * 3 * p.in.c + c;
@@ -66,16 +68,21 @@ __global__ void combine(norm_geometry p, const float *partials, float *means, fl
 template <typename T, int V, int SIDE>
 __global__ void normalise(norm_geometry p, norm_inputs inputs, const T *__restrict__ x,
                           const T *__restrict__ residual, T *__restrict__ y) {
-    const unsigned c = tile_column<V>(), rows = p.outputs<SIDE>();
+    const unsigned c = tile_column<V>(), rows = p.outputs();
     if (c >= p.in.c) return;
     const normaliser<V> f(p, inputs, c);
-    for (unsigned row = p.first_row(); row < rows; row += p.row_step()) {
-        floats<V> z = scan_square<SIDE>(p, f, x + p.at(p.pixels(), p.corner<SIDE>(row), c)).x;
-        const floats<V> r =
-            residual != nullptr ? load<V>(residual + p.at(rows, row, c)) : floats<V>{};
-        for (int v = 0; v < V; v++) z[v] = activated(p.activation, f.affine(v, z[v]) + r[v]);
-        store(y + p.at(rows, row, c), z);
-    }
+    const auto fetch_output = [&](unsigned row) {
+        const bool adds = SIDE == 1 && residual != nullptr;
+        return both_of(fetch_source<SIDE>(p, f, x, row, c).x,
+                       adds ? fetch<V>(residual + p.at(rows, row, c)) : stored<T, V>{});
+    };
+    for_each_row<(SIDE > 1 ? 1 : ROWS_AHEAD)>(
+        p.share_of(rows), fetch_output, [&](unsigned row, auto fetched) {
+            floats<V> z = f.affine(widened(fetched.first));
+            const floats<V> r = widened(fetched.second);
+            for (int v = 0; v < V; v++) z[v] += r[v];
+            store(y + p.at(rows, row, c), activated(p.activation, z));
+        });
 }
 
 cudaError_t launch_normalise(const yk_kernel_desc *desc, const yk_operands *operands,
@@ -95,10 +102,12 @@ cudaError_t launch_normalise(const yk_kernel_desc *desc, const yk_operands *oper
 
 } // namespace
 
-/* The workspace holds the partial sums, and then one more set of sums for each group. */
 size_t yk_cuda_batch_norm_workspace(const yk_kernel_desc *desc) {
     const norm_geometry p = plan_norm(desc, nullptr).p;
-    return sizeof(float) * p.groups * (p.parts + 1) * SUMS_PER_PART * p.in.c;
+    const yk_type &dy = desc->inputs[0];
+    const bool has_taps = desc->op == YK_OP_BATCH_NORM_BACKWARD && desc->attributes.norm.pool > 0;
+    const size_t tap_words = has_taps ? elements(dy) / width_of(dy.dtype, p.in.c) : 0;
+    return sizeof(float) * workspace_sums(p) + sizeof(uint32_t) * tap_words;
 }
 
 cudaError_t yk_cuda_batch_norm(const yk_kernel_desc *desc, const yk_operands *operands,

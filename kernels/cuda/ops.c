@@ -4,6 +4,11 @@
 #include "kernels/cuda/conv_plan.h"
 #include "kernels/cuda/launchers.h"
 
+static yk_status prepare_column_sum(yk_cuda_device *device, yk_cuda_kernel *kernel, yk_error *err) {
+    kernel->kernel.workspace_bytes = yk_cuda_column_sum_workspace(&kernel->kernel.desc);
+    return YK_OK;
+}
+
 static yk_status prepare_norm(yk_cuda_device *device, yk_cuda_kernel *kernel, yk_error *err) {
     kernel->kernel.workspace_bytes = yk_cuda_batch_norm_workspace(&kernel->kernel.desc);
     return YK_OK;
@@ -18,7 +23,7 @@ static const struct {
 } ops[YK_OP_COUNT] = {
     [YK_OP_ADD] = {.launcher = yk_cuda_add},
     [YK_OP_REORDER] = {.launcher = yk_cuda_reorder},
-    [YK_OP_COLUMN_SUM] = {.launcher = yk_cuda_column_sum},
+    [YK_OP_COLUMN_SUM] = {.launcher = yk_cuda_column_sum, .prepare = prepare_column_sum},
     [YK_OP_MATMUL] = {.run = yk_cuda_matmul_run, .prepare = yk_cuda_matmul_prepare},
     [YK_OP_SCALE_BYTES] = {.launcher = yk_cuda_scale_bytes},
     [YK_OP_SUM_POSITIONS] = {.launcher = yk_cuda_sum_positions},

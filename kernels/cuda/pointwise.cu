@@ -18,6 +18,9 @@ struct activate {
     __device__ float operator()(float dy, float x) const {
         return activation_gradient(activation, x, dy);
     }
+    __device__ float operator()(float dy, float x, float addend) const {
+        return activation_gradient(activation, x, dy + addend);
+    }
 };
 
 template <int... INPUTS, typename Function>
@@ -30,13 +33,21 @@ cudaError_t map_inputs(Function function, const yk_kernel_desc *desc, const yk_o
     });
 }
 
-template <typename T>
+template <typename T, int V>
 __global__ void dropout(yk_attributes attributes, unsigned count, unsigned features, const T *x,
                         const uint64_t *keys, T *y) {
-    const unsigned i = thread_index();
+    const unsigned i = V * thread_index();
     if (i >= count) return;
-    const float factor = yk_dropout_factor(&attributes, keys[i / features], i % features);
-    y[i] = static_cast<T>(factor * static_cast<float>(x[i]));
+    const uint64_t key = keys[i / features];
+    floats<V> values = load<V>(x + i);
+    float factor = 0;
+#pragma unroll
+    for (int v = 0; v < V; v++) {
+        if (v == 0 || !attributes.dropout.whole)
+            factor = yk_dropout_factor(&attributes, key, i % features + v);
+        values[v] *= factor;
+    }
+    store(y + i, values);
 }
 
 template <typename T, int V>
@@ -105,17 +116,20 @@ cudaError_t yk_cuda_activate(const yk_kernel_desc *desc, const yk_operands *oper
 
 cudaError_t yk_cuda_activate_backward(const yk_kernel_desc *desc, const yk_operands *operands,
                                       cudaStream_t stream) {
-    return map_inputs<0, 1>(activate{desc->attributes.activation}, desc, operands, stream);
+    const activate function = {desc->attributes.activation};
+    if (desc->input_count > 2) return map_inputs<0, 1, 2>(function, desc, operands, stream);
+    return map_inputs<0, 1>(function, desc, operands, stream);
 }
 
 cudaError_t yk_cuda_dropout(const yk_kernel_desc *desc, const yk_operands *operands,
                             cudaStream_t stream) {
     const yk_type &x = desc->inputs[0];
-    return with_type(x.dtype, [&](auto type) {
+    const unsigned features = elements(x) / dim(desc->inputs[1], 0);
+    return with_type_and_width(x.dtype, features, [&](auto type, auto width) {
         using T = decltype(type);
-        return launch(thread_for_each(elements(x), stream), dropout<T>, desc->attributes,
-                      elements(x), elements(x) / dim(desc->inputs[1], 0), input<T>(operands, 0),
-                      input<uint64_t>(operands, 1), output<T>(operands, 0));
+        return launch(thread_for_each(elements(x) / width, stream),
+                      dropout<T, decltype(width)::value>, desc->attributes, elements(x), features,
+                      input<T>(operands, 0), input<uint64_t>(operands, 1), output<T>(operands, 0));
     });
 }
 
@@ -127,7 +141,7 @@ cudaError_t yk_cuda_scale_bytes(const yk_kernel_desc *desc, const yk_operands *o
                             desc->attributes.scaling};
     return with_type(y.dtype, [&](auto type) {
         using T = decltype(type);
-        constexpr int V = 16 / sizeof(T);
+        constexpr int V = WIDE<T>;
         const bool is_colour = planes == COLOURS && s.pixels % V == 0;
         return launch(thread_for_each(is_colour ? count / COLOURS / V : count, stream),
                       is_colour ? scale_colour_bytes<T, V> : scale_bytes<T>, s,

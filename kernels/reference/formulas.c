@@ -112,9 +112,12 @@ static void activate(const yk_kernel_desc *desc, const yk_operands *operands) {
 
 static void activate_backward(const yk_kernel_desc *desc, const yk_operands *operands) {
     const float *dy = operands->inputs[0], *x = operands->inputs[1];
+    const float *addend = operands->inputs[2];
     float *dx = operands->outputs[0];
-    YK_FOR(i, output_elements(desc))
-    dx[i] = (float)yk_activation_gradient(desc->attributes.activation, x[i], dy[i]);
+    YK_FOR(i, output_elements(desc)) {
+        const double sum = (double)dy[i] + (desc->input_count > 2 ? addend[i] : 0);
+        dx[i] = (float)yk_activation_gradient(desc->attributes.activation, x[i], sum);
+    }
 }
 
 static void dropout(const yk_kernel_desc *desc, const yk_operands *operands) {
@@ -131,25 +134,25 @@ static void dropout(const yk_kernel_desc *desc, const yk_operands *operands) {
 
 static void gate(const yk_kernel_desc *desc, const yk_operands *operands) {
     const yk_channel_dims r = yk_channel_dims_of(&desc->inputs[1], &desc->inputs[0]);
-    const float *x = operands->inputs[0], *z = operands->inputs[1];
+    const float *x = operands->inputs[0], *z = operands->inputs[1], *b = operands->inputs[2];
     float *y = operands->outputs[0];
     YK_FOR(n, r.n) YK_FOR(i, r.positions) YK_FOR(c, r.c) {
         const int64_t at = (n * r.positions + i) * r.c + c;
-        y[at] = (float)(x[at] * yk_sigmoid(z[n * r.c + c]));
+        const double added = desc->input_count > 2 ? b[n * r.c + c] : 0;
+        y[at] = (float)(x[at] * yk_sigmoid(z[n * r.c + c]) + desc->attributes.scale * added);
     }
 }
 
 static void gate_backward(const yk_kernel_desc *desc, const yk_operands *operands) {
     const yk_channel_dims r = yk_channel_dims_of(&desc->inputs[2], &desc->inputs[0]);
     const float *dy = operands->inputs[0], *x = operands->inputs[1], *z = operands->inputs[2];
-    float *dx = operands->outputs[0], *dz = operands->outputs[1];
+    float *dz = operands->outputs[0];
     YK_FOR(n, r.n) YK_FOR(c, r.c) {
         const double factor = yk_sigmoid(z[n * r.c + c]);
         double sum = 0;
         YK_FOR(i, r.positions) {
             const int64_t at = (n * r.positions + i) * r.c + c;
             sum += (double)dy[at] * x[at];
-            dx[at] = (float)(dy[at] * factor);
         }
         dz[n * r.c + c] = (float)(sum * factor * (1 - factor));
     }

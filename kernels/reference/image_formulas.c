@@ -162,10 +162,10 @@ typedef struct {
 /* `inputs` starts at x, gamma and beta. */
 static population population_of(const yk_kernel_desc *desc, const yk_type *x_type,
                                 const void *const *inputs, int64_t group, int64_t c) {
-    const int pool = desc->attributes.norm.pool ? 2 : 1;
-    population p = {.in = yk_image_of(x_type), .pool = {pool, pool, 0}, .c = c};
+    population p = {
+        .in = yk_image_of(x_type), .pool = yk_fused_pool(desc->attributes.norm.pool), .c = c};
     p.in.n /= desc->attributes.norm.groups;
-    p.out = (yk_image){p.in.n, p.in.c, p.in.h / pool, p.in.w / pool};
+    p.out = yk_image_under(p.in, p.pool);
     p.activation = desc->attributes.activation;
     p.is_fixed = desc->attributes.norm.fixed;
     p.size = p.in.n * p.in.h * p.in.w;
@@ -233,10 +233,11 @@ static void differentiate(const population *p, const float *dy, float *dx, doubl
     YK_FOR(i, p->size) dx[i * p->in.c + p->c] = 0;
     EACH_PIXEL(p->out) { /* Back through the pool and the activation. */
         const int64_t at = winner(p->x, p->gamma, p->in, p->pool, n, h, w, p->c);
-        dx[at] = (float)yk_activation_gradient(p->activation, affine(p, at),
-                                               dy[yk_image_at(p->out, n, h, w) + p->c]);
-        sum += dx[at];
-        sum_standard += dx[at] * standard(p, at);
+        const double g = yk_activation_gradient(p->activation, affine(p, at),
+                                                dy[yk_image_at(p->out, n, h, w) + p->c]);
+        dx[at] += (float)g;
+        sum += g;
+        sum_standard += g * standard(p, at);
     }
     YK_FOR(i, p->size) { /* Back through the normalisation, whose statistics depend on every x. */
         const int64_t at = i * p->in.c + p->c;

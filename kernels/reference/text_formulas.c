@@ -27,13 +27,14 @@ enum { INPUT, FORGET, CANDIDATE, OUTPUT, GATES };
 void yk_formula_lstm(const yk_kernel_desc *desc, const yk_operands *operands) {
     const int64_t rows = desc->outputs[0].shape.dims[0], units = desc->outputs[0].shape.dims[1];
     const float *projected = operands->inputs[0], *w = operands->inputs[1];
+    const float *bias = operands->inputs[2];
     float *h = operands->outputs[0], *gates = operands->outputs[1], *cells = operands->outputs[2];
     YK_FOR(row, rows) YK_FOR(u, units) {
         const bool has_previous = row % desc->attributes.steps > 0;
         double gate_value[GATES];
         YK_FOR(g, GATES) {
             const int64_t column = g * units + u, at = row * GATES * units + column;
-            double z = projected[at];
+            double z = (double)projected[at] + bias[column];
             YK_FOR(k, has_previous ? units : 0)
             z += (double)w[column * units + k] * h[(row - 1) * units + k];
             gate_value[g] = g == CANDIDATE ? tanh(z) : yk_sigmoid(z);

@@ -41,6 +41,7 @@
      {.window = {size, stride, (size) / 2}},                                                       \
      {IMAGES(n, c, SIDE(h, 1, stride, 0), SIDE(w, 1, stride, 0)), IMAGES(n, c, h, w)}, ROUNDING}
 
+#define POOLED(in, size) ((size) > 0 ? SIDE(in, size, 2, (size) - 2) : (in))
 #define NORM(name, n, c, h, w, groups, f, pool, x_fill)                                            \
     {"batch_norm/" name, YK_OP_BATCH_NORM, {.activation = (f), .norm = {groups, pool}},            \
      {IMAGES(n, c, h, w), ARRAY(c), ARRAY(c)}, {x_fill}, ROUNDING},                                \
@@ -49,7 +50,7 @@
      {x_fill, [4] = FILL_POSITIVE}, ROUNDING},                                                     \
     {"batch_norm_backward/" name, YK_OP_BATCH_NORM_BACKWARD,                                       \
      {.activation = (f), .norm = {groups, pool}},                                                  \
-     {IMAGES(n, c, (h) >> (pool), (w) >> (pool)), IMAGES(n, c, h, w), ARRAY(c), ARRAY(c),          \
+     {IMAGES(n, c, POOLED(h, pool), POOLED(w, pool)), IMAGES(n, c, h, w), ARRAY(c), ARRAY(c),      \
       ARRAY(groups, c), ARRAY(groups, c)}, {[1] = (x_fill), [5] = FILL_POSITIVE}, ROUNDING}
 
 #define ACTIVATE(name, f, count, x_fill, tolerance_)                                               \
@@ -72,12 +73,15 @@
      {ROWS(n, c), IMAGES(n, c, h, w)}, ROUNDING},                                                  \
     {"gate/" name, YK_OP_GATE, .inputs = {IMAGES(n, c, h, w), ROWS(n, c)}, {[1] = FILL_WIDE},      \
      ROUNDING},                                                                                    \
+    {"gate/adding_" name, YK_OP_GATE, {.scale = 0.3f},                                             \
+     {IMAGES(n, c, h, w), ROWS(n, c), ROWS(n, c)}, {[1] = FILL_WIDE}, ROUNDING},                   \
     {"gate_backward/" name, YK_OP_GATE_BACKWARD,                                                   \
      .inputs = {IMAGES(n, c, h, w), IMAGES(n, c, h, w), ROWS(n, c)}, {[2] = FILL_WIDE}, ROUNDING}
 
 #define LSTM(name, n, t, units)                                                                    \
     {"lstm/" name, YK_OP_LSTM, {.steps = (t)},                                                     \
-     {ROWS((n) * (t), 4 * (units)), ARRAY(4 * (units), units)}, {[1] = FILL_SMALL}, ROUNDING},     \
+     {ROWS((n) * (t), 4 * (units)), ARRAY(4 * (units), units), ARRAY(4 * (units))},                \
+     {[1] = FILL_SMALL}, ROUNDING},                                                                \
     {"lstm_backward/" name, YK_OP_LSTM_BACKWARD, {.steps = (t)},                                   \
      {ROWS((n) * (t), units), ROWS((n) * (t), 4 * (units)), ARRAY((n) * (t), units),               \
       ARRAY(4 * (units), units), ROWS((n) * (t), units)}, {[1] = FILL_UNIT, [3] = FILL_SMALL},     \
@@ -98,11 +102,16 @@ const conformance_case conformance_cases[] = {
     ACTIVATE("relu6", YK_RELU6, 771, FILL_WIDE, 0),
     ACTIVATE("silu", YK_SILU, 771, FILL_WIDE, 2e-6),
     ACTIVATE("silu_of_extremes", YK_SILU, 771, FILL_EXTREME, 2e-6),
+    {"activate_backward/of_a_sum", YK_OP_ACTIVATE_BACKWARD, {.activation = YK_RELU},
+     {ROWS(4771), ROWS(4771), ROWS(4771)}, ROUNDING},
+    {"dropout/aligned", YK_OP_DROPOUT, {.dropout = {0.5f, 1}}, .inputs = {ROWS(5, 72), VECTOR(YK_U64, 5)}},
+    {"dropout/whole_aligned", YK_OP_DROPOUT, {.dropout = {0.5f, 2, true}}, .inputs = {IMAGES(9, 8, 3, 2), VECTOR(YK_U64, 9)}},
     {"dropout/whole", YK_OP_DROPOUT, {.dropout = {0.5f, 2, true}}, .inputs = {IMAGES(9, 5, 3, 2), VECTOR(YK_U64, 9)}},
     {"dropout/threaded", YK_OP_DROPOUT, {.dropout = {0.3f, 2}}, .inputs = {ROWS(7, 5003), VECTOR(YK_U64, 7)}},
     {"column_sum/scaled", YK_OP_COLUMN_SUM, {.scale = 2.5f}, {ARRAY(37, 19)}, ROUNDING},
     {"column_sum/wide", YK_OP_COLUMN_SUM, {.scale = 1}, {ROWS(21, 70)}, ROUNDING},
     {"column_sum/narrow", YK_OP_COLUMN_SUM, {.scale = 1}, {ROWS(300, 2)}, ROUNDING},
+    {"column_sum/tall", YK_OP_COLUMN_SUM, {.scale = 0.5f}, {ROWS(270, 264)}, ROUNDING},
 
     {"reorder/to_channels_last", YK_OP_REORDER, {.to = IMAGES(2, 3, 5, 7)}, .inputs = {ARRAY(2, 3, 5, 7)}},
     {"reorder/flatten", YK_OP_REORDER, {.to = ROWS(25, 1470)}, .inputs = {IMAGES(25, 30, 7, 7)}},
@@ -152,24 +161,34 @@ const conformance_case conformance_cases[] = {
     DEPTHWISE("5",         2, 36,  7,  9, 5, 1),
     DEPTHWISE("5_strided", 2, 17,  9, 28, 5, 2),
     DEPTHWISE("5_odd",     1, 16,  4, 17, 5, 2),
+    DEPTHWISE("3_of_runs", 2, 12,  5, 19, 3, 1),
+    DEPTHWISE("5_ragged",  1,  3,  4,  7, 5, 1),
+    DEPTHWISE("many_runs", 9,128,  9,  2, 3, 1),
     DEPTHWISE("one_pixel", 3, 20,  1,  1, 5, 2),
 
     CHANNEL_OPS("ragged", 3, 19, 5, 7),
     CHANNEL_OPS("wide", 2, 144, 3, 3),
+    CHANNEL_OPS("tall", 2, 40, 17, 20),
     CHANNEL_OPS("one_channel", 5, 1, 8, 9),
 
-    /*                 n   c  h  w  groups */
-    NORM("plain",      4, 19, 5, 3, 1, YK_IDENTITY, false, FILL_SIGNED),
-    NORM("relu",       6, 16, 4, 4, 3, YK_RELU,     false, FILL_SIGNED),
-    NORM("relu6",      4, 24, 4, 4, 2, YK_RELU6,    false, FILL_WIDE),
-    NORM("silu",       4, 40, 3, 5, 2, YK_SILU,     false, FILL_WIDE),
-    NORM("pool",       4,  3, 6, 4, 2, YK_IDENTITY, true,  FILL_SIGNED),
-    NORM("odd_edges",  6, 37, 7, 5, 2, YK_RELU,     true,  FILL_SIGNED),
-    NORM("ties",       4, 32, 6, 6, 2, YK_RELU,     true,  FILL_TIES),
-    NORM("many_rows",  2, 68, 19, 18, 1, YK_RELU,   true,  FILL_SIGNED),
-    NORM("many_groups",20,17, 2, 3, 10, YK_RELU,    false, FILL_SIGNED),
+    /*                 n   c  h  w  groups, activation, pool */
+    NORM("plain",      4, 19, 5, 3, 1, YK_IDENTITY, 0, FILL_SIGNED),
+    NORM("relu",       6, 16, 4, 4, 3, YK_RELU,     0, FILL_SIGNED),
+    NORM("relu6",      4, 24, 4, 4, 2, YK_RELU6,    0, FILL_WIDE),
+    NORM("silu",       4, 40, 3, 5, 2, YK_SILU,     0, FILL_WIDE),
+    NORM("pool",       4,  3, 6, 4, 2, YK_IDENTITY, 2, FILL_SIGNED),
+    NORM("odd_edges",  6, 37, 7, 5, 2, YK_RELU,     2, FILL_SIGNED),
+    NORM("ties",       4, 32, 6, 6, 2, YK_RELU,     2, FILL_TIES),
+    NORM("many_rows",  2, 68, 19, 18, 1, YK_RELU,   2, FILL_SIGNED),
+    NORM("many_parts", 4,264, 9, 9, 2, YK_RELU,     0, FILL_SIGNED),
+    NORM("overlapping",4, 24, 8, 7, 2, YK_RELU,     3, FILL_SIGNED),
+    NORM("overlapping_ties", 2, 16, 5, 6, 1, YK_IDENTITY, 3, FILL_TIES),
+    NORM("overlapping_ragged", 4, 19, 1, 9, 2, YK_RELU, 3, FILL_SIGNED),
+    NORM("many_groups",20,17, 2, 3, 10, YK_RELU,    0, FILL_SIGNED),
     {"batch_norm/residual", YK_OP_BATCH_NORM, {.activation = YK_RELU, .norm = {2}},
      {IMAGES(4, 20, 3, 5), ARRAY(20), ARRAY(20), IMAGES(4, 20, 3, 5)}, ROUNDING},
+    {"batch_norm/aligned_residual", YK_OP_BATCH_NORM, {.activation = YK_RELU, .norm = {1}},
+     {IMAGES(2, 24, 3, 5), ARRAY(24), ARRAY(24), IMAGES(2, 24, 3, 5)}, ROUNDING},
     {"batch_norm_fixed/residual", YK_OP_BATCH_NORM_FIXED, {.norm = {1}},
      {IMAGES(3, 7, 3, 5), ARRAY(7), ARRAY(7), ARRAY(7), ARRAY(7), IMAGES(3, 7, 3, 5)},
      {[4] = FILL_POSITIVE}, ROUNDING},
@@ -183,6 +202,8 @@ const conformance_case conformance_cases[] = {
     {"embed/ragged", YK_OP_EMBED, {TO_ROWS}, {ARRAY(3, 7), ARRAY(IDS, 19)}, {FILL_IDS}, 0},
     {"embed_backward/ragged", YK_OP_EMBED_BACKWARD, {.to = ARRAY(IDS + 1, 19)},
      {ROWS(90, 19), ARRAY(10, 9)}, {[1] = FILL_IDS}, ROUNDING},
+    {"embed_backward/aligned", YK_OP_EMBED_BACKWARD, {.to = ARRAY(IDS, 64)},
+     {ROWS(150, 64), ARRAY(10, 15)}, {[1] = FILL_IDS}, ROUNDING},
     LSTM("ragged", 7, 4, 21),
     LSTM("wide", 2, 3, 72),
     LSTM("one_step", 3, 1, 8),

@@ -92,8 +92,8 @@ static void compare_with_differences(yk_executor *executor, const yk_program *pr
 }
 
 /* Takes ownership of the graph. If `fused` is not 0, fuses the graph and expects that many nodes to
- * disappear. */
-static void check(yk_graph *g, yk_value output, size_t fused) {
+ * disappear. Returns the number that disappear in a fusion after differentiation. */
+static size_t check(yk_graph *g, yk_value output, size_t fused) {
     const yk_type type = yk_graph_type(g, output);
     const yk_type rows = {
         YK_F32, .shape = YK_SHAPE(SAMPLES, (int64_t)yk_shape_elements(&type.shape) / SAMPLES)};
@@ -107,6 +107,9 @@ static void check(yk_graph *g, yk_value output, size_t fused) {
     assert_int_equal(g->node_count, unfused - fused);
     for (size_t i = 0; i < g->node_count; i++) differentiated[g->nodes[i].op] = true;
     yk_graph_differentiate(g);
+    const size_t differentiated_nodes = g->node_count;
+    yk_graph_fuse(g);
+    const size_t fused_later = differentiated_nodes - g->node_count;
 
     yk_backend *backend = NULL;
     yk_program *program = NULL;
@@ -120,6 +123,7 @@ static void check(yk_graph *g, yk_value output, size_t fused) {
     yk_executor_destroy(executor);
     yk_program_destroy(program);
     yk_backend_destroy(backend);
+    return fused_later;
 }
 
 static yk_graph *new_graph(void) {
@@ -148,6 +152,14 @@ TEST(values_that_are_used_twice) {
     check(g, YK_NODE(g, YK_OP_ADD, YK_NO_ATTRIBUTES, skip, both), 0);
 }
 
+TEST(an_activation_with_two_readers) {
+    yk_graph *g = new_graph();
+    const yk_value y =
+        YK_NODE(g, YK_OP_ACTIVATE, YK_WITH(.activation = YK_RELU), array(g, YK_SHAPE(SAMPLES, 5)));
+    const yk_value body = YK_NODE(g, YK_OP_MATMUL, YK_NO_ATTRIBUTES, y, array(g, YK_SHAPE(5, 5)));
+    assert_int_equal(check(g, YK_NODE(g, YK_OP_ADD, YK_NO_ATTRIBUTES, body, y), 0), 1);
+}
+
 TEST(dropout) {
     yk_graph *g = new_graph();
     const yk_value x = array(g, YK_SHAPE(SAMPLES, 9)), keys = per_sample(g, YK_PORT_KEYS, YK_U64);
@@ -168,16 +180,16 @@ TEST(convolution_and_pooling) {
 }
 
 TEST(batch_norm_alone_and_fused) {
-    for (int variant = 0; variant < 3; variant++) {
+    for (int variant = 0; variant < 4; variant++) {
         yk_graph *g = new_graph();
         const yk_value x = images(g, 3, 5, 4), gamma = array(g, YK_SHAPE(3)),
                        beta = array(g, YK_SHAPE(3));
         yk_value y = YK_NODE(g, YK_OP_BATCH_NORM, YK_WITH(.norm.groups = variant > 0 ? 2 : 1), x,
                              gamma, beta);
         if (variant > 0)
-            y = YK_NODE(g, YK_OP_MAX_POOL, YK_WITH(.window = {2, 2, 0}),
+            y = YK_NODE(g, YK_OP_MAX_POOL, YK_WITH(.window = yk_fused_pool(variant < 3 ? 2 : 3)),
                         YK_NODE(g, YK_OP_ACTIVATE, YK_WITH(.activation = YK_RELU), y));
-        check(g, y, variant == 2 ? 2 : 0);
+        check(g, y, variant >= 2 ? 2 : 0);
     }
 }
 
@@ -221,7 +233,7 @@ TEST(squeeze_and_excitation) {
     const yk_attributes mean = {.to.shape = YK_SHAPE(SAMPLES, 3), .scale = 0.75f};
     const yk_value z = YK_NODE(g, YK_OP_ACTIVATE, YK_WITH(.activation = YK_SILU),
                                YK_NODE(g, YK_OP_SUM_POSITIONS, mean, x));
-    check(g, YK_NODE(g, YK_OP_GATE, YK_NO_ATTRIBUTES, x, z), 0);
+    assert_int_equal(check(g, YK_NODE(g, YK_OP_GATE, YK_NO_ATTRIBUTES, x, z), 0), 1);
 }
 
 TEST(embedding_and_lstm) {
@@ -229,7 +241,8 @@ TEST(embedding_and_lstm) {
     const yk_value ids =
         yk_graph_input(g, YK_PORT_SAMPLES, (yk_type){.shape = YK_SHAPE(SAMPLES, STEPS)});
     const yk_value x = YK_NODE(g, YK_OP_EMBED, YK_NO_ATTRIBUTES, ids, array(g, YK_SHAPE(5, 12)));
-    check(g, YK_NODE(g, YK_OP_LSTM, YK_WITH(.steps = STEPS), x, array(g, YK_SHAPE(12, 3))), 0);
+    const yk_value w = array(g, YK_SHAPE(12, 3)), bias = array(g, YK_SHAPE(12));
+    check(g, YK_NODE(g, YK_OP_LSTM, YK_WITH(.steps = STEPS), x, w, bias), 0);
 }
 
 TEST(no_rule_was_left_out) {
@@ -238,7 +251,8 @@ TEST(no_rule_was_left_out) {
                 yk_op_defs[op]->name);
 }
 
-TEST_MAIN(RUN(matmul_with_each_transpose), RUN(values_that_are_used_twice), RUN(dropout),
-          RUN(convolution_and_pooling), RUN(batch_norm_alone_and_fused), RUN(depthwise_convolution),
+TEST_MAIN(RUN(matmul_with_each_transpose), RUN(values_that_are_used_twice),
+          RUN(an_activation_with_two_readers), RUN(dropout), RUN(convolution_and_pooling),
+          RUN(batch_norm_alone_and_fused), RUN(depthwise_convolution),
           RUN(batch_norm_with_a_residual_or_silu), RUN(squeeze_and_excitation),
           RUN(embedding_and_lstm), RUN(no_rule_was_left_out))

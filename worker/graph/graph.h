@@ -1,7 +1,7 @@
 /* A graph describes one pass of a model. Its nodes apply operators to values (tensors), and are
  * listed in an order in which they can run.
  *
- *     build (models/) ─ fuse ─ differentiate ─ recompute ─ compile to a program ─ execute
+ *     build (models/) ─ fuse ─ differentiate ─ fuse ─ recompute ─ compile to a program ─ execute
  *
  * The calls that build a graph return no status. The first error is kept in `status` and every
  * later call returns YK_NO_VALUE, so model code only lists layers, and is checked once at the end.

@@ -4,7 +4,8 @@
 
 #include "worker/graph/registry.h"
 
-/* Fuses each node with the nodes that follow it, where its operator's `absorb` allows. */
+/* Fuses each node with the nodes that follow it, where its operator's `absorb` allows. It is
+ * applied again after differentiation, for the backward pass. */
 void yk_graph_fuse(yk_graph *graph);
 
 /* Adds the backward pass of the loss port, and sets each trained parameter's contribution. */

@@ -26,8 +26,10 @@ static void lstm_layer(yk_sequential *s, int layer) {
     const yk_value first_bias = lstm_tensor(s, "bias_ih", layer, YK_SHAPE(gates));
     const yk_value second_bias = lstm_tensor(s, "bias_hh", layer, YK_SHAPE(gates));
     const yk_value bias = YK_NODE(s->graph, YK_OP_ADD, YK_NO_ATTRIBUTES, first_bias, second_bias);
+    const yk_attributes linear = {.to.dtype = s->pass.activations, .transpose_b = true};
+    const yk_value projected = YK_NODE(s->graph, YK_OP_MATMUL, linear, s->x, from_input);
     yk_layer_end(s, YK_NODE(s->graph, YK_OP_LSTM, YK_WITH(.steps = (int)s->sample.dims[0]),
-                            yk_affine(s, s->x, from_input, bias), from_past));
+                            projected, from_past, bias));
     yk_end_block(s);
 }
 

@@ -36,6 +36,7 @@ yk_status yk_model_graph(const yk_model *model, yk_pass_shape pass, yk_graph **o
     yk_graph_fuse(graph);
     if (pass.trains) {
         yk_graph_differentiate(graph);
+        yk_graph_fuse(graph);
         yk_graph_recompute(graph, pass.recomputes);
     }
     YK_RETURN_OR_DESTROY(yk_graph_check(graph, err), graph, out, yk_graph_destroy);

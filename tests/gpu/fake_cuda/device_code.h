@@ -58,6 +58,8 @@ template <typename T> T shuffle_xor(unsigned members, T value, int lane_mask) {
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 #define __syncthreads() emulator::wait_for_block(__LINE__)
+#undef __launch_bounds__
+#define __launch_bounds__(...)
 #define __shfl_xor_sync emulator::shuffle_xor
 // NOLINTEND(bugprone-reserved-identifier)
 #define cudaLaunchKernelEx emulator::launch_kernel

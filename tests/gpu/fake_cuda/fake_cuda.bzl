@@ -4,6 +4,7 @@ Tests install that library under the name of each NVIDIA library, and of the bac
 """
 
 load("@cuda//:found.bzl", "TOOLKITS")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 load("//kernels/cuda:plugin.bzl", "DEVICE_SOURCES", "HOST_SOURCES")
 
 # Fake CUDA is built against the newest toolkit that has NCCL. Without one, its tests skip.
@@ -25,7 +26,7 @@ def _compile(name, source, header = None, edit = None):
     if header:
         command += " && sed -i '/^#pragma once/d' $@ && grep -v '%s' $(location %s) >> $@" % (header, inputs[0])
     native.genrule(name = name + "_text", srcs = inputs, outs = [copy], cmd = command)
-    native.cc_library(
+    cc_library(
         name = name,
         srcs = [copy],
         copts = _CXX + ["-include tests/gpu/fake_cuda/device_code.h"] if is_device else _COPTS,
@@ -35,7 +36,7 @@ def _compile(name, source, header = None, edit = None):
 
 def _instrument(parts):
     """Defines `instrumented`, in which kernels call tests/bench/traffic/accesses.cc at each access."""
-    native.cc_library(
+    cc_library(
         name = "instrumented",
         srcs = [parts[source] + ".cc" for source in DEVICE_SOURCES],
         copts = _CXX + [
@@ -50,7 +51,7 @@ def _instrument(parts):
     )
 
 def _link(name, parts):
-    native.cc_binary(
+    cc_binary(
         name = name,
         linkopts = [
             "-Wl,-soname,libcuda.so.1",
@@ -69,7 +70,7 @@ def fake_cuda_libraries(mutants):
       mutants: by name, the arguments of _compile that plant it.
     """
     if MAJOR:
-        native.cc_library(
+        cc_library(
             name = "libraries",
             srcs = native.glob(["*.cc"]),
             hdrs = native.glob(["*.h"]),

@@ -39,28 +39,35 @@ const yk_op_def yk_op_dropout = {
 };
 
 static void gate_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
-    const yk_value *in = node->inputs;
-    const yk_value dx =
-        YK_NODE(grad->graph, YK_OP_GATE_BACKWARD, YK_NO_ATTRIBUTES, dy, in[0], in[1]);
-    for (int i = 0; i < 2; i++) YK_GRAD_ADD(grad, in[i], yk_output_after(dx, i));
+    const yk_value x = node->inputs[0], z = node->inputs[1];
+    YK_ASSERT(node->input_count == 2);
+    YK_GRAD_ADD(grad, z, YK_NODE(grad->graph, YK_OP_GATE_BACKWARD, YK_NO_ATTRIBUTES, dy, x, z));
+    YK_GRAD_ADD(grad, x, YK_NODE(grad->graph, YK_OP_GATE, YK_NO_ATTRIBUTES, dy, z));
 }
 
-static void gate_backward_shape(yk_kernel_desc *desc) {
-    for (int i = 0; i < 2; i++) desc->outputs[i] = desc->inputs[i + 1];
+/* In squeeze-and-excitation's backward pass, the gate also adds the gradient of the average. */
+static bool gate_absorb(yk_node *node, const yk_node *next) {
+    if (next->op != YK_OP_BROADCAST || node->input_count > 2 || next->inputs[0] == node->outputs[0])
+        return false;
+    node->attributes.scale = next->attributes.scale;
+    node->inputs[node->input_count++] = next->inputs[0];
+    return true;
 }
+
+static void gate_backward_shape(yk_kernel_desc *desc) { desc->outputs[0] = desc->inputs[2]; }
 
 const yk_op_def yk_op_gate = {
     .name = "gate",
     .output_count = 1,
     .shape = yk_shape_of_first_input,
     .gradient = gate_gradient,
+    .absorb = gate_absorb,
     .overwrites = 1 << 0,
     .is_cheap = true,
 };
 
 const yk_op_def yk_op_gate_backward = {
     .name = "gate_backward",
-    .output_count = 2,
+    .output_count = 1,
     .shape = gate_backward_shape,
-    .overwrites = 1 << 0,
 };

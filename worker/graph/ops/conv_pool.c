@@ -7,8 +7,8 @@ static void window_shape(yk_kernel_desc *desc, int64_t channels) {
     const int64_t margin = window.size - 2 * window.padding;
     YK_ASSERT(desc->inputs[0].layout == YK_CHANNELS_LAST && in.h >= margin && in.w >= margin);
     desc->outputs[0] = desc->inputs[0];
-    desc->outputs[0].shape = YK_SHAPE(in.n, channels, (in.h - margin) / window.stride + 1,
-                                      (in.w - margin) / window.stride + 1);
+    const yk_image out = yk_image_under(in, window);
+    desc->outputs[0].shape = YK_SHAPE(out.n, channels, out.h, out.w);
 }
 
 static void conv_shape(yk_kernel_desc *desc) { window_shape(desc, desc->inputs[1].shape.dims[0]); }

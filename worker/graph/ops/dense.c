@@ -6,11 +6,24 @@ static void add_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
     YK_GRAD_ADD(grad, node->inputs[1], dy);
 }
 
+/* Where an activation has two readers, its gradient's kernel adds their gradients. */
+static bool add_absorb(yk_node *node, const yk_node *next) {
+    if (next->op != YK_OP_ACTIVATE_BACKWARD || next->input_count > 2 ||
+        next->inputs[0] != node->outputs[0])
+        return false;
+    node->op = next->op;
+    node->attributes = next->attributes;
+    node->inputs[node->input_count++] = node->inputs[1];
+    node->inputs[1] = next->inputs[1];
+    return true;
+}
+
 const yk_op_def yk_op_add = {
     .name = "add",
     .output_count = 1,
     .shape = yk_shape_of_first_input,
     .gradient = add_gradient,
+    .absorb = add_absorb,
     .overwrites = 1 << 0,
 };
 

@@ -4,11 +4,11 @@
 
 static void fixed_shape(yk_kernel_desc *desc) {
     const yk_image in = yk_image_of(&desc->inputs[0]);
-    const int pool = desc->attributes.norm.pool ? 2 : 1;
+    const yk_image out = yk_image_under(in, yk_fused_pool(desc->attributes.norm.pool));
     YK_ASSERT(desc->inputs[0].layout == YK_CHANNELS_LAST &&
               in.n % desc->attributes.norm.groups == 0);
     desc->outputs[0] = desc->inputs[0];
-    desc->outputs[0].shape = YK_SHAPE(in.n, in.c, in.h / pool, in.w / pool);
+    desc->outputs[0].shape = YK_SHAPE(out.n, out.c, out.h, out.w);
 }
 
 static void forward_shape(yk_kernel_desc *desc) {
@@ -47,14 +47,20 @@ static void gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
     for (int i = 0; i < 3; i++) YK_GRAD_ADD(grad, in[i], yk_output_after(dx, i));
 }
 
+static bool is_fusable_pool(const yk_node *node) {
+    const yk_window window = node->attributes.window, fused = yk_fused_pool(window.size);
+    return node->op == YK_OP_MAX_POOL && (window.size == 2 || window.size == 3) &&
+           window.stride == fused.stride && window.padding == fused.padding;
+}
+
 static bool absorb(yk_node *node, const yk_node *next) {
     yk_attributes *own = &node->attributes;
-    const yk_window window = next->attributes.window;
     const yk_activation activation = next->attributes.activation;
-    const bool halves = window.size == 2 && window.stride == 2 && window.padding == 0;
-    if (next->op == YK_OP_MAX_POOL && halves && !own->norm.pool && !has_residual(node) &&
-        own->activation <= YK_RELU)
-        return own->norm.pool = true;
+    if (is_fusable_pool(next) && !own->norm.pool && !has_residual(node) &&
+        own->activation <= YK_RELU) {
+        own->norm.pool = next->attributes.window.size;
+        return true;
+    }
     if (own->activation != YK_IDENTITY) return false;
     /* ReLU commutes with max pooling, and its gradient needs only its output. */
     if (next->op == YK_OP_ACTIVATE &&

@@ -46,6 +46,8 @@ static void lstm_gradient(yk_grad *grad, const yk_node *node, yk_value dh) {
     const yk_value w = node->inputs[1], *out = node->outputs;
     const yk_value dz =
         YK_NODE(grad->graph, YK_OP_LSTM_BACKWARD, node->attributes, dh, out[1], out[2], w, out[0]);
+    YK_GRAD_ADD(grad, node->inputs[2],
+                YK_NODE(grad->graph, YK_OP_COLUMN_SUM, YK_WITH(.scale = 1), dz));
     YK_GRAD_ADD(grad, w,
                 YK_NODE(grad->graph, YK_OP_MATMUL, YK_WITH(.transpose_a = true), dz,
                         yk_output_after(dz, 1)));
