@@ -16,12 +16,13 @@ quickstart | accuracy) packages=(dataset-fashion-mnist) ;;
 learning) packages=(dataset-fashion-mnist dict-foldoc) ;;
 compute | memory | loader | overhead | trainers | launches) packages=() ;;
 gpu_counts) packages=() targets=(//tests/gpu/fake_cuda //tests/gpu/fake_cuda:libcopy_counter.so) ;;
+kernel_bytes) packages=() targets=(//tests/bench/traffic:count) ;;
 cluster | host | costs | advice | recovery | host_loss | soak) packages=(iproute2) ;;
 host_faults) packages=(iproute2) ;; # It also needs the sshd that tests/run.sh installs.
 *)
     die "there is no benchmark \"$benchmark\"; choose quickstart, compute, memory, loader, learning," \
         "overhead, trainers, launches, cluster, host, costs, accuracy, advice, recovery, host_loss," \
-        "host_faults, gpu_counts or soak"
+        "host_faults, gpu_counts, kernel_bytes or soak"
     ;;
 esac
 

@@ -21,6 +21,7 @@ cc_binary(
     tags = ["manual"],
     deps = [
         ":accesses",
+        "//worker/graph:program",
         "//worker/models:model",
     ],
 )

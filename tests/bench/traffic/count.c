@@ -12,6 +12,7 @@
 #include "base/memory.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tests/bench/traffic/accesses.h"
+#include "worker/graph/program.h"
 #include "worker/models/model.h"
 
 #define CALL(backend, slot, ...) (backend)->call->slot(backend, __VA_ARGS__)
@@ -83,65 +84,75 @@ static yk_status run(yk_backend *backend, const yk_kernel *kernel, yk_span devic
     return CALL(backend, drain, err);
 }
 
-/* Deterministic limits make the backend use our kernel wherever it also has a library's. */
-static yk_status count_operator(yk_backend *backend, yk_kernel_desc desc, yk_error *err) {
-    desc.limits = (yk_algorithm_limits){.workspace_bytes = YK_DETERMINISTIC_WORKSPACE_BYTES,
-                                        .deterministic = true};
-    const size_t input_bytes = padded_bytes(desc.inputs, desc.input_count);
-    const size_t operand_bytes = input_bytes + padded_bytes(desc.outputs, desc.output_count);
-    yk_kernel *kernel = NULL;
+static yk_status count_kernel(yk_backend *backend, const yk_kernel *kernel, yk_error *err) {
+    const yk_kernel_desc *desc = &kernel->desc;
+    const size_t input_bytes = padded_bytes(desc->inputs, desc->input_count);
+    const size_t operand_bytes = input_bytes + padded_bytes(desc->outputs, desc->output_count);
     yk_span device = {0}, zeros = {0};
-    YK_TRY(CALL(backend, prepare, &desc, &kernel, err));
     yk_status status =
         CALL(backend, reserve, YK_DEVICE, operand_bytes + kernel->workspace_bytes, &device, err);
     if (status == YK_OK) status = CALL(backend, reserve, YK_PINNED, input_bytes, &zeros, err);
     if (status == YK_OK) status = run(backend, kernel, device, zeros, err);
     CALL(backend, release, zeros);
     CALL(backend, release, device);
-    CALL(backend, discard, kernel);
     return status;
 }
 
-static bool is_same_work(const yk_graph *graph, const yk_node *a, const yk_node *b) {
-    if (a->op != b->op || a->input_count != b->input_count) return false;
-    for (int i = 0; i <= a->input_count; i++) {
-        const yk_type *s = &graph->types[i > 0 ? a->inputs[i - 1] : a->outputs[0]];
-        const yk_type *t = &graph->types[i > 0 ? b->inputs[i - 1] : b->outputs[0]];
-        if (s->dtype != t->dtype || s->layout != t->layout || !yk_shape_equal(&s->shape, &t->shape))
-            return false;
-    }
-    return true;
+static bool is_same_type(const yk_type *a, const yk_type *b) {
+    return a->dtype == b->dtype && a->layout == b->layout && yk_shape_equal(&a->shape, &b->shape);
 }
 
-/* Of the nodes with one operator and the same types, only the first is run. */
-static yk_status count_operators(yk_backend *backend, const yk_graph *graph, yk_error *err) {
-    for (const yk_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+/* A step of one pass accumulates nothing. */
+static bool is_launched(const yk_command *command) {
+    return command->kernel != NULL && command->kind != YK_COMMAND_ACCUMULATE;
+}
+
+static bool is_same_work(const yk_kernel_desc *a, const yk_kernel_desc *b) {
+    if (a->op != b->op || a->input_count != b->input_count) return false;
+    for (int i = 0; i < a->input_count; i++)
+        if (!is_same_type(&a->inputs[i], &b->inputs[i])) return false;
+    return is_same_type(a->outputs, b->outputs);
+}
+
+/* Of the kernels with one operator and the same types, only the first is run. */
+static yk_status count_program(const yk_program *program, yk_error *err) {
+    const yk_command *end = program->commands + program->command_count;
+    for (const yk_command *command = program->commands; command < end; command++) {
+        if (!is_launched(command)) continue;
+        const yk_kernel_desc *desc = &command->kernel->desc;
         size_t earlier = 0, all = 0;
-        for (const yk_node *other = graph->nodes; other < graph->nodes + graph->node_count; other++)
-            if (is_same_work(graph, node, other)) all++, earlier += other < node;
+        for (const yk_command *other = program->commands; other < end; other++) {
+            if (!is_launched(other) || !is_same_work(desc, &other->kernel->desc)) continue;
+            earlier += other < command;
+            all++;
+        }
         if (earlier > 0) continue;
-        YK_TRY(count_operator(backend, yk_graph_describe(graph, node), err));
+        YK_TRY(count_kernel(program->backend, command->kernel, err));
         const access_counts counts = accesses_counted();
         printf("{\"operator\": \"%s\", \"launches\": %zu, \"moved\": %zu, \"requested\": %zu}\n",
-               yk_op_defs[node->op]->name, all * counts.launches, all * counts.moved_bytes,
+               yk_op_defs[desc->op]->name, all * counts.launches, all * counts.moved_bytes,
                all * counts.requested_bytes);
     }
     return YK_OK;
 }
 
+/* With no memory for trials, the backend uses our kernel wherever it also has a library's. */
 static yk_status count_model(yk_backend *backend, size_t index, int samples, yk_error *err) {
     const yk_job job = {.model = models[index].config};
     const yk_pass_shape pass = {
         .trains = true, .samples = samples, .groups = samples / SLICE, .activations = YK_BF16};
     yk_model model;
     yk_graph *layers = NULL, *graph = NULL;
+    yk_program *program = NULL;
+    const yk_algorithm_limits limits = {.workspace_bytes = YK_GIB, .trial_bytes = 0};
     yk_status status = yk_model_init(&model, &job, models[index].sample, job.model.classes, err);
     if (model.sample.rank == 3) model.scaling = (yk_byte_scaling){.channels = 3};
     if (status == YK_OK) status = yk_model_layers(&model, pass, &layers, err);
     if (status == YK_OK) print_layers(layers);
     if (status == YK_OK) status = yk_model_graph(&model, pass, &graph, err);
-    if (status == YK_OK) status = count_operators(backend, graph, err);
-    yk_graph_destroy(graph);
+    if (status == YK_OK) status = yk_program_compile(graph, backend, limits, &program, err);
+    if (status == YK_OK) status = count_program(program, err);
+    yk_program_destroy(program);
     yk_graph_destroy(layers);
     yk_model_free(&model);
     return status;
