@@ -200,7 +200,7 @@ TEST(a_cache_that_cannot_be_written_costs_only_time) {
 TEST(depthwise_goes_to_cudnn_if_that_is_faster_and_right) {
     static const char *const hosts[][3] = {
         {"0.001", "", "Yoke"}, {"1000", "groups_wrong", "Yoke"}, {"1000", "", FASTEST}};
-    const yk_type x = {ACTIVATION, YK_CHANNELS_LAST, YK_SHAPE(2, 8, 24, 24)};
+    const yk_type x = {ACTIVATION, YK_CHANNELS_LAST, YK_SHAPE(48, 8, 24, 2)};
     const yk_type w = {YK_F32, YK_ROW_MAJOR, YK_SHAPE(8, 1, 3, 3)};
     const yk_attributes attributes = {.to = x, .window = {3, 1, 1}};
     const conformance_case directions[] = {
