@@ -52,6 +52,8 @@ set_up_conda_toolchain() {
     # With a disk cache, Bazel would leave intermediate files there, and the tests read some of them.
     echo "build --action_env=PATH=$conda_toolchain/bin:/usr/bin:/bin --remote_download_all" \
         >"$conda_toolchain/bazelrc"
+    # conda-forge's protobuf-c has only the plugin, which protoc finds on PATH.
+    [[ -e $conda_toolchain/bin/protoc-c ]] || ln -s protoc "$conda_toolchain/bin/protoc-c"
     # Java brings GNU libiconv, whose header would hide glibc's.
     rm -f "$conda_toolchain/include/iconv.h"
     # The licences' texts are only in conda's cache of packages, which users clear.
