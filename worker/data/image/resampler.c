@@ -8,6 +8,8 @@
 
 /* Neither version fuses a product with a sum, so every host gets the same pixels. */
 #define WIDE_VECTORS __attribute__((target_clones("avx2", "default")))
+/* Compiled into each version of its caller, for that caller's constants. */
+#define INLINE static inline __attribute__((always_inline))
 
 typedef float pixel __attribute__((vector_size(YK_RESAMPLER_CHANNELS * sizeof(float))));
 
@@ -21,6 +23,8 @@ typedef struct {
     taps *outputs;
     float *weights;
     int first, end; /* The range of inputs that the filter reads. */
+    int most_taps;  /* Of any output. */
+    int slot;       /* The distance between two outputs' weights. */
 } filter;
 
 struct yk_resampler {
@@ -31,14 +35,15 @@ struct yk_resampler {
     uint8_t *line;
     pixel *wide, *narrow; /* A row, before and after the filter along x. */
     pixel *result;
+    bool *is_written;  /* By row of `result`. A row that is not written counts as zeros. */
     uint32_t *rounded; /* One row of the result, with a byte for each channel. */
 };
 
 static size_t side_of(const yk_crop_config *f) { return (size_t)YK_MAX(f->width, f->height); }
 static size_t area_of(const yk_crop_config *f) { return (size_t)f->width * (size_t)f->height; }
 
-/* Each input is under at most two triangle filters, and rounding may add two taps to each
- * output. */
+/* Each input is under at most two triangle filters, and rounding may add two taps to each output.
+ * Every output has room for the most taps. */
 static size_t max_weights(const yk_crop_config *crop_config, int longest_side) {
     return 2 * (size_t)longest_side + 4 * side_of(crop_config);
 }
@@ -48,7 +53,7 @@ size_t yk_resampler_bytes(const yk_crop_config *crop_config, int longest_side) {
                                 max_weights(crop_config, longest_side) * sizeof(float);
     return 2 * filter_bytes + (size_t)longest_side * (YK_RESAMPLER_CHANNELS + sizeof(pixel)) +
            (side_of(crop_config) + area_of(crop_config)) * sizeof(pixel) +
-           side_of(crop_config) * sizeof(uint32_t);
+           side_of(crop_config) * (sizeof(uint32_t) + sizeof(bool));
 }
 
 static yk_status resampler_init(yk_resampler *resampler, const yk_crop_config *crop_config,
@@ -61,6 +66,7 @@ static yk_status resampler_init(yk_resampler *resampler, const yk_crop_config *c
     YK_TRY(YK_NEW(resampler->line, (size_t)longest_side * YK_RESAMPLER_CHANNELS, err));
     YK_TRY(YK_NEW(resampler->wide, (size_t)longest_side, err));
     YK_TRY(YK_NEW(resampler->narrow, side_of(crop_config), err));
+    YK_TRY(YK_NEW(resampler->is_written, side_of(crop_config), err));
     YK_TRY(YK_NEW(resampler->rounded, side_of(crop_config), err));
     return YK_NEW(resampler->result, area_of(crop_config), err);
 }
@@ -83,6 +89,7 @@ void yk_resampler_destroy(yk_resampler *resampler) {
     yk_free(resampler->wide);
     yk_free(resampler->narrow);
     yk_free(resampler->result);
+    yk_free(resampler->is_written);
     yk_free(resampler->rounded);
     yk_free(resampler);
 }
@@ -102,13 +109,15 @@ static taps triangle(double centre, double reach, int least, int most, float *we
 }
 
 /* Computes the taps of one axis. Outputs in the padding have none, and get a `first` that keeps the
- * outputs in order. */
+ * outputs in order. Each output's weights have a slot of their own. */
 static void build_filter(filter *f, const yk_crop_axis *axis, int reduction) {
     const double start = (double)axis->first / reduction;
     const double step = (double)axis->count / reduction / axis->scaled;
     const int least = axis->first / reduction;
     const int most = (axis->first + axis->count + reduction - 1) / reduction;
-    float *weights = f->weights;
+    const double reach = YK_MAX(step, 1);
+    f->slot = (int)(2 * reach) + 2;
+    f->most_taps = 0;
     f->first = most;
     f->end = least;
     for (int i = 0; i < axis->size; i++) {
@@ -116,10 +125,24 @@ static void build_filter(filter *f, const yk_crop_axis *axis, int reduction) {
         taps *t = &f->outputs[i];
         *t = (taps){.first = at < 0 ? least : most};
         if (at < 0 || at >= axis->scaled) continue;
-        *t = triangle(start + (at + 0.5) * step, YK_MAX(step, 1), least, most, weights);
-        weights += t->count;
+        *t = triangle(start + (at + 0.5) * step, reach, least, most, f->weights + (ptrdiff_t)i * f->slot);
+        f->most_taps = YK_MAX(f->most_taps, t->count);
         f->first = YK_MIN(f->first, t->first);
         f->end = t->first + t->count;
+    }
+}
+
+/* Gives every output the same number of taps, by adding weights of zero for inputs in the filter's
+ * range. A loop of a fixed length has no branch to mispredict. */
+static void equalize_taps(filter *f, int size) {
+    for (int i = 0; i < size; i++) {
+        const taps t = f->outputs[i];
+        float *weights = f->weights + (ptrdiff_t)i * f->slot;
+        const int first = YK_MAX(YK_MIN(t.first, f->end - f->most_taps), f->first);
+        const int shift = t.count > 0 ? t.first - first : 0;
+        for (int tap = f->most_taps - 1; tap >= 0; tap--)
+            weights[tap] = tap >= shift && tap < shift + t.count ? weights[tap - shift] : 0;
+        f->outputs[i] = (taps){first, f->most_taps, weights};
     }
 }
 
@@ -128,40 +151,57 @@ yk_box yk_resampler_begin(yk_resampler *resampler, const yk_crop *crop, int redu
     resampler->open_row = resampler->last_y = 0;
     build_filter(&resampler->x, &crop->x, reduction);
     build_filter(&resampler->y, &crop->y, reduction);
-    memset(resampler->result, 0, (size_t)crop->x.size * (size_t)crop->y.size * sizeof(pixel));
+    YK_ASSERT(resampler->x.most_taps > 0);
+    equalize_taps(&resampler->x, crop->x.size);
+    memset(resampler->is_written, false, (size_t)crop->y.size * sizeof(bool));
     return (yk_box){resampler->x.first, resampler->y.first, resampler->x.end, resampler->y.end};
 }
 
 uint8_t *yk_resampler_line(yk_resampler *resampler) { return resampler->line; }
 
-static void narrow(const taps *outputs, int size, const pixel *restrict in, pixel *restrict out) {
+INLINE void narrow_by(const taps *outputs, int size, int count, const pixel *restrict in,
+                      pixel *restrict out) {
     for (int x = 0; x < size; x++) {
-        const taps t = outputs[x];
-        pixel sum = {0};
-        for (int i = 0; i < t.count; i++) sum += in[t.first + i] * t.weights[i];
+        const pixel *inputs = in + outputs[x].first;
+        const float *weights = outputs[x].weights;
+        pixel sum = inputs[0] * weights[0];
+        for (int i = 1; i < count; i++) sum += inputs[i] * weights[i];
         out[x] = sum;
     }
 }
 
-static void add_scaled(const pixel *restrict in, float weight, int size, pixel *restrict out) {
-    for (int x = 0; x < size; x++) out[x] += in[x] * weight;
+INLINE void narrow(const filter *f, int size, const pixel *in, pixel *out) {
+    switch (f->most_taps) {
+    case 2: narrow_by(f->outputs, size, 2, in, out); break;
+    case 3: narrow_by(f->outputs, size, 3, in, out); break;
+    case 4: narrow_by(f->outputs, size, 4, in, out); break;
+    default: narrow_by(f->outputs, size, f->most_taps, in, out);
+    }
+}
+
+INLINE void add_scaled(const float *restrict in, float weight, int count, bool has_values,
+                       float *restrict out) {
+    for (int i = 0; i < count; i++) out[i] = has_values ? out[i] + in[i] * weight : in[i] * weight;
 }
 
 /* Filters the row in `wide` along x, and adds it to the output rows that read it. */
-static void add_wide(yk_resampler *resampler, int y) {
+WIDE_VECTORS static void add_wide(yk_resampler *resampler, int y) {
     const int width = resampler->crop.x.size, height = resampler->crop.y.size;
     const taps *rows = resampler->y.outputs;
-    narrow(resampler->x.outputs, width, resampler->wide, resampler->narrow);
+    narrow(&resampler->x, width, resampler->wide, resampler->narrow);
     int row = y < resampler->last_y ? 0 : resampler->open_row;
     while (row < height && rows[row].first + rows[row].count <= y) row++;
     resampler->open_row = row;
     resampler->last_y = y;
-    for (; row < height && rows[row].first <= y; row++)
-        add_scaled(resampler->narrow, rows[row].weights[y - rows[row].first], width,
-                   resampler->result + (ptrdiff_t)row * width);
+    for (; row < height && rows[row].first <= y; row++) {
+        add_scaled((const float *)resampler->narrow, rows[row].weights[y - rows[row].first],
+                   width * YK_RESAMPLER_CHANNELS, resampler->is_written[row],
+                   (float *)(resampler->result + (ptrdiff_t)row * width));
+        resampler->is_written[row] = true;
+    }
 }
 
-static void bytes_to_floats(const uint8_t *restrict in, int count, float *restrict out) {
+WIDE_VECTORS static void bytes_to_floats(const uint8_t *restrict in, int count, float *restrict out) {
     for (int i = 0; i < count; i++) out[i] = in[i];
 }
 
@@ -184,7 +224,17 @@ void yk_resampler_add_planes(yk_resampler *resampler, const float *planes, int c
     }
 }
 
+static void clear_unwritten_rows(yk_resampler *resampler) {
+    const size_t width = (size_t)resampler->crop.x.size;
+    for (size_t row = 0; row < (size_t)resampler->crop.y.size; row++) {
+        if (!resampler->is_written[row])
+            memset(resampler->result + row * width, 0, width * sizeof(pixel));
+        resampler->is_written[row] = true;
+    }
+}
+
 void yk_resampler_make_grey(yk_resampler *resampler) {
+    clear_unwritten_rows(resampler);
     pixel *result = resampler->result;
     for (int i = 0; i < resampler->crop.x.size * resampler->crop.y.size; i++)
         result[i][0] = 0.299f * result[i][0] + 0.587f * result[i][1] + 0.114f * result[i][2];
@@ -204,7 +254,8 @@ static placement place_row(const yk_crop *crop, ptrdiff_t y) {
                        crop->x.is_reversed ? -across : across};
 }
 
-void yk_resampler_finish(const yk_resampler *resampler, int count, float *planes) {
+void yk_resampler_finish(yk_resampler *resampler, int count, float *planes) {
+    clear_unwritten_rows(resampler);
     const ptrdiff_t width = resampler->crop.x.size, height = resampler->crop.y.size;
     for (ptrdiff_t y = 0; y < height; y++) {
         const placement place = place_row(&resampler->crop, y);
@@ -216,12 +267,12 @@ void yk_resampler_finish(const yk_resampler *resampler, int count, float *planes
     }
 }
 
-static void round_to_bytes(const float *restrict in, ptrdiff_t count, uint8_t *restrict out) {
+INLINE void round_to_bytes(const float *restrict in, ptrdiff_t count, uint8_t *restrict out) {
     /* NOLINTNEXTLINE(bugprone-incorrect-roundings): no value is negative. */
     for (ptrdiff_t i = 0; i < count; i++) out[i] = (uint8_t)(int)(in[i] + 0.5f);
 }
 
-static inline void copy_channel(const uint32_t *restrict pixels, ptrdiff_t count, int channel,
+INLINE void copy_channel(const uint32_t *restrict pixels, ptrdiff_t count, int channel,
                                 ptrdiff_t step, uint8_t *restrict out) {
     for (ptrdiff_t x = 0; x < count; x++) out[x * step] = (uint8_t)(pixels[x] >> 8 * channel);
 }
@@ -243,5 +294,6 @@ WIDE_VECTORS static void finish_bytes(yk_resampler *resampler, int count, uint8_
 }
 
 void yk_resampler_finish_bytes(yk_resampler *resampler, int count, uint8_t *planes) {
+    clear_unwritten_rows(resampler);
     finish_bytes(resampler, count, planes);
 }

@@ -45,7 +45,7 @@ void yk_resampler_add_planes(yk_resampler *resampler, const float *planes, int c
 void yk_resampler_make_grey(yk_resampler *resampler);
 
 /* Writes the result's first `count` channels as planes. */
-void yk_resampler_finish(const yk_resampler *resampler, int count, float *planes);
+void yk_resampler_finish(yk_resampler *resampler, int count, float *planes);
 
 /* The same, rounded to bytes. Every value that was added must have been from 0 to 255. */
 void yk_resampler_finish_bytes(yk_resampler *resampler, int count, uint8_t *planes);
