@@ -15,8 +15,9 @@ struct yk_device_reduce {
      * root's. If `contributes` is false, the rank's floats are zeroed first.
      *
      * Every rank must make the same calls in the same order, each from the thread that drives its
-     * backend. A failure also fails that rank's backend, and the other ranks' streams then wait
-     * until `destroy`. */
+     * backend. A call returns once every rank has made it, so no device queues work ahead of a sum
+     * that another has yet to queue. A failure also fails that rank's backend, and the caller must
+     * then interrupt the other ranks' backends. */
     yk_status (*sum)(yk_device_reduce *, size_t rank, yk_span floats, bool contributes, size_t root,
                      yk_error *);
     /* Cancels the queued sums. Call it before destroying the backends. */

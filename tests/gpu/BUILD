@@ -80,3 +80,12 @@ unit_test(
         "//tests/support:engine_fixture",
     ],
 )
+
+unit_test(
+    "multi_gpu_test",
+    tags = ["threaded"],
+    deps = [
+        ":emulation",
+        "//tests/support:engine_fixture",
+    ],
+)

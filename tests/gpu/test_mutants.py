@@ -13,7 +13,7 @@ from tests.support.project import DEADLINE_S, ROOT
     ("mutant", "test", "words"),
     [
         ("no_stream_wait", "engine_test", "one_gpu_in_any_order_of_its_streams"),
-        ("no_wait_for_nccl", "engine_test", "last call is still in progress"),
+        ("no_card_for_nccl", "multi_gpu_test", "would be using card 0"),
         ("no_unregister", "lent_memory_test", "fake CUDA: cudaHostRegister"),
         ("no_known_numbers", "lent_memory_test", "gpus_that_fail_the_test_on_known_numbers"),
         ("no_barrier", "conformance_test", "column_sum/scaled in fp32"),

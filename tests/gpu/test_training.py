@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 import torch
 
@@ -93,6 +94,20 @@ def test_lent_memory_that_changes_with_the_stage_is_registered_again(project, ho
     assert "staging" not in project.train(*job, env=host.env("86,75")).stderr
     [counts] = host.take_counts()
     assert (counts["registered_copies"] > 6 * 10, counts["registered_bytes"]) == (True, 0)
+    torch.testing.assert_close(project.weights(), project.weights("alone"), atol=TOLERANCE, rtol=0)
+
+
+@pytest.mark.parametrize("model", ["{name: cnn, channels: [4], hidden: []}", "{name: mlp}"])
+def test_gpus_and_a_cpu_get_the_same_samples_from_bytes_as_from_floats(project, host, model):
+    pixels = np.random.default_rng(0).integers(256, size=(len(project.x), 3, 8, 8), dtype="u1")
+    project.save(bytes=pixels, floats=(pixels / 255).astype("f4"))
+    job = [f"model={model}", "data.valid=null", "steps=3", "data.augment=crop,flip"]
+    job += ["data.mean=0.5,0.4,0.3", "data.std=0.2,0.3,0.4", "optimizer.name=sgd"]
+    project.train(*job, "data.train.x=floats.npy", "--device", "cpu", "output=alone")
+    results = run_with_a_cpu_worker(project, host.env("61,90"), *job, "data.train.x=bytes.npy")
+    assert [result.returncode for result in results] == [0] * 3, results
+    assert "to read samples ahead" in results[1].stderr
+    assert all(set(step["workers"]) == {"gpus", "cpu"} for step in project.metrics())
     torch.testing.assert_close(project.weights(), project.weights("alone"), atol=TOLERANCE, rtol=0)
 
 

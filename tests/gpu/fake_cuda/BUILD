@@ -56,8 +56,8 @@ fake_cuda_libraries(mutants = {
         "source": "registration.c",
         "edit": "s/memcmp(sent, returned, bytes) == 0/bytes > 0/",
     },
-    "no_wait_for_nccl": {
+    "no_card_for_nccl": {
         "source": "nccl_reduce.c",
-        "edit": "s/= wait_for_call(r, result, deadline_ms, err)/= result == ncclInProgress ? YK_OK : YK_SYSTEM/",
+        "edit": "/cudaSetDevice.group->ordinals.0/d",
     },
 })
