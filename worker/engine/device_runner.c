@@ -180,8 +180,7 @@ static yk_status stage_pass(yk_device_runner *runner, const yk_task *task, uint6
     runner->staged = (staged_pass){
         .task = *task,
         .loss_scale = loss_scale,
-        .inputs = {(yk_span){ports[YK_PORT_SAMPLES], program->port_bytes[YK_PORT_SAMPLES],
-                             YK_PINNED},
+        .inputs = {yk_executor_samples(runner->executor),
                    ports[YK_PORT_LABELS],
                    program->port_bytes[YK_PORT_KEYS] > 0 ? ports[YK_PORT_KEYS] : NULL,
                    .count = samples},

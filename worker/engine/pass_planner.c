@@ -63,7 +63,7 @@ yk_program *yk_pass_planner_program(const yk_pass_planner *planner, size_t index
 }
 
 yk_memory_needs yk_pass_planner_memory_needs(const yk_pass_planner *planner) {
-    yk_memory_needs needs = {0};
+    yk_memory_needs needs = {.is_fed = true};
     for (size_t i = 0; yk_pass_planner_program(planner, i) != NULL; i++)
         yk_memory_needs_include(&needs, yk_pass_planner_program(planner, i));
     return needs;

@@ -23,7 +23,7 @@ size_t yk_program_config_bytes(const yk_program_config *config, const yk_memory_
 }
 
 size_t yk_program_config_program_bytes(const yk_program_config *config, const yk_program *program) {
-    yk_memory_needs needs = {0};
+    yk_memory_needs needs = {.is_fed = true};
     yk_memory_needs_include(&needs, program);
     return yk_program_config_bytes(config, &needs);
 }

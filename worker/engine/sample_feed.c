@@ -96,8 +96,7 @@ static yk_status upload_run(yk_sample_feed *feed, yk_pass_inputs *inputs, yk_err
     const size_t size_bytes = run.count * feed->sample_bytes;
     const size_t offset = (size_t)((const char *)run.samples - feed->ring.at);
     const yk_span to = yk_span_part(inputs->samples, first * feed->sample_bytes, size_bytes);
-    if (to.place == YK_PINNED) memcpy(to.at, feed->ring.at + offset, size_bytes);
-    else YK_TRY(CALL(feed, copy, YK_UPLOAD, to, yk_span_part(feed->ring, offset, size_bytes), err));
+    YK_TRY(CALL(feed, copy, YK_UPLOAD, to, yk_span_part(feed->ring, offset, size_bytes), err));
     YK_TRY(CALL(feed, record, YK_UPLOAD, feed->uploaded, err));
     /* The CPU has made its copy already, so the threads can read while it computes. */
     return feed->backend->is_host ? yk_sample_feed_recycle(feed, err) : YK_OK;
