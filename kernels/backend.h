@@ -114,6 +114,11 @@ typedef struct {
     yk_status (*drain)(yk_backend *, yk_error *); /* Blocks until every stream is empty. */
     /* Drains, and reads the device's clock. Only differences between readings have a meaning. */
     yk_status (*clock)(yk_backend *, double *seconds, yk_error *);
+    /* Both are NULL, or neither is. `mark_time` enqueues a reading of the device's clock on
+     * YK_COMPUTE. Once a start and an end have both passed, `marked_time` gives the time between.
+     */
+    yk_status (*mark_time)(yk_backend *, bool is_end, yk_error *);
+    yk_status (*marked_time)(yk_backend *, double *seconds, yk_error *);
     void (*destroy)(yk_backend *);
 } yk_backend_vtable;
 

@@ -147,10 +147,27 @@ static yk_status read_clock(yk_backend *backend, double *seconds, yk_error *err)
     return YK_OK;
 }
 
+static yk_status mark_time(yk_backend *backend, bool is_end, yk_error *err) {
+    return record(backend, YK_COMPUTE, (yk_event *)((yk_cuda_device *)backend)->time_marks[is_end],
+                  err);
+}
+
+static yk_status marked_time(yk_backend *backend, double *seconds, yk_error *err) {
+    yk_cuda_device *device = (yk_cuda_device *)backend;
+    float interval_ms = 0;
+    YK_TRY(yk_cuda_device_resume(device, err));
+    TRY_CUDA(cudaEventElapsedTime, &interval_ms, device->time_marks[0], device->time_marks[1]);
+    *seconds = interval_ms / 1e3;
+    return YK_OK;
+}
+
 static void destroy(yk_backend *backend) {
     yk_cuda_device *device = (yk_cuda_device *)backend;
     event_destroy(backend, (yk_event *)device->marker);
-    for (int i = 0; i < 2; i++) event_destroy(backend, (yk_event *)device->ticks[i]);
+    for (int i = 0; i < 2; i++) {
+        event_destroy(backend, (yk_event *)device->ticks[i]);
+        event_destroy(backend, (yk_event *)device->time_marks[i]);
+    }
     if (is_usable(backend)) {
         if (device->cublas != NULL) cublasDestroy(device->cublas);
         if (device->cudnn != NULL) cudnnDestroy(device->cudnn);
@@ -185,6 +202,8 @@ static const yk_backend_vtable vtable = {
     .block = block,
     .drain = drain,
     .clock = read_clock,
+    .mark_time = mark_time,
+    .marked_time = marked_time,
     .destroy = destroy,
 };
 
@@ -217,8 +236,10 @@ static yk_status create_streams(yk_cuda_device *device, yk_error *err) {
         TRY_CUDA(cudaStreamCreateWithPriority, &device->streams[stream], cudaStreamNonBlocking,
                  stream == YK_DOWNLOAD ? highest : lowest);
     TRY_CUDA(cudaEventCreateWithFlags, &device->marker, cudaEventDisableTiming);
-    for (int i = 0; i < 2; i++)
+    for (int i = 0; i < 2; i++) {
         TRY_CUDA(cudaEventCreateWithFlags, &device->ticks[i], cudaEventDefault);
+        TRY_CUDA(cudaEventCreateWithFlags, &device->time_marks[i], cudaEventDefault);
+    }
     TRY_CUDA(cudaEventRecord, device->ticks[0], device->streams[YK_COMPUTE]);
     return YK_OK;
 }

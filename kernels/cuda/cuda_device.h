@@ -15,10 +15,11 @@ typedef struct {
     cudaStream_t streams[YK_STREAM_COUNT];
     cudnnHandle_t cudnn; /* Both work on YK_COMPUTE. */
     cublasHandle_t cublas;
-    struct yk_tuner *tuner; /* NULL if algorithms are not timed. */
+    struct yk_tuner *tuner;   /* NULL if algorithms are not timed. */
     yk_span cublas_workspace; /* For captured launches. Zeroed until the first capture. */
     cudaEvent_t marker, ticks[2];
-    double seconds; /* The GPU's clock at ticks[0]. */
+    cudaEvent_t time_marks[2]; /* The start and the end, for `mark_time`. */
+    double seconds;            /* The GPU's clock at ticks[0]. */
 
     /* A permanent failure. Every later call returns it without calling CUDA, even to free memory,
      * because that would wait for a GPU that may never finish. */

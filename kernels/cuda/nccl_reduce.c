@@ -48,8 +48,8 @@ typedef struct {
     bool is_connected;
     yk_thread thread;
 
-    /* The monitor guards the fields below. NCCL's thread reads `floats` and `root` without it, since
-     * they do not change while there is a request. */
+    /* The monitor guards the fields below. NCCL's thread reads `floats` and `root` without it,
+     * since they do not change while there is a request. */
     yk_monitor monitor;
     yk_span floats[YK_MAX_DEVICES];
     size_t root, arrivals;
@@ -94,8 +94,8 @@ static ncclResult_t queue_sums(nccl_group *group, size_t *culprit) {
     for (size_t rank = 0; rank < group->count && result == ncclSuccess; rank++) {
         const yk_span floats = group->floats[rank];
         *culprit = rank;
-        result = group->ncclReduce(floats.at, floats.at, floats.size_bytes / sizeof(float), ncclFloat,
-                                   ncclSum, (int)group->root, group->communicators[rank],
+        result = group->ncclReduce(floats.at, floats.at, floats.size_bytes / sizeof(float),
+                                   ncclFloat, ncclSum, (int)group->root, group->communicators[rank],
                                    group->streams[rank]);
     }
     const ncclResult_t ended = group->ncclGroupEnd();
@@ -119,7 +119,8 @@ static void serve_request(nccl_group *group) {
     size_t culprit = 0;
     yk_error error;
     yk_monitor_leave(&group->monitor);
-    const ncclResult_t result = wanted == SUM ? queue_sums(group, &culprit) : connect_devices(group);
+    const ncclResult_t result =
+        wanted == SUM ? queue_sums(group, &culprit) : connect_devices(group);
     yk_monitor_enter(&group->monitor);
     if (result != ncclSuccess) {
         yk_error_set(&error, remedy, "NCCL: %s", group->ncclGetErrorString(result));
@@ -186,8 +187,8 @@ static void post(nccl_group *group, request wanted, int64_t deadline_ms) {
     yk_monitor_notify(&group->monitor);
 }
 
-/* Waits until the next request has been served. The wait for other ranks to arrive needs no deadline
- * of its own: each of their waits has one, and a rank that fails interrupts the rest. */
+/* Waits until the next request has been served. The wait for other ranks to arrive needs no
+ * deadline of its own: each of their waits has one, and a rank that fails interrupts the rest. */
 static void await_request(nccl_group *group, size_t rank) {
     const uint64_t done_before = group->requests_done;
     while (group->requests_done == done_before && group->status == YK_OK) {
@@ -255,7 +256,8 @@ static yk_span test_part(yk_span whole, size_t root) {
     return yk_span_part(whole, root * TEST_FLOATS * sizeof(float), TEST_FLOATS * sizeof(float));
 }
 
-static yk_status upload_known_numbers(tested_rank *tested, size_t rank, size_t count, yk_error *err) {
+static yk_status upload_known_numbers(tested_rank *tested, size_t rank, size_t count,
+                                      yk_error *err) {
     yk_backend *backend = &tested->device.backend;
     const size_t bytes = count * TEST_FLOATS * sizeof(float);
     YK_TRY(backend->call->reserve(backend, YK_PINNED, bytes, &tested->pinned, err));

@@ -38,6 +38,48 @@ TEST(gpus_sum_in_host_memory_when_a_call_to_nccl_never_returns) {
     assert_true(counts->reductions == 0 && counts->launches[0] > 0 && counts->launches[1] > 0);
 }
 
+TEST(only_the_gpus_that_are_named_get_a_context) {
+    const fixture_sums expected = fixture_expect(&f, 1);
+    const fake_cuda_counts *counts = emulate("86,86,75,86", "", 0);
+    assert_ok(fixture_start(&f, "cuda:3,1"));
+    fixture_check_batch(&f, 1, &expected, EXACT);
+    fixture_close(&f);
+    assert_true(counts->reductions > 0);
+    assert_int_equal(counts->contexts, 1U << 3 | 1U << 1);
+}
+
+/* Runs a step, in which each GPU uploads the weights and its samples of the next step. */
+static double samples_more_on_first(const fake_cuda_counts *counts, uint64_t step) {
+    const size_t sample_bytes = 36 * sizeof(float) + 16;
+    const fake_cuda_counts before = *counts;
+    f.sums = (fixture_sums){0};
+    assert_ok(fixture_run(&f, step, WHOLE_BATCH));
+    return ((double)(counts->bytes_up[0] - before.bytes_up[0]) -
+            (double)(counts->bytes_up[1] - before.bytes_up[1])) /
+           (double)sample_bytes;
+}
+
+TEST(a_gpu_that_slows_down_in_the_run_gets_a_smaller_share) {
+    enum { STEPS = 10 };
+    const fake_cuda_counts *counts = emulate("86,86", "", 0);
+    assert_ok(fixture_start(&f, "cuda"));
+    yk_short_string fault = {""};
+    YK_APPEND(fault.text, "throttle:%zu", counts->launches[1] + 1);
+    double steady = 0, throttled = 0;
+    for (uint64_t step = 1; step <= STEPS; step++) steady += samples_more_on_first(counts, step);
+    fixture_close(&f);
+
+    emulate("86,86", fault.text, 0);
+    assert_ok(fixture_start(&f, "cuda"));
+    for (uint64_t step = 1; step <= STEPS; step++) throttled += samples_more_on_first(counts, step);
+    assert_near(steady / STEPS, 0, 6);
+    assert_true(throttled / STEPS > steady / STEPS + 8);
+    const fixture_sums expected = fixture_expect(&f, STEPS + 1);
+    fixture_check_batch(&f, STEPS + 1, &expected, EXACT);
+}
+
 #define CASE(name) cmocka_unit_test_setup_teardown(name, begin, end)
 TEST_MAIN(CASE(no_gpu_queues_work_behind_a_sum_that_another_has_not_queued),
- CASE(gpus_sum_in_host_memory_when_a_call_to_nccl_never_returns))
+          CASE(gpus_sum_in_host_memory_when_a_call_to_nccl_never_returns),
+          CASE(only_the_gpus_that_are_named_get_a_context),
+          CASE(a_gpu_that_slows_down_in_the_run_gets_a_smaller_share))

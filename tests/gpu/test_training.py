@@ -167,7 +167,9 @@ def test_workers_on_one_host_share_out_its_gpus(project, host):
     result = compare(project).check("--workers", 2, env=host.env("86,75"))
     assert re.search(r"worker-1: cuda:0 .*", result.stderr)
     assert re.search(r"worker-2: cuda:1 .*", result.stderr)
-    assert sorted(counts["launches"].index(0) for counts in host.take_counts()) == [0, 1]
+    reports = host.take_counts()
+    assert sorted(counts["launches"].index(0) for counts in reports) == [0, 1]
+    assert sorted(counts["contexts"] for counts in reports) == [0b01, 0b10]
 
 
 def test_the_budget_is_what_the_gpu_has_free_less_headroom(project, host):

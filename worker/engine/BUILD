@@ -20,6 +20,11 @@ module(
 )
 
 module(
+    "device_pace",
+    deps = ["//kernels:backend"],
+)
+
+module(
     "device_runner",
     deps = [
         ":sample_feed",
@@ -51,6 +56,7 @@ module(
 module(
     "multi_device",
     deps = [
+        ":device_pace",
         ":device_runner",
         ":device_split",
         ":gradient_reducer",

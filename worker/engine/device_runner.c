@@ -27,6 +27,7 @@ struct yk_device_runner {
     yk_pass_planner *planner;
     yk_executor *executor;
     staged_pass staged;
+    double measured_s;
 };
 
 static yk_loader *loader_of(const yk_device_runner *runner) {
@@ -171,6 +172,8 @@ double yk_device_runner_seconds(const yk_device_runner *runner, const yk_task *t
     return seconds;
 }
 
+double yk_device_runner_measured_s(const yk_device_runner *runner) { return runner->measured_s; }
+
 static yk_status stage_pass(yk_device_runner *runner, const yk_task *task, uint64_t done,
                             float loss_scale, yk_error *err) {
     uint64_t samples = 0;
@@ -180,8 +183,7 @@ static yk_status stage_pass(yk_device_runner *runner, const yk_task *task, uint6
     runner->staged = (staged_pass){
         .task = *task,
         .loss_scale = loss_scale,
-        .inputs = {yk_executor_samples(runner->executor),
-                   ports[YK_PORT_LABELS],
+        .inputs = {yk_executor_samples(runner->executor), ports[YK_PORT_LABELS],
                    program->port_bytes[YK_PORT_KEYS] > 0 ? ports[YK_PORT_KEYS] : NULL,
                    .count = samples},
     };
@@ -236,6 +238,7 @@ yk_status yk_device_runner_run(yk_device_runner *runner, const yk_device_task *d
     YK_TRY(prefetch_next_task(runner, device_task, io, err));
     YK_TRY(yk_executor_finish(runner->executor, io, &scores, err));
     YK_TRY(yk_sample_feed_recycle(runner->feed, err));
+    runner->measured_s = scores.seconds;
     *totals =
         (yk_totals){scores.loss, scores.correct, yk_loader_waited_s(loader_of(runner)) - waited_s};
     return YK_OK;

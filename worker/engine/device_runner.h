@@ -35,6 +35,9 @@ yk_short_string yk_device_runner_memory_string(const yk_device_runner *runner);
 
 /* How long a task would take, by the warm-up's timings. Only for a runner with `shared_weights`. */
 double yk_device_runner_seconds(const yk_device_runner *runner, const yk_task *task);
+/* The time that the last task took on the device, for such a runner. 0 if the backend cannot tell.
+ */
+double yk_device_runner_measured_s(const yk_device_runner *runner);
 
 /* Allocates nothing. After a failure, call yk_device_runner_abandon. */
 yk_status yk_device_runner_run(yk_device_runner *runner, const yk_device_task *device_task,

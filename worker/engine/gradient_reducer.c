@@ -106,11 +106,11 @@ static yk_status fetch(void *context, size_t tensor, void *into, yk_error *err) 
     return unlock(reducer, status);
 }
 
-static yk_status merge(void *context, size_t tensor, yk_span sum, bool *is_here, yk_error *err) {
+static yk_status merge(void *context, size_t bucket, yk_span sum, bool *is_here, yk_error *err) {
     const device_context *device = context;
     yk_device_reduce *device_reduce = device->reducer->device_reduce;
     YK_ASSERT(device->reducer->sums_on_devices);
-    const size_t root = device->reducer->active[tensor % device->reducer->active_count];
+    const size_t root = device->reducer->active[bucket % device->reducer->active_count];
     *is_here = root == device_of(device);
     if (sum.size_bytes == 0) return YK_OK;
     return device_reduce->sum(device_reduce, device_of(device), sum, device->has_part, root, err);

@@ -3,8 +3,8 @@
  *
  *     fetch      The first device to need a tensor borrows it, or fetches it into shared pinned
  *                memory. Every device uploads it from there.
- *     merge      With a yk_device_reduce, such as NCCL, the devices sum each gradient onto one of
- *                them, which downloads it. That device changes from tensor to tensor.
+ *     merge      With a yk_device_reduce, such as NCCL, the devices sum each bucket onto one of
+ *                them, which downloads it. That device changes from bucket to bucket.
  *     deliver    Without one, every device downloads its gradient, and the last to do so adds them.
  *
  * The device whose download will hold a tensor's total is the one that borrows the gradient buffer.

@@ -1,10 +1,13 @@
 #include "worker/engine/multi_device.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
 #include "kernels/select/open_backend.h"
+#include "worker/engine/device_pace.h"
 #include "worker/engine/device_split.h"
 #include "worker/engine/gradient_reducer.h"
 #include "worker/engine/registered_memory.h"
@@ -33,6 +36,9 @@ struct yk_multi_device {
     device_slot slots[YK_MAX_DEVICES];
     yk_freezing freezings[YK_MAX_STAGES];
     size_t stage; /* The stage that the runners are planned for. */
+    yk_device_pace pace;
+    /* The task that was announced as the next, and the parts for which the devices read ahead. */
+    yk_task next, next_parts[YK_MAX_DEVICES];
     yk_device_reduce *device_reduce;
     yk_span shared_weights;
     yk_gradient_reducer *reducer;
@@ -172,6 +178,7 @@ yk_status yk_multi_device_create(const yk_workload *workload, const yk_engine_co
     if (multi->count < config->devices.count)
         yk_log(
             "warning: in a `reproducible` job a worker uses one device; start a worker for each");
+    multi->pace.devices = multi->count;
     multi->lent = (yk_registered_memory){multi->backends, .backend_count = multi->count};
     yk_monitor_init(&multi->monitor);
     YK_RETURN_OR_DESTROY(multi_device_init(multi, config, err), multi, out,
@@ -180,7 +187,6 @@ yk_status yk_multi_device_create(const yk_workload *workload, const yk_engine_co
 
 void yk_multi_device_destroy(yk_multi_device *multi) {
     if (multi == NULL) return;
-    /* First, while the threads that used it still exist. */
     yk_device_reduce_destroy(multi->device_reduce);
     yk_monitor_enter(&multi->monitor);
     multi->is_closing = true;
@@ -208,8 +214,10 @@ bool yk_multi_device_uses(const yk_multi_device *multi, yk_precision precision) 
     return false;
 }
 
-static double part_seconds(void *multi, size_t device, const yk_task *part) {
-    return yk_device_runner_seconds(((const yk_multi_device *)multi)->slots[device].runner, part);
+static double part_seconds(void *context, size_t device, const yk_task *part) {
+    const yk_multi_device *multi = context;
+    return yk_device_runner_seconds(multi->slots[device].runner, part) *
+           yk_device_pace_slowdown(&multi->pace, device);
 }
 
 static void split_task(const yk_multi_device *multi, const yk_task *task, yk_task *parts) {
@@ -300,15 +308,27 @@ yk_status yk_multi_device_prepare(yk_multi_device *multi, const yk_task *task, y
     return stage != multi->stage ? break_on_failure(multi, enter_stage(multi, stage, err)) : YK_OK;
 }
 
+static void observe_pace(yk_multi_device *multi, const yk_task *parts) {
+    double predicted_s[YK_MAX_DEVICES], measured_s[YK_MAX_DEVICES];
+    for (size_t i = 0; i < multi->count; i++) {
+        predicted_s[i] = yk_device_runner_seconds(multi->slots[i].runner, &parts[i]);
+        measured_s[i] = yk_device_runner_measured_s(multi->slots[i].runner);
+    }
+    yk_device_pace_observe(&multi->pace, predicted_s, measured_s);
+}
+
 yk_status yk_multi_device_run(yk_multi_device *multi, const yk_device_task *device_task,
                               const yk_tensor_io *io, yk_totals *totals, yk_error *err) {
     YK_ASSERT(!multi->is_running);
-    yk_task parts[YK_MAX_DEVICES], next_parts[YK_MAX_DEVICES];
-    split_task(multi, &device_task->task, parts);
-    split_task(multi, &device_task->next, next_parts);
+    yk_task parts[YK_MAX_DEVICES];
+    if (yk_task_equal(&device_task->task, &multi->next))
+        memcpy(parts, multi->next_parts, sizeof parts);
+    else split_task(multi, &device_task->task, parts);
+    multi->next = device_task->next;
+    split_task(multi, &multi->next, multi->next_parts);
     for (size_t i = 0; i < multi->count; i++)
         multi->slots[i].device_task =
-            (yk_device_task){parts[i], next_parts[i], device_task->loss_scale};
+            (yk_device_task){parts[i], multi->next_parts[i], device_task->loss_scale};
     yk_gradient_reducer_open(multi->reducer, parts, io);
     multi->is_running = true;
     run_parts(multi);
@@ -322,6 +342,7 @@ yk_status yk_multi_device_run(yk_multi_device *multi, const yk_device_task *devi
     }
     const device_slot *worst = most_severe(multi);
     if (worst->status != YK_OK) *err = worst->error;
+    else if (device_task->task.kind == YK_TASK_TRAIN) observe_pace(multi, parts);
     return worst->status;
 }
 

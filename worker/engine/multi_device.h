@@ -1,5 +1,5 @@
-/* Runs a task on all of a worker's devices, each computing a part of it. The first device uses the
- * caller's thread, and each other device has its own. */
+/* Runs a task on all of a worker's devices, each computing a part of it that follows its speed. The
+ * first device uses the caller's thread, and each other device has its own. */
 #pragma once
 
 #include "kernels/select/devices.h"

@@ -44,6 +44,7 @@ struct yk_executor {
     } captured[MAX_CAPTURED_PROGRAMS];
     size_t captured_count, graph_nodes;
     bool captures, replays;
+    bool times_tasks, is_timed; /* The second is set once this task's end has been marked. */
 
     departure *departures; /* One for each bucket, in the order in which they are computed. */
     size_t bucket_count;
@@ -120,6 +121,7 @@ static yk_status executor_init(yk_executor *executor, const yk_graph *graph,
     executor->outgoing = allocate_span(executor, YK_PINNED, needs->parameter_bytes);
     executor->incoming = shared_weights.at != NULL ? shared_weights : executor->outgoing;
     executor->captures = executor->replays = executor->backend->call->capture != NULL;
+    executor->times_tasks = shared_weights.at != NULL && executor->backend->call->mark_time != NULL;
     YK_TRY(departures_init(executor, graph, err));
     for (int i = 0; i < 2; i++) YK_TRY(port_set_init(executor, &executor->ports[i], needs, err));
     return CALL(executor, event_create, &executor->fence, err);
@@ -415,6 +417,7 @@ static yk_status enqueue_kernels(yk_executor *executor, yk_pass pass, size_t *at
 static yk_status run_commands(yk_executor *executor, yk_pass pass, const yk_tensor_io *io,
                               yk_error *err) {
     const yk_program *program = executor->running->program;
+    if (pass.is_first && executor->times_tasks) YK_TRY(CALL(executor, mark_time, false, err));
     for (size_t at = 0; at < program->command_count;) {
         const yk_command *command = &program->commands[at];
         if (command->kernel != NULL) YK_TRY(enqueue_kernels(executor, pass, &at, err));
@@ -425,6 +428,8 @@ static yk_status run_commands(yk_executor *executor, yk_pass pass, const yk_tens
             YK_TRY(contribute(executor, command->parameters, io, err));
         YK_TRY(deliver(executor, io, false, err));
     }
+    executor->is_timed = pass.is_last && executor->times_tasks;
+    if (executor->is_timed) YK_TRY(CALL(executor, mark_time, true, err));
     while (executor->sent < executor->computed) {
         YK_TRY(send_bucket(executor, io, err));
         YK_TRY(deliver(executor, io, false, err));
@@ -460,6 +465,7 @@ static void reset_task(yk_executor *executor) {
     executor->computed = executor->merged = executor->sent = executor->delivered = 0;
     executor->ports[0].unscored = executor->ports[1].unscored = 0;
     executor->scores = (yk_executor_totals){0};
+    executor->is_timed = false;
 }
 
 /* No kernel is running afterward, so the next task may overwrite the weights. */
@@ -470,6 +476,7 @@ yk_status yk_executor_finish(yk_executor *executor, const yk_tensor_io *io,
     port_set *earlier = &executor->ports[executor->running == executor->ports];
     if (earlier->unscored > 0) YK_TRY(accumulate_scores(executor, earlier, err));
     YK_TRY(accumulate_scores(executor, executor->running, err));
+    if (executor->is_timed) YK_TRY(CALL(executor, marked_time, &executor->scores.seconds, err));
     *scores = executor->scores;
     reset_task(executor);
     return YK_OK;

@@ -45,6 +45,9 @@ typedef struct {
 
 typedef struct {
     double loss, correct;
+    /* The device's time from the task's first kernel to its last. It is measured only with
+     * `shared_weights`, on a backend that can, and is otherwise 0. */
+    double seconds;
 } yk_executor_totals;
 
 /* The memory that a set of programs needs. The programs must all have the same parameters. */

@@ -14,6 +14,7 @@ typedef struct {
     size_t host_copied_bytes;
     size_t replayed_launches; /* The launches that came from CUDA graphs. */
     size_t live_graphs;
+    unsigned contexts; /* Bit d is set once GPU d has a context. */
     size_t reductions, allocations, refusals;
     size_t tensor_core_launches;
     size_t deepest_queue;     /* The most launches that have waited in one stream. */

@@ -4,6 +4,8 @@
  *   sticky:N, hang:N    the last card faults, or stops for ever, in its Nth launch
  *   launch_memory:N     the last card's Nth launch is refused as out of memory
  *   memory:BYTES        no card has more than this in one piece, whatever it says is free
+ *   throttle:N          the last card runs at a quarter of its speed from its Nth launch
+ *   launch_queue:N      a card's launch queue holds N launches, and not 1,024
  *   nccl_fails:N        the second rank's Nth sum fails
  *   register_limit:BYTES    no more host memory than this can be registered at once
  *   register_stale          the last card sees registered memory as it was when registered
@@ -12,7 +14,7 @@
  *   capture_skips:N         every graph lacks its Nth launch
  *   replay_refused:N        the Nth launch of a graph is refused
  *   register_unsupported, driver_mismatch, nccl_refuses, nccl_never_joins,
- *   nccl_never_sums, nccl_miscounts */
+ *   nccl_never_launches, nccl_never_sums, nccl_miscounts */
 #include "tests/gpu/fake_cuda/emulator.h"
 
 #include <dlfcn.h>
@@ -79,6 +81,7 @@ bool advance(CUstream_st *stream) {
     if (work.computes && &owner == &devices.back()) {
         owner.has_faulted = is_due("sticky", ++launches_run);
         owner.is_hung = is_due("hang", launches_run);
+        if (is_due("throttle", launches_run)) owner.speed /= 4;
         if (owner.has_faulted || owner.is_hung) return false;
     }
     if (stream->has_copied && work.cost > 0)
@@ -104,6 +107,7 @@ __attribute__((destructor)) void report() {
             counts.calls, counts.event_queries, counts.replayed_launches);
     fprintf(file, "\"bytes_up\": %zu, \"bytes_down\": %zu, \"host_copied_bytes\": %zu, ",
             counts.bytes_up[0], counts.bytes_down[0], counts.host_copied_bytes);
+    fprintf(file, "\"contexts\": %u, ", counts.contexts);
     fprintf(file, "\"registered_copies\": %zu, \"registered_bytes\": %zu}\n",
             counts.registered_copies, counts.registered_bytes);
     fclose(file);

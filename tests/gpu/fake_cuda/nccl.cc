@@ -1,7 +1,7 @@
 /* This file fakes NCCL's blocking communicators, for the GPUs of one process. A sum blocks its
- * stream until every rank has reached it, gives no error if a rank never does, and leaves garbage if
- * it is aborted. As in NCCL, setup, a group's end and an abort each make the thread's current card
- * current again, which gives that card a context. */
+ * stream until every rank has reached it, gives no error if a rank never does, and leaves garbage
+ * if it is aborted. As in NCCL, setup, a group's end and an abort each make the thread's current
+ * card current again, which gives that card a context. */
 #include <nccl.h>
 #include <unistd.h>
 
@@ -27,7 +27,7 @@ struct Clique : Object {
     std::deque<Reduction> reductions;
 };
 
-struct Call {
+struct Request {
     const float *from;
     float *to;
     size_t count;
@@ -38,7 +38,7 @@ struct Call {
 
 thread_local bool is_grouping;
 thread_local ncclResult_t group_result;
-thread_local std::vector<Call> group_calls;
+thread_local std::vector<Request> group_calls;
 
 void add_up(const Reduction &reduction, float *into) {
     std::fill_n(into, reduction.count, 0);
@@ -74,7 +74,7 @@ struct ncclComm : Object {
 
 namespace {
 
-void launch(const Call &call) {
+void launch(const Request &call) {
     ncclComm_t comm = call.comm;
     std::deque<Reduction> &all = comm->clique->reductions;
     if (comm->calls == all.size()) all.push_back({call.count, call.root, {}, {}});
@@ -150,7 +150,7 @@ ncclResult_t ncclGroupEnd() {
     LOCK();
     current_device();
     if (group_result != ncclSuccess) return group_result;
-    for (const Call &call : group_calls) {
+    for (const Request &call : group_calls) {
         if (devices[call.comm->device].has_faulted) return ncclUnhandledCudaError;
         launch(call);
     }

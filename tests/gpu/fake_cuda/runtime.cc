@@ -44,6 +44,7 @@ cudaError_t cudaSetDevice(int device) {
     LOCK();
     if (device < 0 || size_t(device) >= devices.size()) return cudaErrorInvalidDevice;
     current = device;
+    counts.contexts |= 1U << device;
     return cudaSuccess;
 }
 

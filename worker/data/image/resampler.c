@@ -125,7 +125,8 @@ static void build_filter(filter *f, const yk_crop_axis *axis, int reduction) {
         taps *t = &f->outputs[i];
         *t = (taps){.first = at < 0 ? least : most};
         if (at < 0 || at >= axis->scaled) continue;
-        *t = triangle(start + (at + 0.5) * step, reach, least, most, f->weights + (ptrdiff_t)i * f->slot);
+        *t = triangle(start + (at + 0.5) * step, reach, least, most,
+                      f->weights + (ptrdiff_t)i * f->slot);
         f->most_taps = YK_MAX(f->most_taps, t->count);
         f->first = YK_MIN(f->first, t->first);
         f->end = t->first + t->count;
@@ -201,7 +202,8 @@ WIDE_VECTORS static void add_wide(yk_resampler *resampler, int y) {
     }
 }
 
-WIDE_VECTORS static void bytes_to_floats(const uint8_t *restrict in, int count, float *restrict out) {
+WIDE_VECTORS static void bytes_to_floats(const uint8_t *restrict in, int count,
+                                         float *restrict out) {
     for (int i = 0; i < count; i++) out[i] = in[i];
 }
 
@@ -273,7 +275,7 @@ INLINE void round_to_bytes(const float *restrict in, ptrdiff_t count, uint8_t *r
 }
 
 INLINE void copy_channel(const uint32_t *restrict pixels, ptrdiff_t count, int channel,
-                                ptrdiff_t step, uint8_t *restrict out) {
+                         ptrdiff_t step, uint8_t *restrict out) {
     for (ptrdiff_t x = 0; x < count; x++) out[x * step] = (uint8_t)(pixels[x] >> 8 * channel);
 }
 
