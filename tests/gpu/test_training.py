@@ -23,8 +23,8 @@ def test_fp32_gives_pytorchs_result(project, host, model, optimizer, order):
         comparison.check("--device", "cuda", env=host.env(gpus, order=order, seed=seed))
         [counts] = host.take_counts()
         assert (counts["reductions"] > 0) == (counts["launches"][1] > 0) == ("," in gpus)
-        # The smaller model has four tensors, each of which is uploaded and downloaded in a step.
-        assert counts["registered_copies"] >= 2 * 4 * len(project.metrics())
+        # The smaller model has two buckets, each of which is uploaded and downloaded in a step.
+        assert counts["registered_copies"] >= 2 * 2 * len(project.metrics())
         assert counts["registered_bytes"] == 0
 
 
@@ -93,7 +93,7 @@ def test_lent_memory_that_changes_with_the_stage_is_registered_again(project, ho
     project.train(*job, "--device", "cpu", "output=alone")
     assert "staging" not in project.train(*job, env=host.env("86,75")).stderr
     [counts] = host.take_counts()
-    assert (counts["registered_copies"] > 6 * 10, counts["registered_bytes"]) == (True, 0)
+    assert (counts["registered_copies"] > 6 * 4, counts["registered_bytes"]) == (True, 0)
     torch.testing.assert_close(project.weights(), project.weights("alone"), atol=TOLERANCE, rtol=0)
 
 
