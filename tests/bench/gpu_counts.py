@@ -44,7 +44,7 @@ def count_job(folder: Path, settings: list[str]) -> dict[str, int]:
             "LD_LIBRARY_PATH": name,
             "LD_PRELOAD": str(FAKE_CUDA / "libcopy_counter.so"),
             "YOKE_CUDA_PATH": name,
-            "XDG_CACHE_HOME": name,
+            "YOKE_TUNING_TIME": "0",
             "FAKE_CUDA_DEVICES": "90/80000",
             "FAKE_CUDA_DRY": "1",
             "FAKE_CUDA_REPORT": str(scratch / "report"),

@@ -14,6 +14,7 @@ from tests.support.project import DEADLINE_S, ROOT
     [
         ("no_stream_wait", "engine_test", "one_gpu_in_any_order_of_its_streams"),
         ("no_card_for_nccl", "multi_gpu_test", "would be using card 0"),
+        ("no_cublas_workspace", "replay_test", "cuBLAS allocates one for each graph"),
         ("no_unregister", "lent_memory_test", "fake CUDA: cudaHostRegister"),
         ("no_known_numbers", "lent_memory_test", "gpus_that_fail_the_test_on_known_numbers"),
         ("no_barrier", "conformance_test", "column_sum/scaled in fp32"),

@@ -26,6 +26,10 @@ fake_cuda_libraries(mutants = {
         "source": "cuda_backend.c",
         "edit": "/cudaStreamWaitEvent/,/cudaEventWaitDefault/d",
     },
+    "no_cublas_workspace": {
+        "source": "launch_graph.c",
+        "edit": "/TRY_CUBLAS(cublasSetWorkspace/d",
+    },
     "no_barrier": {
         "source": "column_sum.cu",
         "header": "tile.cuh",

@@ -103,7 +103,7 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
     REQUIRE(is_allocated || is_registered(host, count), "a copy of pageable memory may block");
     if (!is_allocated && has_fault("register_bad_copies") && &current_device() == &devices.back())
         return cudaErrorInvalidValue;
-    (is_up ? counts.bytes_up : counts.bytes_down)[current] += count;
+    (is_up ? counts.bytes_up[current] : counts.bytes_down[current]) += count;
     const size_t moved = is_dry && count > LARGEST_DRY_COPY ? 0 : count;
     if (is_allocated) enqueue_copy(stream, count, [=] { memcpy(dst, src, moved); });
     else enqueue_copy(stream, count, registered_copy(dst, src, moved, is_up));
