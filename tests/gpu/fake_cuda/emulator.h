@@ -14,7 +14,7 @@
  *   FAKE_CUDA_CUDNN    cuDNN's version, 91002; FAKE_CUDA_CUDNN_CUDA is its CUDA version: 13
  *   FAKE_CUDA_ORDER    "reverse" runs a kernel's blocks and threads last to first
  *   FAKE_CUDA_SEED     for the order of the streams
- *   FAKE_CUDA_DRY      "1" skips kernels and large copies, and zeroes memory, to count a job
+ *   FAKE_CUDA_DRY      "1" skips kernels and large uploads, so every result is 0: for counts
  *   FAKE_CUDA_FAULT    one of those in emulator.cc, such as "sticky:200"
  *   FAKE_CUDA_REPORT   a file that gets a line of counts.h's counts at exit */
 #pragma once

@@ -105,8 +105,12 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
         return cudaErrorInvalidValue;
     (is_up ? counts.bytes_up[current] : counts.bytes_down[current]) += count;
     const size_t moved = is_dry && count > LARGEST_DRY_COPY ? 0 : count;
-    if (is_allocated) enqueue_copy(stream, count, [=] { memcpy(dst, src, moved); });
-    else enqueue_copy(stream, count, registered_copy(dst, src, moved, is_up));
+    std::function<void()> copy = [=] { memcpy(dst, src, moved); };
+    if (!is_allocated) copy = registered_copy(dst, src, moved, is_up);
+    enqueue_copy(stream, count, [=] {
+        copy();
+        if (moved < count && !is_up) memset(dst, 0, count);
+    });
     return cudaSuccess;
 }
 
