@@ -24,7 +24,9 @@ BECOME_USER = ["unshare", f"--setuid={USER}", f"--setgid={USER}"]
 
 def run_after_mounts(mounts, words, env):
     """Runs `mount` with each list of arguments, and then the command, which must succeed."""
-    script = "".join(f"mount {shlex.join(map(str, mount))}\n" for mount in mounts) + 'exec "$@"'
+    script = "".join(f"mount {shlex.join(map(str, mount))}\n" for mount in mounts)
+    # The shell stays, because a process that changes its user is no longer killed with its parent.
+    script += '"$@"; exit'
     namespaces = ["unshare", "--mount", "--pid", "--kill-child", "--mount-proc"]
     command = [*namespaces, "sh", "-ec", script, "sh", *map(str, words)]
     env = {"PATH": "/usr/bin:/bin"} | env
