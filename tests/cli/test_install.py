@@ -9,7 +9,9 @@ import tarfile
 import zipfile
 
 import pytest
+import torch
 
+import yoke
 from tests.gpu.conftest import BUILDS, FAKE_CUDA_LIBRARY, LIBRARIES, Host
 from tests.support.project import ROOT
 from tests.support.scripts import JOB
@@ -191,3 +193,11 @@ def test_a_missing_bazel_is_named_with_a_remedy(sources, hatchling, tmp_path):
     assert "nonesuch; install Bazel 4 or 9, and set YOKE_BAZEL" in result.stderr
     assert "Traceback" not in result.stderr
     assert not any(tmp_path.iterdir())
+
+
+def test_an_old_pytorch_is_named_with_a_remedy(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.4.1+cu121"))
+    with pytest.raises(yoke.Error, match=r"PyTorch 2\.4\.1\+cu121 is too old"):
+        yoke.__getattr__("join")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.10.0"))
+    assert callable(yoke.__getattr__("join"))
