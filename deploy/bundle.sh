@@ -24,8 +24,9 @@ ship_debian_licence() {
 # As ship_debian_licence. What this toolchain builds is for handing on, so it refuses a library whose
 # licence would bind Yoke or its users' programs.
 ship_conda_licence() {
-    local record package licence texts
-    record=$(grep -l "\"lib/$1\"" "$conda_toolchain"/conda-meta/*.json | head -n 1) ||
+    local file record package licence texts
+    file=$(realpath "$conda_toolchain/lib/$1") # The link may belong to another package.
+    record=$(grep -lF "\"lib/${file##*/}\"" "$conda_toolchain"/conda-meta/*.json | head -n 1) ||
         die "$1 is not from $conda_toolchain; delete that folder, then try again"
     package=$(basename "$record" .json)
     licence=$(conda_field "$record" license)

@@ -84,6 +84,7 @@ def test_it_has_both_cuda_builds_and_every_licence(installed):
         r"^(lib\S+) +(\S+) of conda-forge: (.+)", (licences / "README").read_text(), re.M
     )
     assert {name for name, _, _ in rows} == {path.name for path in libraries.glob("*-yoke.so*")}
+    assert any(name.startswith("libgomp") and "GCC" in licence for name, _, licence in rows)
     for name, package, licence in rows:
         assert any((licences / package).iterdir()), name
         assert not re.search(r"\bGPL", licence) or "GCC-exception" in licence, name
