@@ -1,5 +1,8 @@
 /* These tests check that emulated GPUs replay their passes as CUDA graphs, and that they give the
  * right results without graphs when capture or replay goes wrong. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "tests/gpu/emulation.h"
 #include "tests/support/engine_fixture.h"
 
@@ -21,6 +24,7 @@ static int begin(void **state) {
 }
 
 static int end(void **state) {
+    unsetenv("YOKE_CUDA_GRAPHS");
     fixture_close(&f);
     return 0;
 }
@@ -80,8 +84,36 @@ TEST(no_graphs_are_made_without_memory_for_cublas) {
     assert_int_equal(check_a_step(start("86", "memory:1000000")).replayed, 0);
 }
 
+TEST(a_fault_in_a_replay_names_the_setting_that_turns_graphs_off) {
+    setenv("YOKE_CUDA_GRAPHS", "0", 1);
+    const step_counts launched = check_a_step(start("86", ""));
+    assert_int_equal(launched.replayed, 0);
+    fixture_close(&f);
+    setenv("YOKE_CUDA_GRAPHS", "no", 1);
+    assert_fails(fixture_start(&f, "cuda"), YK_BAD_INPUT, "must be 0 or 1");
+
+    /* The warm-up launches the step's one pass, and then replays it. */
+    yk_short_string fault = {""};
+    YK_APPEND(fault.text, "sticky:%zu", launched.launches + 1);
+    fixture_close(&f);
+    unsetenv("YOKE_CUDA_GRAPHS");
+    emulate("86", fault.text, 0);
+    assert_int_equal(fixture_start(&f, "cuda"), YK_SYSTEM);
+    assert_non_null(strstr(test_error->remedy, "YOKE_CUDA_GRAPHS=0"));
+}
+
+TEST(a_reproducible_job_passes_the_exact_check) {
+    f.job.reproducible = true;
+    const fake_cuda_counts *counts = start("86", "");
+    const fake_cuda_counts before = *counts;
+    assert_ok(fixture_run(&f, 1, (yk_range){0, 1}));
+    assert_true(counts->replayed_launches > before.replayed_launches);
+}
+
 #define CASE(name) cmocka_unit_test_setup_teardown(name, begin, end)
 TEST_MAIN(CASE(every_launch_of_a_step_is_replayed),
           CASE(a_capture_that_fails_part_way_leaves_no_graph_behind),
           CASE(a_graph_that_lacks_a_kernel_is_not_used), CASE(a_refused_replay_is_launched_instead),
-          CASE(no_graphs_are_made_without_memory_for_cublas))
+          CASE(no_graphs_are_made_without_memory_for_cublas),
+          CASE(a_fault_in_a_replay_names_the_setting_that_turns_graphs_off),
+          CASE(a_reproducible_job_passes_the_exact_check))

@@ -1,6 +1,7 @@
 #include "worker/engine/warmup.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -21,6 +22,7 @@ typedef struct {
 typedef struct {
     yk_executor *executor;
     const yk_program *program;
+    bool captures;
     yk_span
         samples; /* Pinned. They are below 1, so they are valid as a text's ids, and as bytes. */
     /* By parameter, and then one for the loss. `probed` is whichever the current task fills. */
@@ -136,8 +138,14 @@ static yk_status warm_up_program(warm_up *w, bool is_first, yk_error *err) {
     bool is_captured = false;
     yk_error why;
     YK_TRY(run_task(w, 1, w->launched, err));
-    YK_TRY(yk_executor_capture(w->executor, w->program, &is_captured, err));
-    if (is_captured || is_first) YK_TRY(run_task(w, 2, w->replayed, err));
+    const bool captures = w->captures && w->program->backend->call->capture != NULL;
+    yk_status status =
+        captures ? yk_executor_capture(w->executor, w->program, &is_captured, err) : YK_OK;
+    if (status == YK_OK && (is_captured || is_first)) status = run_task(w, 2, w->replayed, err);
+    /* After a fault or a hang, this process cannot use the GPU again, even without graphs. */
+    if (status == YK_SYSTEM && captures)
+        yk_error_set_remedy(err, "start the worker again; if it recurs, set YOKE_CUDA_GRAPHS=0");
+    YK_TRY(status);
     if (!is_captured || compare_results(w, &why) == YK_OK) return YK_OK;
     yk_executor_stop_replaying(w->executor, &why);
     return YK_OK;
@@ -154,6 +162,14 @@ static yk_status warm_up_all(warm_up *w, yk_pass_planner *planner, bool measures
     return YK_OK;
 }
 
+static yk_status read_graphs_setting(bool *captures, yk_error *err) {
+    const char *setting = getenv("YOKE_CUDA_GRAPHS");
+    *captures = setting == NULL || setting[0] == '\0' || strcmp(setting, "1") == 0;
+    if (*captures || strcmp(setting, "0") == 0) return YK_OK;
+    return yk_fail(err, YK_BAD_INPUT, "set it to 0 to do without CUDA graphs, or unset it",
+                   "YOKE_CUDA_GRAPHS is \"%.40s\", and must be 0 or 1", setting);
+}
+
 yk_status yk_warm_up(yk_pass_planner *planner, yk_executor *executor, bool measures,
                      yk_error *err) {
     const yk_program *first = yk_pass_planner_program(planner, 0);
@@ -161,6 +177,7 @@ yk_status yk_warm_up(yk_pass_planner *planner, yk_executor *executor, bool measu
     yk_backend *backend = first->backend;
     const size_t results = first->graph->parameter_count + 1;
     warm_up w = {.executor = executor};
+    YK_TRY(read_graphs_setting(&w.captures, err));
     YK_TRY(YK_NEW(w.launched, 2 * results, err));
     w.replayed = w.launched + results;
     yk_status status =

@@ -2,7 +2,8 @@
  * which takes time and memory, and would stall the other GPUs that wait to sum with it.
  *
  * The warm-up also captures the programs, and checks that replaying each gives the results that
- * launching its kernels gave. If not, it warns, and the executor launches kernels one at a time. */
+ * launching its kernels gave. If not, it warns, and the executor launches kernels one at a time.
+ * YOKE_CUDA_GRAPHS=0 in the environment turns capturing off. */
 #pragma once
 
 #include "worker/engine/pass_planner.h"

@@ -169,6 +169,18 @@ static yk_pass_memory memory_of(const yk_executor *executor, int variant) {
                             .is_first = variant % 2};
 }
 
+/* A graph that lacked a kernel that packs would seem right while the last task's results remained.
+ */
+static yk_status overwrite_packed_weights(yk_executor *executor, yk_error *err) {
+    const yk_span packed = executor->packed, anything = executor->outgoing;
+    for (size_t done = 0, bytes = 0; done < packed.size_bytes; done += bytes) {
+        bytes = YK_MIN(packed.size_bytes - done, anything.size_bytes);
+        YK_TRY(CALL(executor, copy, YK_UPLOAD, yk_span_part(packed, done, bytes),
+                    yk_span_part(anything, 0, bytes), err));
+    }
+    return CALL(executor, drain, err);
+}
+
 yk_status yk_executor_capture(yk_executor *executor, const yk_program *program, bool *is_captured,
                               yk_error *err) {
     *is_captured = false;
@@ -191,7 +203,7 @@ yk_status yk_executor_capture(yk_executor *executor, const yk_program *program, 
     executor->graph_nodes += yk_captured_program_nodes(*graphs);
     executor->captured[executor->captured_count++].program = program;
     *is_captured = true;
-    return YK_OK;
+    return overwrite_packed_weights(executor, err);
 }
 
 /* The graphs are kept until the end, since destroying them could wait for the device. */

@@ -71,8 +71,9 @@ yk_status yk_executor_create(yk_backend *backend, const yk_graph *graph,
 void yk_executor_destroy(yk_executor *executor); /* Accepts NULL. */
 
 /* Captures a program, so that its passes are replayed from now on. Call it between tasks. The
- * program must outlive the executor. It is not captured if the backend cannot capture, or if the
- * executor holds its limit of graphs. If the device refuses, this warns, and captures no more. */
+ * device forgets its weights. The program must outlive the executor. It is not captured if the
+ * backend cannot capture, or if the executor holds its limit of graphs. If the device refuses, this
+ * warns, and captures no more. */
 yk_status yk_executor_capture(yk_executor *executor, const yk_program *program, bool *is_captured,
                               yk_error *err);
 /* Warns, and launches every kernel singly from now on. */
