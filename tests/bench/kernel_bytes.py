@@ -1,7 +1,8 @@
 """Counts the bytes that Yoke's own CUDA kernels move in a bf16 training step, beside the least.
 
 It needs no GPU. The kernels run in the emulator, compiled so that each load and store is counted.
-cuDNN's and cuBLAS's work is left out. Exits with 1 if a model moves over 1.25 times the least.
+cuDNN's and cuBLAS's work is left out. The step is one pass, in slices of 16 and without dropout.
+Exits with 1 if a model moves over 1.25 times the least.
 
 Moved: the 32-byte sectors that each launch reads, plus those that it writes. So a cache serves
 every re-read within a launch, and nothing from one launch to the next. Workspaces count.
