@@ -13,6 +13,7 @@
 #include "kernels/cuda/nccl_reduce.h"
 
 #include <nccl.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/dynamic_library.h"
@@ -93,6 +94,7 @@ static ncclResult_t queue_sums(nccl_group *group, size_t *culprit) {
     if (result != ncclSuccess) return result;
     for (size_t rank = 0; rank < group->count && result == ncclSuccess; rank++) {
         const yk_span floats = group->floats[rank];
+        YK_ASSERT(floats.size_bytes == group->floats[0].size_bytes);
         *culprit = rank;
         result = group->ncclReduce(floats.at, floats.at, floats.size_bytes / sizeof(float),
                                    ncclFloat, ncclSum, (int)group->root, group->communicators[rank],
@@ -287,18 +289,18 @@ static yk_status check_known_sums(tested_rank *tested, size_t rank, size_t count
     return YK_OK;
 }
 
-static yk_status run_self_test(nccl_group *group, tested_rank *tested, int64_t deadline_ms,
-                               yk_error *err) {
-    for (size_t rank = 0; rank < group->count; rank++)
-        YK_TRY(upload_known_numbers(&tested[rank], rank, group->count, err));
-    for (size_t root = 0; root < group->count; root++) {
-        for (size_t rank = 0; rank < group->count; rank++)
+static yk_status run_self_test(nccl_group *group, tested_rank *tested, size_t count,
+                               int64_t deadline_ms, yk_error *err) {
+    for (size_t rank = 0; rank < count; rank++)
+        YK_TRY(upload_known_numbers(&tested[rank], rank, count, err));
+    for (size_t root = 0; root < count; root++) {
+        for (size_t rank = 0; rank < count; rank++)
             group->floats[rank] = test_part(tested[rank].on_device, root);
         group->root = root;
         YK_TRY(request_for_all(group, SUM, deadline_ms, err));
     }
-    for (size_t rank = 0; rank < group->count; rank++)
-        YK_TRY(check_known_sums(&tested[rank], rank, group->count, deadline_ms, err));
+    for (size_t rank = 0; rank < count; rank++)
+        YK_TRY(check_known_sums(&tested[rank], rank, count, deadline_ms, err));
     return YK_OK;
 }
 
@@ -317,6 +319,10 @@ static void end_self_test(const tested_rank *tested, yk_backend *backend, bool n
 }
 
 static yk_status group_init(nccl_group *group, void *nccl, int64_t deadline_ms, yk_error *err) {
+    /* The launch on the first GPU would wait for a sum that the others have not been given. */
+    const char *blocks = getenv("CUDA_LAUNCH_BLOCKING");
+    if (blocks != NULL && strtol(blocks, NULL, 10) != 0)
+        return yk_fail(err, YK_UNSUPPORTED, "unset it", "NCCL hangs under CUDA_LAUNCH_BLOCKING");
     int version = 0;
 #define AND_FIND(name) &&YK_FIND(nccl, group, name)
     if (!(true EACH_FUNCTION(AND_FIND)) || group->ncclGetVersion(&version) != ncclSuccess ||
@@ -344,7 +350,7 @@ yk_status yk_nccl_reduce_open(void *nccl, yk_backend *const *backends, size_t co
         tested[rank] = (tested_rank){.device = *device};
     }
     yk_status status = group_init(group, nccl, deadline_ms, err);
-    if (status == YK_OK) status = run_self_test(group, tested, deadline_ms, err);
+    if (status == YK_OK) status = run_self_test(group, tested, count, deadline_ms, err);
     const bool hangs = status != YK_OK && !close_group(group);
     for (size_t rank = 0; rank < count; rank++) end_self_test(&tested[rank], backends[rank], hangs);
     if (status == YK_OK) *out = &group->base;

@@ -1,4 +1,6 @@
 /* These tests cover how a worker's emulated GPUs keep in step with each other. */
+#include <stdlib.h>
+
 #include "tests/gpu/emulation.h"
 #include "tests/support/engine_fixture.h"
 
@@ -7,6 +9,7 @@
 static fixture f;
 
 static int begin(void **state) {
+    unsetenv("CUDA_LAUNCH_BLOCKING");
     fixture_init(&f);
     return 0;
 }
@@ -36,6 +39,15 @@ TEST(gpus_sum_in_host_memory_when_a_call_to_nccl_never_returns) {
     assert_ok(fixture_start(&f, "cuda"));
     fixture_check_batch(&f, 1, &expected, EXACT);
     assert_true(counts->reductions == 0 && counts->launches[0] > 0 && counts->launches[1] > 0);
+}
+
+TEST(gpus_sum_in_host_memory_when_launches_block) {
+    const fixture_sums expected = fixture_expect(&f, 1);
+    const fake_cuda_counts *counts = emulate("86,75", "", 0);
+    setenv("CUDA_LAUNCH_BLOCKING", "1", 1);
+    assert_ok(fixture_start(&f, "cuda"));
+    fixture_check_batch(&f, 1, &expected, EXACT);
+    assert_int_equal(counts->reductions, 0);
 }
 
 TEST(only_the_gpus_that_are_named_get_a_context) {
@@ -81,5 +93,6 @@ TEST(a_gpu_that_slows_down_in_the_run_gets_a_smaller_share) {
 #define CASE(name) cmocka_unit_test_setup_teardown(name, begin, end)
 TEST_MAIN(CASE(no_gpu_queues_work_behind_a_sum_that_another_has_not_queued),
           CASE(gpus_sum_in_host_memory_when_a_call_to_nccl_never_returns),
+          CASE(gpus_sum_in_host_memory_when_launches_block),
           CASE(only_the_gpus_that_are_named_get_a_context),
           CASE(a_gpu_that_slows_down_in_the_run_gets_a_smaller_share))

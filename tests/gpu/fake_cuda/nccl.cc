@@ -149,6 +149,8 @@ ncclResult_t ncclGroupEnd() {
     hang_on("nccl_never_launches");
     LOCK();
     current_device();
+    REQUIRE(group_calls.size() < 2 || setting("CUDA_LAUNCH_BLOCKING", "0") == "0",
+            "the first launch would wait for ever for the others");
     if (group_result != ncclSuccess) return group_result;
     for (const Request &call : group_calls) {
         if (devices[call.comm->device].has_faulted) return ncclUnhandledCudaError;
