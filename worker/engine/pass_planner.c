@@ -86,10 +86,11 @@ yk_short_string yk_pass_planner_memory_string(const yk_pass_planner *planner) {
     yk_short_string description = {""};
     YK_APPEND(description.text,
               "%s in all: weights %s, gradients %s, activations %s, workspace %s, %s %s",
-              yk_size_string(all).text, yk_size_string(model).text, yk_size_string(model).text,
-              yk_size_string(activations).text, yk_size_string(needs.workspace_bytes).text,
+              yk_size_string(all).text, yk_size_string(model + needs.packed_bytes).text,
+              yk_size_string(model).text, yk_size_string(activations).text,
+              yk_size_string(needs.workspace_bytes).text,
               planner->program_config.backend->is_host ? "samples, messages and code" : "samples",
-              yk_size_string(all - 2 * model - needs.arena_bytes).text);
+              yk_size_string(all - 2 * model - needs.packed_bytes - needs.arena_bytes).text);
     return description;
 }
 

@@ -13,8 +13,11 @@ cc_binary(
     ],
     deps = [
         "//base:clock",
+        "//job/file:load",
         "//kernels/select:open_backend",
         "//tests/conformance:case_runner",
         "//third_party:jansson",
+        "//worker:freezing",
+        "//worker/engine:pass_planner",
     ],
 )

@@ -8,10 +8,11 @@
 #include "base/log.h"
 #include "base/nonblocking_console.h"
 #include "tests/gpu/check/check.h"
+#include "tests/gpu/check/kernel_times.h"
 
 static const char usage[] =
     "Usage: yoke-gpu-check [--device cuda:0,1,...] [--python PATH] [--tiny]\n"
-    "                      [--long] [--rows NAME,...]\n\n"
+    "                      [--long] [--rows NAME,...] [--kernels JOB]\n\n"
     "Checks every operator on each GPU against a reference, trains a small job in each\n"
     "precision on all of them together, and times a larger one on the first beside\n"
     "PyTorch. Then a PyTorch model trains there through the `yoke` package, with one\n"
@@ -21,34 +22,42 @@ static const char usage[] =
     "  --python   an interpreter that has PyTorch (default: python3)\n"
     "  --tiny     very small jobs, to try the check itself\n"
     "  --long     instead, time whole models beside PyTorch on the first GPU, in bf16, for\n"
-    "             up to ten minutes. With --tiny, it also takes --device cpu\n"
+    "             up to ten minutes, and the native models' kernels. With --tiny, it also\n"
+    "             takes --device cpu\n"
+    "  --kernels  instead, time each kernel of a step of this job file on the first GPU\n"
     "  --rows     --long, for these rows alone: resnet50, resnet18, mobilenet_v2,\n"
     "             efficientnet_b0, lstm, cnn, package-resnet50, package-gpt2-lora,\n"
     "             package-bert, package-two-workers\n";
 
 typedef struct {
     const char *device;
+    const char *job;  /* Of --kernels. */
     const char *rows; /* The rows of --long: empty for all of them, and NULL without --long. */
     bool is_child, wants_help;
 } choices;
 
 static bool parse(int argc, char **argv, check *c, choices *out) {
-    static const struct option options[] = {
-        {"device", required_argument, NULL, 'd'}, {"python", required_argument, NULL, 'p'},
-        {"tiny", no_argument, NULL, 't'},         {"conformance", no_argument, NULL, 'c'},
-        {"long", no_argument, NULL, 'l'},         {"rows", required_argument, NULL, 'r'},
-        {"help", no_argument, NULL, 'h'},         {0}};
+    static const struct option options[] = {{"device", required_argument, NULL, 'd'},
+                                            {"python", required_argument, NULL, 'p'},
+                                            {"tiny", no_argument, NULL, 't'},
+                                            {"conformance", no_argument, NULL, 'c'},
+                                            {"long", no_argument, NULL, 'l'},
+                                            {"rows", required_argument, NULL, 'r'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {"kernels", required_argument, NULL, 'k'},
+                                            {0}};
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         if (option == '?') return false;
         if (option == 'd') out->device = optarg;
         if (option == 'p') c->python = optarg;
+        if (option == 'k') out->job = optarg;
         if (option == 'r') out->rows = optarg;
         if (option == 'l' && out->rows == NULL) out->rows = "";
         c->is_tiny |= option == 't';
         out->is_child |= option == 'c';
         out->wants_help |= option == 'h';
     }
-    return optind == argc;
+    return optind == argc && (out->job == NULL || out->rows == NULL);
 }
 
 /* Returns the installed path of one of our files if it exists, or else its path in the build
@@ -84,9 +93,17 @@ static void find_files(check *c) {
 static yk_status start_long_run(const check *c, const char *rows, yk_error *err) {
     const yk_short_string device =
         yk_devices_for_worker(&c->devices, YK_MAX(c->devices.count, 1), 0);
-    const char *const argv[] = {c->python,    c->speed.text, "--yoke",
-                                c->yoke.text, "--device",    device.text,
-                                "--rows",     rows,          c->is_tiny ? "--tiny" : NULL,
+    const char *const argv[] = {c->python,
+                                c->speed.text,
+                                "--yoke",
+                                c->yoke.text,
+                                "--check",
+                                c->self.text,
+                                "--device",
+                                device.text,
+                                "--rows",
+                                rows,
+                                c->is_tiny ? "--tiny" : NULL,
                                 NULL};
     yk_console_flush();
     execvp(argv[0], (char *const *)argv);
@@ -118,6 +135,7 @@ static yk_status run(check *c, const choices *chosen, yk_error *err) {
         return yk_fail(err, YK_BAD_INPUT, "write --device cuda:0", "%.100s is no GPU",
                        chosen->device);
     if (chosen->is_child) return check_one_device(&c->devices, err);
+    if (chosen->job != NULL) return kernel_times_print(chosen->job, &c->devices, stdout, err);
     find_files(c);
     return chosen->rows != NULL ? start_long_run(c, chosen->rows, err) : check_all(c, err);
 }

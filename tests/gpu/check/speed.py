@@ -216,8 +216,10 @@ def read_speed(row: Row, metrics: Path) -> float:
 
 
 class Run:
-    def __init__(self, yoke: str, device: str) -> None:
-        self.yoke, self.device, self.end = yoke, device, time.monotonic() + RUN_S
+    def __init__(self, yoke: str, check: str, device: str, is_tiny: bool) -> None:
+        self.yoke, self.check, self.device = yoke, check, device
+        self.torch_device = "cpu" if is_tiny else device  # A tiny run's GPU may be emulated.
+        self.end = time.monotonic() + RUN_S
         self.notes: list[str] = []
         self.eager: dict[str, tuple[float | None, int]] = {}  # The baseline, by model.
 
@@ -238,9 +240,32 @@ class Run:
                 if row.workers:
                     address = await_address(lead, folder / "out/address", deadline)
                     peaks = call(
-                        deadline, row.workers, "train_as_worker", row, self.device, address
+                        deadline, row.workers, "train_as_worker", row, self.torch_device, address
                     )
             return read_speed(row, folder / "out/metrics.jsonl"), sum(peaks)
+
+    def print_kernel_times(self, name: str, row: Row, speed: float) -> None:
+        """The check does not fail if this does."""
+        if not self.has_time():
+            self.notes.append(f"{name}: no time was left for its kernels; name it with --rows")
+            return
+        print(f"timing the kernels of {name}", file=sys.stderr)
+        with tempfile.TemporaryDirectory(prefix="yoke-gpu-check-") as folder:
+            write_job(row, Path(folder))
+            command = [self.check, "--kernels", f"{folder}/job.yaml", "--device", self.device]
+            try:
+                report = subprocess.run(
+                    command,
+                    stdout=subprocess.PIPE,
+                    text=True,
+                    check=True,
+                    timeout=self.next_deadline() - time.monotonic(),
+                ).stdout
+            except (OSError, subprocess.SubprocessError) as error:
+                self.notes.append(f"{name}: its kernels were not timed: {error}")
+                return
+        print(f"\n{name}: a step took {1000 * row.batch / speed:,.3f} ms in training")
+        print(report, end="", flush=True)
 
     def time_baseline(self, name: str, row: Row, compiles: bool) -> tuple[float | None, int]:
         """The check does not fail if plain PyTorch does."""
@@ -250,7 +275,7 @@ class Run:
             if not self.has_time():
                 raise MeasurementError("no time was left; name the row with --rows")
             ((seconds, peak),) = call(
-                self.next_deadline(), 1, "train_alone", row, self.device, compiles
+                self.next_deadline(), 1, "train_alone", row, self.torch_device, compiles
             )
         except MeasurementError as error:
             self.notes.append(f"{name}: {baseline} was not timed: {error}")
@@ -315,6 +340,7 @@ def choose_rows(text: str, is_tiny: bool) -> dict[str, Row]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--yoke", required=True)
+    parser.add_argument("--check", required=True)
     parser.add_argument("--device", required=True)
     parser.add_argument("--rows", default="")
     parser.add_argument("--tiny", action="store_true")
@@ -323,7 +349,7 @@ def main() -> int:
         signal.signal(number, lambda caught, _: sys.exit(128 + caught))  # Unwinds, and cleans up.
     if arguments.tiny:
         os.environ["OMP_NUM_THREADS"] = "1"  # More would only wait for each other.
-    run = Run(arguments.yoke, arguments.device)
+    run = Run(arguments.yoke, arguments.check, arguments.device, arguments.tiny)
     # The model libraries may call CUDA as they load, and a fork could not then use it.
     models = ["transformers.models.bert.modeling_bert", "transformers.models.gpt2.modeling_gpt2"]
     FORKS.set_forkserver_preload(
@@ -333,16 +359,19 @@ def main() -> int:
         rows = choose_rows(arguments.rows, arguments.tiny)
         if not find_spec("torch"):
             raise MeasurementError(f"{sys.executable} has no PyTorch; name another with --python")
-        run.notes += call(run.next_deadline(), 1, "describe", run.device)
+        run.notes += call(run.next_deadline(), 1, "describe", run.torch_device)
     except MeasurementError as error:
         print(f"yoke-gpu-check: error: {error}", file=sys.stderr)
         return 2
     results = {name: run.measure(name, row) for name, row in rows.items()}
+    for name, row in rows.items():
+        if (speed := results[name].yoke) and not row.workers and run.device != "cpu":
+            run.print_kernel_times(name, row, speed)
     for name, row in rows.items():  # These come last, because compiling takes most of the time.
         if row.has_compiled_baseline and results[name].eager:
             results[name].compiled, _ = run.time_baseline(name, row, compiles=True)
     if arguments.tiny:
-        run.notes.append("--tiny: the speeds mean nothing, and PyTorch has compiled nothing")
+        run.notes.append("--tiny: the speeds mean nothing, and PyTorch ran on the CPU, uncompiled")
     problems = [result.problem for result in results.values()]
     print()
     print_table(rows, results)
