@@ -48,6 +48,9 @@ typedef struct {
 typedef struct {
     yk_kernel_desc desc;
     size_t workspace_bytes; /* Scratch that the planner must provide for each launch. */
+    /* If this is more than the last output's size, that output needs this much memory instead. It
+     * then holds state in the backend's own form, which only the backward operator reads. */
+    size_t saved_bytes;
 } yk_kernel;
 
 typedef struct {

@@ -64,9 +64,7 @@ static yk_status describe_tensor(yk_cuda_device *device, const yk_type *type, in
                                  descriptor *out, yk_error *err) {
     const yk_image image = yk_image_of(type);
     const int64_t strides[] = {image.h * image.w * image.c, 1, image.w * image.c, image.c};
-    const cudnnDataType_t data_type = type->dtype == YK_BF16  ? CUDNN_DATA_BFLOAT16
-                                      : type->dtype == YK_F16 ? CUDNN_DATA_HALF
-                                                              : CUDNN_DATA_FLOAT;
+    const cudnnDataType_t data_type = yk_cudnn_type(type->dtype);
     CREATE(TENSOR_DESCRIPTOR, out);
     SET(*out, CUDNN_ATTR_TENSOR_DATA_TYPE, DATA_TYPE, 1, &data_type);
     SET(*out, CUDNN_ATTR_TENSOR_DIMENSIONS, INT64, 4, type->shape.dims);

@@ -16,6 +16,11 @@ typedef struct {
     yk_algorithm_limits limits;
 } yk_conv;
 
+static inline cudnnDataType_t yk_cudnn_type(yk_dtype dtype) {
+    if (dtype == YK_BF16) return CUDNN_DATA_BFLOAT16;
+    return dtype == YK_F16 ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT;
+}
+
 /* Says which tensor an operand of the operator is: 0 and 1 are the inputs, and 2 is the output. */
 int yk_conv_tensor_of(yk_op op, int operand);
 

@@ -1,7 +1,9 @@
-/* This file runs an LSTM on the GPU. Each time step is a matrix product through cuBLAS, and then
+/* Each time step is a matrix product through cuBLAS, and then
  * the kernel for the cells. The rows of one step lie a whole sequence apart, which cuBLAS takes as
  * their leading dimension. The workspace holds the weights, if they must be rounded, and then one
  * step's product in F32. */
+#include "kernels/cuda/lstm.h"
+
 #include "base/arithmetic.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/ops.h"
@@ -23,11 +25,9 @@ static int sample_count(const yk_kernel_desc *desc) {
     return (int)(desc->outputs[0].shape.dims[0] / desc->attributes.steps);
 }
 
-yk_status yk_cuda_lstm_prepare(yk_cuda_device *device, yk_cuda_kernel *kernel, yk_error *err) {
-    const yk_kernel_desc *desc = &kernel->kernel.desc;
+size_t yk_lstm_steps_workspace_bytes(const yk_kernel_desc *desc) {
     const size_t gates = (size_t)sample_count(desc) * (size_t)factor_type(desc).shape.dims[0];
-    kernel->kernel.workspace_bytes = rounded_bytes(desc) + gates * sizeof(float);
-    return YK_OK;
+    return rounded_bytes(desc) + gates * sizeof(float);
 }
 
 /* Multiplies step `t` of the first output by the weights: h w' going forward, and dz w going
@@ -47,9 +47,8 @@ static yk_status multiply(yk_cuda_device *device, const yk_kernel_desc *desc, co
     return YK_OK;
 }
 
-yk_status yk_cuda_lstm_run(yk_cuda_device *device, const yk_cuda_kernel *kernel,
-                           const yk_operands *operands, yk_error *err) {
-    const yk_kernel_desc *desc = &kernel->kernel.desc;
+yk_status yk_lstm_steps_run(yk_cuda_device *device, const yk_kernel_desc *desc,
+                            const yk_operands *operands, yk_error *err) {
     const yk_type rounded = factor_type(desc);
     const void *weights = operands->inputs[weights_input(desc)];
     float *products = (float *)((char *)operands->workspace + rounded_bytes(desc));

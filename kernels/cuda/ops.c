@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "kernels/cuda/conv_plan.h"
 #include "kernels/cuda/launchers.h"
+#include "kernels/cuda/rnn_plan.h"
 
 static yk_status prepare_column_sum(yk_cuda_device *device, yk_cuda_kernel *kernel, yk_error *err) {
     kernel->kernel.workspace_bytes = yk_cuda_column_sum_workspace(&kernel->kernel.desc);
@@ -84,8 +85,9 @@ yk_status yk_cuda_prepare(yk_backend *backend, const yk_kernel_desc *desc, yk_ke
 }
 
 void yk_cuda_discard(yk_backend *backend, yk_kernel *kernel) {
-    if (kernel != NULL)
-        yk_conv_plan_destroy((yk_cuda_device *)backend, ((yk_cuda_kernel *)kernel)->plan);
+    if (kernel == NULL) return;
+    yk_conv_plan_destroy((yk_cuda_device *)backend, ((yk_cuda_kernel *)kernel)->plan);
+    yk_rnn_plan_destroy(((yk_cuda_kernel *)kernel)->rnn);
     yk_free(kernel);
 }
 

@@ -4,10 +4,12 @@
 #include "kernels/cuda/cuda_device.h"
 
 typedef struct yk_conv_plan yk_conv_plan;
+typedef struct yk_rnn_plan yk_rnn_plan;
 
 typedef struct {
     yk_kernel kernel;
     yk_conv_plan *plan; /* NULL unless cuDNN runs the operator as a convolution. */
+    yk_rnn_plan *rnn;   /* NULL unless cuDNN runs it as an RNN. */
 } yk_cuda_kernel;
 
 typedef yk_status yk_cuda_preparer(yk_cuda_device *device, yk_cuda_kernel *kernel, yk_error *err);
@@ -18,6 +20,10 @@ typedef yk_status yk_cuda_runner(yk_cuda_device *device, const yk_cuda_kernel *k
 yk_cuda_preparer yk_cuda_conv_prepare, yk_cuda_matmul_prepare, yk_cuda_lstm_prepare,
     yk_cuda_depthwise_prepare;
 yk_cuda_runner yk_cuda_conv_run, yk_cuda_matmul_run, yk_cuda_lstm_run, yk_cuda_depthwise_run;
+
+/* Times either operator of an LSTM. The backward one runs only on what the forward one saved. */
+yk_status yk_cuda_lstm_time(yk_cuda_device *device, const yk_cuda_kernel *kernel, double *seconds,
+                            yk_error *err);
 
 /* These give cuBLAS's data type for factors, and its compute type for their product. */
 cudaDataType_t yk_cuda_type(yk_dtype dtype);

@@ -18,11 +18,13 @@ HOST_SOURCES = [
     "depthwise_choice.c",
     "launch_graph.c",
     "lstm.c",
+    "lstm_choice.c",
     "matmul.c",
     "nccl_reduce.c",
     "ops.c",
     "plugin.c",
     "registration.c",
+    "rnn_plan.c",
     "trial.c",
     "tuner.c",
     "weights_type.c",
@@ -39,6 +41,7 @@ DEVICE_SOURCES = [
     "reorder.cu",
     "channel_ops.cu",
     "embedding_lstm.cu",
+    "rnn_kernels.cu",
     "trial_kernels.cu",
 ]
 

@@ -7,6 +7,7 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/nccl_reduce.h"
 #include "kernels/cuda/ops.h"
+#include "kernels/cuda/rnn_plan.h"
 #include "kernels/cuda/trial.h"
 #include "kernels/cuda/tuner.h"
 
@@ -32,15 +33,18 @@ static yk_status launch(void *context, size_t index, const yk_operands *operands
 
 static const char *algorithm_of(const yk_cuda_kernel *kernel) {
     if (kernel->plan != NULL) return yk_conv_plan_engine_name(kernel->plan);
+    if (kernel->rnn != NULL) return yk_rnn_plan_name(kernel->rnn);
     return kernel->kernel.desc.op == YK_OP_MATMUL ? "cuBLAS" : YK_OWN_ALGORITHM;
 }
 
 static yk_status time_kernel(yk_backend *backend, const yk_kernel *kernel, yk_kernel_timing *out,
                              yk_error *err) {
+    yk_cuda_device *device = (yk_cuda_device *)backend;
     yk_trial *trial = NULL;
     YK_COPY_TEXT(out->algorithm.text, algorithm_of((const yk_cuda_kernel *)kernel));
-    YK_TRY(yk_trial_create((yk_cuda_device *)backend, &kernel->desc, kernel->workspace_bytes,
-                           &trial, err));
+    if (kernel->desc.op == YK_OP_LSTM || kernel->desc.op == YK_OP_LSTM_BACKWARD)
+        return yk_cuda_lstm_time(device, (const yk_cuda_kernel *)kernel, &out->seconds, err);
+    YK_TRY(yk_trial_create(device, &kernel->desc, kernel->workspace_bytes, &trial, err));
     const yk_trial_subject subject = {launch, .context = &(timed_kernel){backend, kernel}};
     const yk_status status = yk_trial_time(trial, subject, INFINITY, &out->seconds, err);
     yk_trial_destroy(trial);

@@ -121,6 +121,7 @@ yk_status yk_libraries_load(const yk_path *path, void **out, yk_error *err) {
         {"libcudnn.so.9", "libcudnn_engines_runtime_compiled.so.9"},
         {"libcudnn.so.9", "libcudnn_ops.so.9"},
         {"libcudnn.so.9", "libcudnn_cnn.so.9"},
+        {"libcudnn.so.9", "libcudnn_adv.so.9"},
     };
     for (size_t i = 0; i < YK_COUNT(companions); i++)
         if (strcmp(strrchr(path->text, '/') + 1, companions[i][0]) == 0)

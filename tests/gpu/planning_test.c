@@ -7,6 +7,7 @@
 
 #include "kernels/cuda/conv_plan.h"
 #include "kernels/cuda/ops.h"
+#include "kernels/cuda/rnn_plan.h"
 #include "tests/conformance/operands.h"
 #include "tests/support/check.h"
 #include "worker/graph/registry.h"
@@ -90,6 +91,7 @@ static bool plan(const conformance_case *c, yk_precision precision, size_t works
     require(yk_cuda_conv_prepare(&device, &kernel, test_error) == YK_OK, "%s (%s) in %s: %s",
             c->name, yk_op_defs[c->op]->name, yk_precision_name(precision), test_error->cause);
     assert_true(yk_conv_plan_workspace_bytes(kernel.plan) <= workspace_bytes);
+    assert_null(strchr(yk_conv_plan_engine_name(kernel.plan), '-')); /* It has a number. */
     const bool has_cores = last_plan_has_tensor_cores();
     assert_false(has_cores && precision == YK_PRECISION_FP32);
     yk_conv_plan_destroy(&device, kernel.plan);
@@ -147,6 +149,23 @@ static void plan_conformance_cases(yk_precision precision, bool expects_cores) {
                 yk_precision_name(precision));
 }
 
+/* These are the grouped convolutions that are timed against our depthwise kernels. */
+static void plan_depthwise(yk_precision precision, yk_window window) {
+    const yk_dtype dtype = yk_activation_dtype(precision);
+    const int64_t side = 28 / window.stride;
+    yk_conv conv = {.window = window,
+                    .types = {{dtype, YK_CHANNELS_LAST, YK_SHAPE(64, 144, 28, 28)},
+                              {dtype, YK_CHANNELS_LAST, YK_SHAPE(144, 1, window.size, window.size)},
+                              {dtype, YK_CHANNELS_LAST, YK_SHAPE(64, 144, side, side)}},
+                    .limits = {precision == YK_PRECISION_TF32, .workspace_bytes = YK_GIB}};
+    for (conv.op = YK_OP_CONV; conv.op <= YK_OP_CONV_BACKWARD_WEIGHT; conv.op++, plan_count++) {
+        yk_cuda_device device = {0};
+        yk_conv_plan *made = NULL;
+        assert_ok(yk_conv_plan_create(&device, &conv, &made, test_error));
+        yk_conv_plan_destroy(&device, made);
+    }
+}
+
 static void plan_for(device_profile device) {
     if (device.sm < 75 && cudnnGetVersion() >= 91100) skip();
     take_profile(device);
@@ -156,6 +175,8 @@ static void plan_for(device_profile device) {
             continue;
         plan_conformance_cases(precision,
                                device.sm >= 70 && yk_activation_dtype(precision) != YK_F32);
+        plan_depthwise(precision, (yk_window){3, 1, 1});
+        plan_depthwise(precision, (yk_window){5, 2, 2});
         for (size_t i = 0; i < YK_COUNT(layers); i++)
             plan_layer(&layers[i], precision, device.sm >= 70 && precision != YK_PRECISION_FP32);
     }
@@ -171,4 +192,20 @@ TEST(sm_80) { plan_for((device_profile){80, 108, 2048, 163, 40960}); }
 TEST(sm_86) { plan_for((device_profile){86, 28, 1536, 99, 3072}); }
 TEST(sm_90) { plan_for((device_profile){90, 132, 2048, 227, 51200}); }
 
-TEST_MAIN(RUN(sm_60), RUN(sm_61), RUN(sm_70), RUN(sm_75), RUN(sm_80), RUN(sm_86), RUN(sm_90))
+/* The first call that needs a GPU comes after every descriptor has been accepted. */
+TEST(an_rnn_is_described) {
+    for (yk_precision precision = 0; precision < YK_PRECISION_AUTO; precision++) {
+        const yk_kernel_desc desc = {
+            YK_OP_LSTM,
+            {.steps = 64},
+            .outputs = {{yk_activation_dtype(precision), .shape = YK_SHAPE(32 * 64, 256)}},
+            .limits.tf32 = precision == YK_PRECISION_TF32};
+        for (cudnnRNNAlgo_t algorithm = 0; algorithm <= CUDNN_RNN_ALGO_PERSIST_STATIC; algorithm++)
+            assert_fails(yk_rnn_plan_create(&(yk_cuda_device){0}, &desc, algorithm,
+                                            &(yk_rnn_plan *){NULL}, test_error),
+                         YK_SYSTEM, "cudnnGetRNNWeightSpaceSize");
+    }
+}
+
+TEST_MAIN(RUN(an_rnn_is_described), RUN(sm_60), RUN(sm_61), RUN(sm_70), RUN(sm_75), RUN(sm_80),
+          RUN(sm_86), RUN(sm_90))

@@ -216,6 +216,32 @@ TEST(depthwise_goes_to_cudnn_if_that_is_faster_and_right) {
     }
 }
 
+TEST(both_operators_of_an_lstm_go_to_cudnn_if_that_is_faster_and_right) {
+    static const struct {
+        yk_precision precision;
+        const char *speed, *fault, *algorithm;
+    } hosts[] = {{YK_PRECISION_FP32, "1", "", "Yoke"},
+                 {YK_PRECISION_FP32, "20", "", "cuDNN's persistent RNN"},
+                 {YK_PRECISION_BF16, "20", "", "cuDNN's RNN"},
+                 {YK_PRECISION_FP16, "20", "rnn_wrong", "Yoke"}};
+    const yk_type h = {ACTIVATION, .shape = YK_SHAPE(15, 24)},
+                  gates = {ACTIVATION, .shape = YK_SHAPE(15, 96)},
+                  w = {YK_F32, .shape = YK_SHAPE(96, 24)}, bias = {YK_F32, .shape = YK_SHAPE(96)},
+                  cells = {YK_F32, .shape = h.shape};
+    const conformance_case operators[] = {
+        {"", YK_OP_LSTM, {.steps = 5}, .inputs = {gates, w, bias}},
+        {"", YK_OP_LSTM_BACKWARD, {.steps = 5}, .inputs = {h, gates, cells, w, h}}};
+    for (size_t i = 0; i < YK_COUNT(hosts); i++) {
+        yk_folder_remove(tuning.folder.text);
+        setenv("FAKE_CUDA_CUDNN_SPEED", hosts[i].speed, 1);
+        start("90", hosts[i].fault);
+        for (int o = 0; o < 2; o++)
+            expect_in(hosts[i].precision, &operators[o], hosts[i].algorithm);
+        assert_int_equal(launches, 0);
+        assert_int_equal(has_logged("warning"), hosts[i].fault[0] != '\0');
+    }
+}
+
 static const yk_backend_vtable *plain;
 static bool has_used_cudnn[YK_OP_COUNT];
 
@@ -280,5 +306,6 @@ TEST_MAIN(CASE(the_fastest_is_timed_once_and_checked_once_in_each_process),
           CASE(an_engine_that_faults_the_card_is_not_tried_again),
           CASE(a_cache_that_cannot_be_written_costs_only_time),
           CASE(depthwise_goes_to_cudnn_if_that_is_faster_and_right),
+          CASE(both_operators_of_an_lstm_go_to_cudnn_if_that_is_faster_and_right),
           CASE(depthwise_through_cudnn_conforms),
           CASE(a_worker_times_its_passes_unless_the_job_is_reproducible))

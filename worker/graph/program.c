@@ -163,9 +163,11 @@ static void measure_lifetimes(const yk_program *program, yk_block *blocks) {
             blocks[command->node->inputs[i]].last = at;
         for (int i = 0; i < command->node->output_count; i++) {
             const yk_value value = command->node->outputs[i];
+            const size_t saved_bytes =
+                i + 1 == command->node->output_count ? command->kernel->saved_bytes : 0;
+            const size_t bytes = YK_MAX(yk_type_bytes(&graph->types[value]), saved_bytes);
             if (program->locations[value].kind != YK_IN_PORT)
-                blocks[value] = (yk_block){
-                    .size_bytes = yk_type_bytes(&graph->types[value]), .first = at, .last = at};
+                blocks[value] = (yk_block){.size_bytes = bytes, .first = at, .last = at};
         }
     }
 }

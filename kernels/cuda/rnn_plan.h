@@ -1,0 +1,22 @@
+/* An RNN plan runs YK_OP_LSTM and YK_OP_LSTM_BACKWARD through cuDNN. The forward operator leaves
+ * its gates unwritten, and keeps cuDNN's reserve space in place of its cells. So both operators of
+ * a layer must use plans of one algorithm. */
+#pragma once
+
+#include "kernels/cuda/cuda_device.h"
+
+typedef struct yk_rnn_plan yk_rnn_plan;
+
+/* `forward` describes YK_OP_LSTM. Returns YK_UNSUPPORTED, here or from a run, if cuDNN has no such
+ * algorithm for it on this GPU. */
+yk_status yk_rnn_plan_create(yk_cuda_device *device, const yk_kernel_desc *forward,
+                             cudnnRNNAlgo_t algorithm, yk_rnn_plan **out, yk_error *err);
+void yk_rnn_plan_destroy(yk_rnn_plan *plan); /* Accepts NULL. */
+
+const char *yk_rnn_plan_name(const yk_rnn_plan *plan);
+size_t yk_rnn_plan_workspace_bytes(const yk_rnn_plan *plan);
+size_t yk_rnn_plan_saved_bytes(const yk_rnn_plan *plan);
+
+/* Runs the operator that `desc` describes. The backward one overwrites the reserve space. */
+yk_status yk_rnn_plan_run(yk_cuda_device *device, const yk_rnn_plan *plan,
+                          const yk_kernel_desc *desc, const yk_operands *operands, yk_error *err);
