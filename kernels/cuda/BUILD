@@ -16,7 +16,10 @@ exports_files(
 
 cc_library(
     name = "plugin",
-    hdrs = ["plugin.h"],
+    hdrs = [
+        "plugin.h",
+        "tuning_config.h",
+    ],
     visibility = [
         "//kernels/select:__pkg__",
         "//tests/gpu:__subpackages__",

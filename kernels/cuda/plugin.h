@@ -3,7 +3,7 @@
  * none of NVIDIA's headers. */
 #pragma once
 
-#include "base/file.h"
+#include "kernels/cuda/tuning_config.h"
 #include "kernels/device_reduce.h"
 
 /* The plugin and the program must agree on this value. Raise the first number for any change to the
@@ -11,13 +11,6 @@
 #define YK_CUDA_INTERFACE                                                                          \
     ((uint64_t)2 << 48 | (uint64_t)YK_OP_COUNT << 32 | sizeof(yk_kernel_desc) << 16 |              \
      (sizeof(yk_backend) + sizeof(yk_backend_vtable)))
-
-/* How a GPU may choose its algorithms by timing them. */
-typedef struct {
-    int64_t limit_ms; /* For all its timing together. 0 times nothing, and reads no choices. */
-    yk_path folder;   /* Where choices are kept between runs. Empty to keep none. */
-    void (*log)(const char *format, ...) YK_PRINTF(1);
-} yk_tuning_config;
 
 typedef struct {
     double seconds;

@@ -8,7 +8,7 @@
 
 #include "kernels/cuda/algorithm_cache.h"
 #include "kernels/cuda/cuda_device.h"
-#include "kernels/cuda/plugin.h"
+#include "kernels/cuda/tuning_config.h"
 
 #define YK_OWN_ALGORITHM "Yoke" /* The name of an algorithm that is our own kernels. */
 
