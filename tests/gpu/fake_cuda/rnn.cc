@@ -124,10 +124,10 @@ void forward(const Run &r, Array x, Array y) {
 /* Multiplies the gates' gradients by the four matrices that start at `first_part`. */
 std::vector<float> pass_back(const Run &r, const std::vector<float> &dz, int first_part) {
     std::vector<float> sums(r.l.width(first_part));
-    for (size_t at = 0; at < dz.size(); at++)
-        for (size_t i = 0; i < sums.size(); i++)
-            sums[i] +=
-                r.l.factor(dz[at]) * r.weight(first_part + int(at / r.l.units), at % r.l.units, i);
+    for (int g = 0; g < GATES; g++)
+        for (size_t u = 0; u < r.l.units; u++)
+            for (size_t i = 0; i < sums.size(); i++)
+                sums[i] += r.l.factor(dz[g * r.l.units + u]) * r.weight(first_part + g, u, i);
     return sums;
 }
 
