@@ -1,10 +1,16 @@
 """The environment and the fixtures that all of the Python tests share."""
 
+import gc
 import os
 import signal
 import subprocess
 
 import pytest
+
+# Tests run two at a time, each with several processes, so an idle OpenMP thread that spins takes a
+# core from one that has work. This must be set before PyTorch is imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+gc.disable()  # Until pytest_collection_finish.
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -27,6 +33,12 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+def pytest_collection_finish():
+    """The tests' libraries have millions of objects, which the collector need never visit."""
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture

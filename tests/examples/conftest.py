@@ -18,6 +18,7 @@ sys.path.append(str(EXAMPLES))
 FORK_SERVER = forkserver.ForkServer()
 FORK_SERVER.set_forkserver_preload(
     [
+        "tests.support.preloading",
         "pytest",
         "torchvision",
         "transformers.models.auto.modeling_auto",

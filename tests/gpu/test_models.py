@@ -1,5 +1,7 @@
 """These tests compare a step of each larger model on emulated GPUs with the CPU backend's."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -10,15 +12,16 @@ ONE_STEP = ["steps=1", "optimizer={name: sgd, lr: 0.01}", "data.valid=null", "la
 
 def assert_the_cpus_step(project, env, words, tolerance):
     """The tolerance is a fraction of the update."""
-    project.train(*words, "--device=cpu", "optimizer.lr=0", "output=start")
     project.train(*words, "--device=cpu", "output=cpu")
     project.train(*words, "--device=cuda", env=env)
-    start, cpu, ours = map(project.weights, ["start", "cpu", "out"])
+    [first_checkpoint] = project.folder.glob("cpu/checkpoints/step-*0")
+    start, cpu, ours = map(project.weights, [first_checkpoint, "cpu", "out"])
 
-    def distance(other):
-        return sum((other[name] - cpu[name]).square().sum() for name in cpu) ** 0.5
+    def distance(other, names):
+        return sum((other[name] - cpu[name]).square().sum() for name in names) ** 0.5
 
-    assert distance(ours) <= tolerance * distance(start)
+    trained = [name for name in cpu if not re.search("running_|num_batches", name)]
+    assert distance(ours, cpu) <= tolerance * distance(start, trained)
     loss = project.metrics(output="cpu")[0]["loss"]
     assert project.metrics()[0]["loss"] == pytest.approx(loss, rel=tolerance / 10)
 

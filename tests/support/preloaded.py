@@ -14,3 +14,4 @@ if "triton" not in sys.modules:
 
 gc.collect()
 gc.freeze()
+gc.enable()

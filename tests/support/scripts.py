@@ -25,7 +25,9 @@ output: out
 OPTIMIZER = {"name": "sgd", "lr": 0.05, "momentum": 0.9, "weight_decay": 0.01}
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["torch", "yoke.job", "pytest", "tests.support.preloaded"])
+FORKS.set_forkserver_preload(
+    ["tests.support.preloading", "torch", "yoke.job", "pytest", "tests.support.preloaded"]
+)
 
 
 def run_script(folder, name, address, script, options):

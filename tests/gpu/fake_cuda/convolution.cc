@@ -10,6 +10,7 @@
  *
  * With groups_wrong, every engine gets the last output of a grouped convolution wrong. */
 #include <algorithm>
+#include <numeric>
 
 #include "tests/gpu/fake_cuda/descriptor.h"
 #include "tests/gpu/fake_cuda/numbers.h"
@@ -128,6 +129,15 @@ template <typename Visit> void each_tap(const Convolution &conv, Visit visit) {
     }
 }
 
+void add_multiple(float *__restrict sums, const float *__restrict terms, float factor,
+                  int64_t count) {
+    constexpr int64_t RUN = 8; /* The compiler vectorises only a loop of a known length. */
+    int64_t i = 0;
+    for (; i + RUN <= count; i += RUN)
+        for (int64_t j = 0; j < RUN; j++) sums[i + j] += factor * terms[i + j];
+    for (; i < count; i++) sums[i] += factor * terms[i];
+}
+
 /* Whichever tensor is the output, each of its elements is a sum of products of the other two. */
 void convolve(const Convolution &conv, bool uses_tf32, float gain) {
     std::vector<float> values[3];
@@ -137,11 +147,12 @@ void convolve(const Convolution &conv, bool uses_tf32, float gain) {
             values[t][i] =
                 uses_tf32 ? as_tf32(conv.tensors[t].array.get(i)) : conv.tensors[t].array.get(i);
     }
-    const int out = conv.output, a = (out + 1) % 3, b = (out + 2) % 3;
+    const int out = conv.output;
     const int64_t channels = conv.tensors[W].dims[1];
-    each_tap(conv, [&](size_t x, size_t w, size_t y) {
-        float *at[3] = {&values[X][x], &values[W][w], &values[Y][y]};
-        for (int64_t c = 0; c < channels; c++, at[X]++, at[W]++) *at[out] += *at[a] * *at[b];
+    each_tap(conv, [&](size_t x_at, size_t w_at, size_t y_at) {
+        float *x = &values[X][x_at], *w = &values[W][w_at], &y = values[Y][y_at];
+        if (out == Y) y = std::inner_product(x, x + channels, w, y);
+        else add_multiple(out == X ? x : w, out == X ? w : x, y, channels);
     });
     for (size_t i = 0; i < values[out].size(); i++)
         conv.tensors[out].array.blend(i, gain * conv.alpha * values[out][i], conv.beta);
