@@ -38,7 +38,7 @@ static uint64_t hash_command(const yk_arguments *arguments) {
 }
 
 static run_record parse(const char *line) {
-    run_record record = {""};
+    run_record record = {.job = ""};
     sscanf(line, "%95s %16s %11s", record.job, record.command, record.restarts);
     return record;
 }
@@ -72,7 +72,7 @@ yk_status yk_requeue_choose_mode(const yk_arguments *arguments, const char *fold
     const run_record own = parse(line.text);
     if (yk_decimal_value(own.restarts) == 0) return YK_OK;
 
-    run_record last = {""};
+    run_record last = {.job = ""};
     bool has_job = false;
     YK_TRY(read_records(folder, own.job, &last, &has_job, err));
     if (!has_job) return YK_OK; /* The job was requeued before it had written anything. */
