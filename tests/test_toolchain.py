@@ -1,6 +1,7 @@
-"""How the scripts choose a toolchain and get the quickstart's data, with or without apt."""
+"""How the scripts choose a toolchain, get the quickstart's data and check licences."""
 
 import gzip
+import json
 import os
 import re
 import shutil
@@ -11,9 +12,8 @@ import pytest
 
 from tests.support.project import ROOT
 
-ORDINARY_PROGRAMS = (
-    "cat curl dirname env flock grep gzip mkdir mktemp mv realpath rm sha256sum xargs"
-)
+ORDINARY_PROGRAMS = """basename cat cp curl dirname env flock grep gzip head mkdir mktemp mv
+    realpath rm sed sha256sum xargs"""
 FASHION_MNIST = Path(os.environ.get("YOKE_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 FETCH = "source deploy/fashion_mnist.sh; echo $YOKE_FASHION_MNIST"
 
@@ -43,7 +43,7 @@ class Machine:
 
     def fetch(self, mirror):
         """As on a machine where Debian's package is not installed."""
-        hidden = "source <(/bin/sed s,/usr/share/datasets,/nonesuch, deploy/fashion_mnist.sh)"
+        hidden = "source <(sed s,/usr/share/datasets,/nonesuch, deploy/fashion_mnist.sh)"
         return self.run(
             f"{hidden}; echo $YOKE_FASHION_MNIST", YOKE_FASHION_MNIST_URL=mirror.as_uri()
         )
@@ -98,3 +98,19 @@ def test_fashion_mnist_is_downloaded_once(machine):
     assert machine.fetch(machine.folder / "gone").stdout == f"{folder}\n"
     assert machine.run(FETCH, YOKE_FASHION_MNIST=str(folder)).stdout == f"{folder}\n"
     assert "lacks some" in machine.run(FETCH, YOKE_FASHION_MNIST=str(machine.folder)).stderr
+
+
+@pytest.mark.parametrize(
+    ("licence", "status"), [("LGPL-2.1-or-later", 0), ("GPL-2.0-only", 1), ("MIT AND GPL-3.0", 1)]
+)
+def test_a_library_under_the_gpl_is_not_bundled(machine, licence, status):
+    toolchain = machine.folder / ".cache/yoke/toolchain"
+    for folder in ["conda-meta", "lib", "licences/a-1"]:
+        (toolchain / folder).mkdir(parents=True)
+    (toolchain / "licences/a-1/COPYING").touch()
+    record = {"files": ["lib/liba.so.1"], "license": licence}
+    (toolchain / "conda-meta/a-1.json").write_text(json.dumps(record, indent=2))
+    result = machine.run("source deploy/bundle.sh; ship_conda_licence liba.so.1 ~/shipped")
+    assert result.returncode == status, result.stderr
+    assert (machine.folder / "shipped/a-1/COPYING").exists() == (status == 0)
+    assert ("must not be bundled" in result.stderr) == (status == 1)
