@@ -12,6 +12,7 @@
 #include "worker/data/formats/mapped_file.h"
 #include "worker/data/formats/npz.h"
 #include "worker/data/formats/source.h"
+#include "worker/data/image/wide_vectors.h"
 
 /* An array up to this size is checked for NaN on opening. In a larger one, NaN costs a step. */
 #define SCANNED_BYTES YK_GIB
@@ -254,9 +255,9 @@ static size_t element_index(const array_source *p, size_t index, size_t element)
     return at;
 }
 
-__attribute__((target_clones("avx2", "default"))) static void
-split_rgb(const uint8_t *restrict pixels, size_t count, uint8_t *restrict red,
-          uint8_t *restrict green, uint8_t *restrict blue) {
+YK_WIDE_VECTORS static void split_rgb(const uint8_t *restrict pixels, size_t count,
+                                      uint8_t *restrict red, uint8_t *restrict green,
+                                      uint8_t *restrict blue) {
     for (size_t i = 0; i < count; i++) {
         red[i] = pixels[3 * i];
         green[i] = pixels[3 * i + 1];

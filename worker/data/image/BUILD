@@ -26,6 +26,7 @@ module(
     deps = [
         ":crop",
         "//base:tensor",
+        ":wide_vectors",
     ],
 )
 
@@ -97,5 +98,8 @@ module(
     deps = [
         ":crop",
         "//base:memory",
+        ":wide_vectors",
     ],
 )
+
+module("wide_vectors")

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "worker/data/image/wide_vectors.h"
 
 /* The outputs along an axis that lie inside the image, and the input of the first of them. */
 typedef struct {
@@ -25,8 +26,8 @@ static inline void reverse(const char *restrict from, size_t count, size_t value
         memcpy(to + i * value_bytes, from + (count - 1 - i) * value_bytes, value_bytes);
 }
 
-__attribute__((target_clones("avx2", "default"))) static void
-copy_reversed(const char *from, size_t count, size_t value_bytes, char *to) {
+YK_WIDE_VECTORS static void copy_reversed(const char *from, size_t count, size_t value_bytes,
+                                          char *to) {
     /* The compiler vectorises the copy only if the values' size is a constant. */
     if (value_bytes == 1) reverse(from, count, 1, to);
     else reverse(from, count, 4, to);

@@ -5,9 +5,8 @@
 
 #include "base/arithmetic.h"
 #include "base/memory.h"
+#include "worker/data/image/wide_vectors.h"
 
-/* Neither version fuses a product with a sum, so every host gets the same pixels. */
-#define WIDE_VECTORS __attribute__((target_clones("avx2", "default")))
 /* Compiled into each version of its caller, for that caller's constants. */
 #define INLINE static inline __attribute__((always_inline))
 
@@ -186,7 +185,7 @@ INLINE void add_scaled(const float *restrict in, float weight, int count, bool h
 }
 
 /* Filters the row in `wide` along x, and adds it to the output rows that read it. */
-WIDE_VECTORS static void add_wide(yk_resampler *resampler, int y) {
+YK_WIDE_VECTORS static void add_wide(yk_resampler *resampler, int y) {
     const int width = resampler->crop.x.size, height = resampler->crop.y.size;
     const taps *rows = resampler->y.outputs;
     narrow(&resampler->x, width, resampler->wide, resampler->narrow);
@@ -202,8 +201,8 @@ WIDE_VECTORS static void add_wide(yk_resampler *resampler, int y) {
     }
 }
 
-WIDE_VECTORS static void bytes_to_floats(const uint8_t *restrict in, int count,
-                                         float *restrict out) {
+YK_WIDE_VECTORS static void bytes_to_floats(const uint8_t *restrict in, int count,
+                                            float *restrict out) {
     for (int i = 0; i < count; i++) out[i] = in[i];
 }
 
@@ -279,7 +278,7 @@ INLINE void copy_channel(const uint32_t *restrict pixels, ptrdiff_t count, int c
     for (ptrdiff_t x = 0; x < count; x++) out[x * step] = (uint8_t)(pixels[x] >> 8 * channel);
 }
 
-WIDE_VECTORS static void finish_bytes(yk_resampler *resampler, int count, uint8_t *planes) {
+YK_WIDE_VECTORS static void finish_bytes(yk_resampler *resampler, int count, uint8_t *planes) {
     const ptrdiff_t width = resampler->crop.x.size, height = resampler->crop.y.size;
     for (ptrdiff_t y = 0; y < height; y++) {
         const placement place = place_row(&resampler->crop, y);
