@@ -10,7 +10,7 @@
 #include "kernels/cuda/trial.h"
 #include "kernels/cuda/tuner.h"
 
-enum { OURS, STANDARD, PERSISTENT, ALGORITHM_COUNT };
+enum { OURS, CUDNN, ALGORITHM_COUNT };
 
 /* `both` takes the forward operator's inputs and dh, and gives both operators' results. */
 typedef struct {
@@ -78,11 +78,9 @@ static yk_status run_both(void *context, size_t index, const yk_operands *trial,
 
 static yk_status build(void *context, size_t index, yk_algorithm *out, yk_error *err) {
     layer *l = context;
-    const cudnnRNNAlgo_t algorithm =
-        index == STANDARD ? CUDNN_RNN_ALGO_STANDARD : CUDNN_RNN_ALGO_PERSIST_STATIC;
     if (l->plans[index] == NULL)
-        YK_TRY(yk_rnn_plan_create(l->device, &l->forward, algorithm, &l->plans[index], err));
-    YK_COPY_TEXT(out->name, yk_rnn_plan_name(l->plans[index]));
+        YK_TRY(yk_rnn_plan_create(l->device, &l->forward, &l->plans[index], err));
+    YK_COPY_TEXT(out->name, YK_RNN_ALGORITHM);
     out->workspace_bytes = trial_workspace_bytes(l, index);
     return YK_OK;
 }
@@ -120,7 +118,7 @@ yk_status yk_cuda_lstm_run(yk_cuda_device *device, const yk_cuda_kernel *kernel,
 yk_status yk_cuda_lstm_time(yk_cuda_device *device, const yk_cuda_kernel *kernel, double *seconds,
                             yk_error *err) {
     layer l = layer_of(device, &kernel->kernel.desc);
-    const size_t index = kernel->rnn != NULL ? STANDARD : OURS;
+    const size_t index = kernel->rnn != NULL ? CUDNN : OURS;
     l.plans[index] = kernel->rnn;
     yk_trial *trial = NULL;
     double forward_seconds = 0;

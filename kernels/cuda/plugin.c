@@ -33,7 +33,7 @@ static yk_status launch(void *context, size_t index, const yk_operands *operands
 
 static const char *algorithm_of(const yk_cuda_kernel *kernel) {
     if (kernel->plan != NULL) return yk_conv_plan_engine_name(kernel->plan);
-    if (kernel->rnn != NULL) return yk_rnn_plan_name(kernel->rnn);
+    if (kernel->rnn != NULL) return YK_RNN_ALGORITHM;
     return kernel->kernel.desc.op == YK_OP_MATMUL ? "cuBLAS" : YK_OWN_ALGORITHM;
 }
 

@@ -12,7 +12,6 @@
 enum { GATES = 4 };
 
 struct yk_rnn_plan {
-    cudnnRNNAlgo_t algorithm;
     cudnnRNNDescriptor_t rnn;
     cudnnRNNDataDescriptor_t x, y;
     cudnnTensorDescriptor_t state, matrix, bias; /* cuDNN writes to the last two. */
@@ -45,7 +44,8 @@ static yk_status describe_rows(yk_cuda_device *device, cudnnDataType_t type, int
     return check(device, result, "cudnnSetRNNDataDescriptor", err);
 }
 
-/* In F32, cuDNN's default math allows TF32. */
+/* In F32, cuDNN's default math allows TF32. The persistent algorithms are not used: their blocks
+ * wait for each other, and NCCL's kernels may hold multiprocessors that they need. */
 static yk_status describe(yk_cuda_device *device, const yk_kernel_desc *desc, yk_rnn_plan *p,
                           yk_error *err) {
     const yk_type *h = &desc->outputs[0];
@@ -56,9 +56,9 @@ static yk_status describe(yk_cuda_device *device, const yk_kernel_desc *desc, yk
                                  : desc->limits.tf32 ? CUDNN_DEFAULT_MATH
                                                      : CUDNN_FMA_MATH;
     TRY_RNN(cudnnCreateRNNDescriptor, &p->rnn);
-    TRY_RNN(cudnnSetRNNDescriptor_v8, p->rnn, p->algorithm, CUDNN_LSTM, CUDNN_RNN_DOUBLE_BIAS,
-            CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, type, CUDNN_DATA_FLOAT, math, GATES * units,
-            units, units, 1, NULL, CUDNN_RNN_PADDED_IO_ENABLED);
+    TRY_RNN(cudnnSetRNNDescriptor_v8, p->rnn, CUDNN_RNN_ALGO_STANDARD, CUDNN_LSTM,
+            CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, type, CUDNN_DATA_FLOAT,
+            math, GATES * units, units, units, 1, NULL, CUDNN_RNN_PADDED_IO_ENABLED);
     YK_TRY(describe_rows(device, type, steps, samples, GATES * units, &p->x, err));
     YK_TRY(describe_rows(device, type, steps, samples, units, &p->y, err));
     const int dims[] = {1, samples, units}, strides[] = {samples * units, units, 1};
@@ -99,11 +99,10 @@ static yk_status plan_init(yk_cuda_device *device, const yk_kernel_desc *desc, y
 }
 
 yk_status yk_rnn_plan_create(yk_cuda_device *device, const yk_kernel_desc *forward,
-                             cudnnRNNAlgo_t algorithm, yk_rnn_plan **out, yk_error *err) {
+                             yk_rnn_plan **out, yk_error *err) {
     YK_ASSERT(forward->op == YK_OP_LSTM);
     yk_rnn_plan *plan = NULL;
     YK_TRY(YK_NEW(plan, 1, err));
-    plan->algorithm = algorithm;
     YK_RETURN_OR_DESTROY(plan_init(device, forward, plan, err), plan, out, yk_rnn_plan_destroy);
 }
 
@@ -116,10 +115,6 @@ void yk_rnn_plan_destroy(yk_rnn_plan *p) {
     if (p->y != NULL) cudnnDestroyRNNDataDescriptor(p->y);
     if (p->rnn != NULL) cudnnDestroyRNNDescriptor(p->rnn);
     yk_free(p);
-}
-
-const char *yk_rnn_plan_name(const yk_rnn_plan *plan) {
-    return plan->algorithm == CUDNN_RNN_ALGO_STANDARD ? "cuDNN's RNN" : "cuDNN's persistent RNN";
 }
 
 size_t yk_rnn_plan_workspace_bytes(const yk_rnn_plan *plan) {

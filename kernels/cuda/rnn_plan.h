@@ -1,19 +1,20 @@
 /* An RNN plan runs YK_OP_LSTM and YK_OP_LSTM_BACKWARD through cuDNN. The forward operator leaves
  * its gates unwritten, and keeps cuDNN's reserve space in place of its cells. So both operators of
- * a layer must use plans of one algorithm. */
+ * a layer must use a plan, or neither. */
 #pragma once
 
 #include "kernels/cuda/cuda_device.h"
 
+#define YK_RNN_ALGORITHM "cuDNN's RNN"
+
 typedef struct yk_rnn_plan yk_rnn_plan;
 
-/* `forward` describes YK_OP_LSTM. Returns YK_UNSUPPORTED, here or from a run, if cuDNN has no such
- * algorithm for it on this GPU. */
+/* `forward` describes YK_OP_LSTM. Returns YK_UNSUPPORTED, here or from a run, if cuDNN cannot run
+ * it on this GPU. */
 yk_status yk_rnn_plan_create(yk_cuda_device *device, const yk_kernel_desc *forward,
-                             cudnnRNNAlgo_t algorithm, yk_rnn_plan **out, yk_error *err);
+                             yk_rnn_plan **out, yk_error *err);
 void yk_rnn_plan_destroy(yk_rnn_plan *plan); /* Accepts NULL. */
 
-const char *yk_rnn_plan_name(const yk_rnn_plan *plan);
 size_t yk_rnn_plan_workspace_bytes(const yk_rnn_plan *plan);
 size_t yk_rnn_plan_saved_bytes(const yk_rnn_plan *plan);
 

@@ -15,6 +15,9 @@ enum { REVISION = 1, MAX_CANDIDATES = 8 };
 /* A smaller gain over the default is within the noise of a timing. */
 #define LEAST_GAIN 0.03
 
+/* A cache that has a line for this problem turns timing off. */
+static const char every_problem[] = "every problem";
+
 typedef struct {
     char text[320];
 } problem_key;
@@ -53,7 +56,7 @@ typedef struct {
 } search;
 
 /* Hosts that share a home folder share a file only if their cards and libraries are the same. */
-static yk_status name_cache(yk_tuner *tuner, yk_error *err) {
+static yk_status find_cache(yk_tuner *tuner, yk_error *err) {
     yk_cuda_device *device = tuner->device;
     struct cudaDeviceProp card;
     yk_short_string name = {""};
@@ -64,6 +67,12 @@ static yk_status name_cache(yk_tuner *tuner, yk_error *err) {
         if (!isalnum((unsigned char)*c)) *c = '-';
     if (tuner->config.folder.text[0] != '\0')
         YK_APPEND(tuner->path.text, "%s/%s.tsv", tuner->config.folder.text, name.text);
+    if (!yk_algorithm_cache_find(tuner->path.text, every_problem, 0, &(yk_algorithm_choice){0}))
+        return YK_OK;
+    tuner->config.limit_ms = 0;
+    tuner->config.log("warning: cuda:%d: using default algorithms, since a card of this kind "
+                      "failed while others were being timed; delete %s to time them again",
+                      device->ordinal, tuner->path.text);
     return YK_OK;
 }
 
@@ -72,7 +81,7 @@ yk_status yk_tuner_create(yk_cuda_device *device, const yk_tuning_config *config
     yk_tuner *tuner = NULL;
     YK_TRY(YK_NEW(tuner, 1, err));
     *tuner = (yk_tuner){device, .config = *config};
-    YK_RETURN_OR_DESTROY(name_cache(tuner, err), tuner, out, yk_tuner_destroy);
+    YK_RETURN_OR_DESTROY(find_cache(tuner, err), tuner, out, yk_tuner_destroy);
 }
 
 void yk_tuner_destroy(yk_tuner *tuner) {
@@ -240,13 +249,15 @@ static yk_status check_cached(search *s, const yk_algorithm_choice *cached, yk_e
     return time_and_save(s, err);
 }
 
-/* A GPU that a candidate has broken takes this process with it. The default is saved as the choice,
- * so that the next process does not try that candidate. */
+/* A GPU that a candidate has broken takes this process with it. The candidate would most likely do
+ * the same for other shapes, so later processes time nothing. */
 static yk_status fail_in_trial(search *s, yk_status status, yk_error *err) {
     if (status == YK_INTERRUPTED) return status;
-    s->count = 1;
-    s->passed_over_bytes = SIZE_MAX;
-    save(s, "the card failed in the trial");
+    const yk_algorithm_choice defaults = {0, {"the default", 0}, SIZE_MAX};
+    yk_error ignored;
+    if (s->tuner->path.text[0] != '\0')
+        yk_algorithm_cache_add(s->tuner->path.text, every_problem, &defaults, s->key.text,
+                               &ignored);
     yk_error_set_remedy(err, "start the worker again; if it recurs, set YOKE_TUNING_TIME=0");
     return yk_error_wrap(err, status, "trying algorithms for %s", s->key.text);
 }

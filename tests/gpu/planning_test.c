@@ -200,10 +200,9 @@ TEST(an_rnn_is_described) {
             {.steps = 64},
             .outputs = {{yk_activation_dtype(precision), .shape = YK_SHAPE(32 * 64, 256)}},
             .limits.tf32 = precision == YK_PRECISION_TF32};
-        for (cudnnRNNAlgo_t algorithm = 0; algorithm <= CUDNN_RNN_ALGO_PERSIST_STATIC; algorithm++)
-            assert_fails(yk_rnn_plan_create(&(yk_cuda_device){0}, &desc, algorithm,
-                                            &(yk_rnn_plan *){NULL}, test_error),
-                         YK_SYSTEM, "cudnnGetRNNWeightSpaceSize");
+        assert_fails(
+            yk_rnn_plan_create(&(yk_cuda_device){0}, &desc, &(yk_rnn_plan *){NULL}, test_error),
+            YK_SYSTEM, "cudnnGetRNNWeightSpaceSize");
     }
 }
 

@@ -12,4 +12,4 @@ def test_a_step_through_cudnn_is_the_cpus(project, host):
     env = host.env("86", cudnn_speed=20) | {"YOKE_TUNING_TIME": "10m"}
     assert_the_cpus_step(project, env, ONE_STEP, 1e-4)
     (cache,) = host.folder.glob("cache/yoke/algorithms/*")
-    assert "cuDNN's persistent RNN" in cache.read_text()
+    assert "cuDNN's RNN" in cache.read_text()

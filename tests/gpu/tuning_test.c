@@ -188,6 +188,8 @@ TEST(an_engine_that_faults_the_card_is_not_tried_again) {
     backend = NULL;
     start("90", "engine_faults");
     expect(&conv, FIRST_GUESS);
+    expect_in(YK_PRECISION_FP16, &conv, FIRST_GUESS);
+    assert_true(has_logged("using default algorithms"));
 }
 
 TEST(a_cache_that_cannot_be_written_costs_only_time) {
@@ -221,7 +223,7 @@ TEST(both_operators_of_an_lstm_go_to_cudnn_if_that_is_faster_and_right) {
         yk_precision precision;
         const char *speed, *fault, *algorithm;
     } hosts[] = {{YK_PRECISION_FP32, "1", "", "Yoke"},
-                 {YK_PRECISION_FP32, "20", "", "cuDNN's persistent RNN"},
+                 {YK_PRECISION_FP32, "20", "", "cuDNN's RNN"},
                  {YK_PRECISION_BF16, "20", "", "cuDNN's RNN"},
                  {YK_PRECISION_FP16, "20", "rnn_wrong", "Yoke"}};
     const yk_type h = {ACTIVATION, .shape = YK_SHAPE(15, 24)},

@@ -1,7 +1,6 @@
 /* This file fakes cuDNN's RNN, as one LSTM layer in training. Its weights lie in an order of their
- * own, and its reserve space is good for one backward call. The persistent algorithm is the faster,
- * and refuses bf16 only when it is run. With FAKE_CUDA_FAULT=rnn_wrong, the input's gradient is
- * wrong. */
+ * own, and its reserve space is good for one backward call. With FAKE_CUDA_FAULT=rnn_wrong, the
+ * input's gradient is wrong. */
 #include <algorithm>
 #include <cmath>
 
@@ -17,7 +16,6 @@ enum { SAVED = GATES + 1 }; /* The reserve space has these floats for each unit 
 constexpr size_t WORK_BYTES = 1000;
 
 struct Layer {
-    cudnnRNNAlgo_t algorithm;
     cudnnDataType_t type;
     cudnnMathType_t math;
     size_t inputs, units;
@@ -198,14 +196,12 @@ Run check_run(const Layer &l, cudnnRNNDataDescriptor_t xDesc, const void *x,
 cudnnStatus_t enqueue_run(cudnnHandle_t handle, const Run &r, const std::function<void()> &work) {
     REQUIRE(is_alive(handle) && handle->device == current, "the handle is not the current card's");
     check_stream(__func__, handle->stream);
-    const bool persists = r.l.algorithm == CUDNN_RNN_ALGO_PERSIST_STATIC;
-    if (persists && r.l.type == CUDNN_DATA_BFLOAT16) return CUDNN_STATUS_NOT_SUPPORTED;
     const double products = double(r.rows.count() * GATES * r.l.units * (r.l.inputs + r.l.units));
     const auto run = [=] {
         memset(r.work, 0xff, WORK_BYTES);
         work();
     };
-    enqueue(handle->stream, {run, products * (persists ? 0.5 : 1) / cudnn_speed(), true});
+    enqueue(handle->stream, {run, products / cudnn_speed(), true});
     return CUDNN_STATUS_SUCCESS;
 }
 
@@ -247,13 +243,13 @@ cudnnStatus_t cudnnSetRNNDescriptor_v8(cudnnRNNDescriptor_t rnnDesc, cudnnRNNAlg
                                        int32_t hiddenSize, int32_t projSize, int32_t numLayers,
                                        cudnnDropoutDescriptor_t dropoutDesc, uint32_t auxFlags) {
     LOCK();
-    REQUIRE(cellMode == CUDNN_LSTM && biasMode == CUDNN_RNN_DOUBLE_BIAS &&
-                dirMode == CUDNN_UNIDIRECTIONAL && inputMode == CUDNN_LINEAR_INPUT &&
-                mathPrec == CUDNN_DATA_FLOAT && projSize == hiddenSize && numLayers == 1 &&
-                dropoutDesc == nullptr,
+    REQUIRE(algo == CUDNN_RNN_ALGO_STANDARD && cellMode == CUDNN_LSTM &&
+                biasMode == CUDNN_RNN_DOUBLE_BIAS && dirMode == CUDNN_UNIDIRECTIONAL &&
+                inputMode == CUDNN_LINEAR_INPUT && mathPrec == CUDNN_DATA_FLOAT &&
+                projSize == hiddenSize && numLayers == 1 && dropoutDesc == nullptr,
             "not emulated");
     REQUIRE(auxFlags == CUDNN_RNN_PADDED_IO_ENABLED, "an unpacked layout needs padded I/O");
-    live(rnnDesc).layer = {algo, dataType, mathType, size_t(inputSize), size_t(hiddenSize)};
+    live(rnnDesc).layer = {dataType, mathType, size_t(inputSize), size_t(hiddenSize)};
     return CUDNN_STATUS_SUCCESS;
 }
 
