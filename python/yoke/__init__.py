@@ -21,13 +21,9 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'yoke' has no attribute {name!r}")
         try:
-            import torch
+            from yoke import job
         except ModuleNotFoundError as error:
             if error.name != "torch":
                 raise
             raise Error("PyTorch is not installed", "run `pip install torch`") from error
-        if torch.__version__ < "2.5.0.dev0":  # PyTorch's type compares as a version, not as text.
-            raise Error(f"PyTorch {torch.__version__} is too old", "run `pip install 'torch>=2.5'`")
-        from yoke import job
-
         return getattr(job, name)

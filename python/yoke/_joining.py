@@ -46,6 +46,8 @@ def place(
     model: nn.Module, device: torch.device | str | None, memory: int | None
 ) -> tuple[torch.device, Budget]:
     """Moves the model to this worker's device. A quantised model may refuse to be moved at all."""
+    if torch.__version__ < "2.5.0.dev0":  # PyTorch's type compares as a version, not as text.
+        raise Error(f"PyTorch {torch.__version__} is too old", "run `pip install 'torch>=2.5'`")
     chosen, memory = choose_device(model, device), choose_memory(memory)
     if chosen.type == "cuda":
         torch.cuda.set_device(chosen)

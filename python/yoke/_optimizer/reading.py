@@ -7,7 +7,6 @@ from torch import nn
 from torch.optim import Optimizer
 
 from yoke._binding.c_api import MAX_OPTIMIZER_GROUPS, Hyperparameters
-from yoke._plain_values import plain
 from yoke.errors import Error
 
 Group = dict[str, Any]  # A parameter group, without its parameters.
@@ -68,9 +67,20 @@ def check(optimizer: Optimizer, model: nn.Module) -> None:
 def groups_of(optimizer: Optimizer) -> list[Group]:
     """A copy, in the types that JSON has."""
     return [
-        {key: plain(value) for key, value in group.items() if key not in ("params", "param_names")}
+        {
+            key: _numbers(value)
+            for key, value in group.items()
+            if key not in ("params", "param_names")
+        }
         for group in optimizer.param_groups
     ]
+
+
+def _numbers(value: Any) -> Any:
+    """A hyperparameter may be a tensor of any shape that has one element."""
+    if isinstance(value, list | tuple):
+        return list(map(_numbers, value))
+    return value.item() if hasattr(value, "item") else value
 
 
 def hyperparameters_of(group: Group) -> Hyperparameters:

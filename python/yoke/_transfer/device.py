@@ -2,7 +2,6 @@
 fake."""
 
 import gc
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -87,9 +86,8 @@ class CudaDevice(Device):
         self._cuda.set_device(self.place)
 
     def card_id(self) -> str:
-        """Returns a text that is the same in every process that uses this GPU. PyTorch 2.4 has no
-        such id, so there NCCL has to detect a shared GPU."""
-        return str(getattr(self._cuda.get_device_properties(self.place), "uuid", os.getpid()))
+        """Returns a text that is the same in every process that uses this GPU."""
+        return str(self._cuda.get_device_properties(self.place).uuid)
 
     def pinned_scalar(self) -> Tensor:
         is_real = self.place.type == "cuda"
