@@ -49,7 +49,9 @@ if [[ -n ${YOKE_FASHION_MNIST:-} ]]; then
             "files, such as train-images-idx3-ubyte.gz; put them there, or unset it"
     YOKE_FASHION_MNIST=$(realpath -- "$YOKE_FASHION_MNIST")
 else
-    ! may_use_apt || need_packages dataset-fashion-mnist
+    if [[ $YOKE_TOOLCHAIN == system ]] && may_use_apt; then
+        (need_packages dataset-fashion-mnist) || true # The cache serves instead.
+    fi
     YOKE_FASHION_MNIST=$debian_fashion_mnist
     has_fashion_mnist "$YOKE_FASHION_MNIST" || YOKE_FASHION_MNIST=$cache/fashion-mnist
     if ! has_fashion_mnist "$YOKE_FASHION_MNIST"; then

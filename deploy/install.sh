@@ -58,7 +58,7 @@ for example in "$root"/examples/pytorch/*; do
     [[ ! -f $example ]] || install -D -m 644 -t "$prefix/share/yoke/examples/pytorch" "$example"
 done
 install -D -m 755 -t "$prefix/share/yoke/deploy" "$root"/deploy/start_{ps,worker}.sh
-install -D -m 644 -t "$prefix/share/yoke/deploy" "$root/deploy/find_yoke.sh"
+install -D -m 644 -t "$prefix/share/yoke/deploy" "$root"/deploy/{find_yoke.sh,yoke.sbatch}
 install -D -m 644 -t "$prefix/share/yoke/deploy/systemd" "$root"/deploy/systemd/*.service
 install -D -m 644 -t "$prefix/share/yoke/docs" "$root"/docs/*.md "$root"/docs/*.png
 ! $bundles || bundle_libraries "$prefix"

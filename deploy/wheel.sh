@@ -2,10 +2,10 @@
 # Builds a wheel's compiled programs, for wheel_hook.py. With NEW_DIR, it bundles Yoke there.
 # Otherwise it only builds, since an editable install takes the programs from bazel-bin.
 set -euo pipefail
+export YOKE_NO_SUDO=1 # common.sh chooses the toolchain by it.
 # shellcheck source=deploy/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
-export YOKE_NO_SUDO=1
 [[ -w $root || -e $root/bazel-bin ]] || die "cannot write to $root; build in a copy that is yours"
 
 if (($# == 0)); then

@@ -1,5 +1,6 @@
 # A small CNN on Fashion-MNIST, from Debian's dataset-fashion-mnist package.
 #   yoke train examples/fashion-mnist.yaml --workers 2
+# Without that package, run deploy/quickstart.sh, which fetches the files and overrides their paths.
 model:
   name: cnn
   channels: [16, 32]
