@@ -192,7 +192,8 @@ TEST(sm_80) { plan_for((device_profile){80, 108, 2048, 163, 40960}); }
 TEST(sm_86) { plan_for((device_profile){86, 28, 1536, 99, 3072}); }
 TEST(sm_90) { plan_for((device_profile){90, 132, 2048, 227, 51200}); }
 
-/* The first call that needs a GPU comes after every descriptor has been accepted. */
+/* The first call that needs a GPU comes after every descriptor has been accepted. cuDNN 9.10 has no
+ * RNN in bf16, and must say so in the way that leaves the LSTM to Yoke's kernels. */
 TEST(an_rnn_is_described) {
     for (yk_precision precision = 0; precision < YK_PRECISION_AUTO; precision++) {
         const yk_kernel_desc desc = {
@@ -200,9 +201,11 @@ TEST(an_rnn_is_described) {
             {.steps = 64},
             .outputs = {{yk_activation_dtype(precision), .shape = YK_SHAPE(32 * 64, 256)}},
             .limits.tf32 = precision == YK_PRECISION_TF32};
-        assert_fails(
-            yk_rnn_plan_create(&(yk_cuda_device){0}, &desc, &(yk_rnn_plan *){NULL}, test_error),
-            YK_SYSTEM, "cudnnGetRNNWeightSpaceSize");
+        const yk_status status =
+            yk_rnn_plan_create(&(yk_cuda_device){0}, &desc, &(yk_rnn_plan *){NULL}, test_error);
+        const bool may_be_refused = precision == YK_PRECISION_BF16 && cudnnGetVersion() < 91900;
+        if (may_be_refused && status == YK_UNSUPPORTED) continue;
+        assert_fails(status, YK_SYSTEM, "cudnnGetRNNWeightSpaceSize");
     }
 }
 

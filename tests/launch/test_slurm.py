@@ -185,3 +185,15 @@ def test_a_job_that_nears_its_time_limit_goes_on_to_its_end(slurm, watch):
     assert watch.has_every_step_once()
     assert len(watch.steps()) == 300
     assert (watch.output / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize("command", ["launch", "train"])
+def test_a_users_own_batch_script_saves(slurm, watch, command):
+    slurm.start_slurm(grace=0)
+    script = slurm.project.folder / "own.sh"
+    script.write_text(f'#!/bin/bash\nexec "$YOKE" {command} "$@"\n')
+    job = slurm.submit(*ENDLESS, "checkpoint.every=1h", flags="--nodes=1", script=script)
+    watch.until(lambda: len(watch.steps()) > 3, "a few steps")
+    slurm.run_command("scancel", job)
+    watch.until(lambda: slurm.state(job) == "CANCELLED", "the job to be cancelled")
+    assert watch.checkpoints()[-1] == len(watch.steps())
