@@ -12,6 +12,7 @@ import json
 import os
 import subprocess
 import tempfile
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -66,8 +67,7 @@ def count_job(folder: Path, settings: list[str]) -> dict[str, int]:
 
 def count_step(model: str, settings: list[str]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as name:
-        speed.BATCHES = 1
-        speed.write_job(ROWS[model], Path(name))
+        speed.write_job(replace(ROWS[model], data_batches=1), Path(name))
         shorter, longer = (
             count_job(Path(name), [*settings, f"steps={steps}"])
             for steps in (SHORTER_STEPS, LONGER_STEPS)

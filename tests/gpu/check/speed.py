@@ -27,7 +27,6 @@ from typing import Any
 
 RUN_S, MEASUREMENT_S = 580, 150
 MIN_S = 30  # With less time left, a measurement is not begun.
-BATCHES = 8  # In a native job's data set.
 CHARACTERS, CNN_CHANNELS = bytes(range(32, 127)), [128, 256, 512]
 SGD = {"name": "sgd", "lr": 1e-3, "momentum": 0.9}
 ADAMW = {"name": "adamw", "lr": 1e-5}
@@ -41,6 +40,7 @@ class Row:
     target: float | None  # The least speed that is aimed at, as a multiple of eager PyTorch's.
     workers: int = 0  # The number of PyTorch workers. 0 means one native worker.
     batch: int = 256
+    data_batches: int = 8  # The size of a native job's data set.
     length: int = 224  # An image's side, or a sample's tokens.
     classes: int = 1000
     slice: int | None = None
@@ -146,7 +146,7 @@ def write_idx(path: Path, shape: list[int], samples: Iterator[bytes]) -> None:
 
 def write_native_data(row: Row, folder: Path) -> dict[str, Any]:
     """Returns the job's `model` and `data`."""
-    generator, count = random.Random(0), BATCHES * row.batch
+    generator, count = random.Random(0), row.data_batches * row.batch
     if row.model == "lstm":
         text = bytes(generator.choices(CHARACTERS, k=count * row.length + 1))
         (folder / "text.txt").write_bytes(text)
