@@ -38,6 +38,7 @@ cudaError_t yk_cuda_pack_rnn_gate(yk_dtype dtype, yk_rnn_gate to, int gate, cons
                           static_cast<T *>(to.input_matrix), static_cast<T *>(to.state_matrix),
                           static_cast<T *>(to.bias));
         };
+        // NOLINTNEXTLINE(bugprone-branch-clone): T may be float too.
         return w_type->dtype == YK_F32 ? pack(float()) : pack(T());
     });
 }

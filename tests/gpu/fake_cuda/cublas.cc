@@ -141,8 +141,8 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
     counts.tensor_core_launches += uses_tf32 || (current_device().sm >= 70 && Atype != CUDA_R_32F);
     const auto run = [=, workspace = handle->workspace, bytes = handle->workspace_bytes,
                       owner = current] {
-        REQUIRE(workspace == nullptr || lies_in(owner, workspace, bytes),
-                "the workspace has been freed");
+        if (workspace != nullptr && !lies_in(owner, workspace, bytes))
+            emulator::violation("cublasGemmEx", "the workspace has been freed");
         multiply(a, b, c, scale, kept, uses_tf32, rounds);
     };
     enqueue(handle->stream, {run, double(m) * n * k, true});

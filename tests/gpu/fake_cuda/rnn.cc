@@ -207,6 +207,7 @@ cudnnStatus_t enqueue_run(cudnnHandle_t handle, const Run &r, const std::functio
 
 } // namespace
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define LIFETIME(Name, argument)                                                                   \
     cudnnStatus_t cudnnCreate##Name(cudnn##Name##_t *argument) {                                   \
         LOCK();                                                                                    \
@@ -217,7 +218,6 @@ cudnnStatus_t enqueue_run(cudnnHandle_t handle, const Run &r, const std::functio
         return destroy(argument);                                                                  \
     }
 
-// NOLINTBEGIN(bugprone-macro-parentheses)
 LIFETIME(RNNDescriptor, rnnDesc)
 LIFETIME(RNNDataDescriptor, rnnDataDesc)
 LIFETIME(TensorDescriptor, tensorDesc)
