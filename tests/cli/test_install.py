@@ -16,6 +16,7 @@ from tests.gpu.conftest import BUILDS, FAKE_CUDA_LIBRARY, LIBRARIES, Host
 from tests.support.project import ROOT
 from tests.support.scripts import JOB
 from yoke import __version__ as VERSION
+from yoke._joining import place
 
 PIP = [sys.executable, "-m", "pip"]
 SEARCH_VARIABLES = {"PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "YOKE_CUDA_PATH"}
@@ -196,8 +197,9 @@ def test_a_missing_bazel_is_named_with_a_remedy(sources, hatchling, tmp_path):
 
 
 def test_an_old_pytorch_is_named_with_a_remedy(monkeypatch):
+    model = torch.nn.Linear(1, 1)
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.4.1+cu121"))
     with pytest.raises(yoke.Error, match=r"PyTorch 2\.4\.1\+cu121 is too old"):
-        yoke.__getattr__("join")
+        yoke.join(model)
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.10.0"))
-    assert callable(yoke.__getattr__("join"))
+    assert place(model, "cpu", None)[0].type == "cpu"
