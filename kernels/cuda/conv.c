@@ -7,13 +7,6 @@
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/weights_type.h"
 
-/* Which tensor each operand is: two inputs, and the output. */
-static const int roles[][3] = {
-    [YK_OP_CONV] = {YK_CONV_X, YK_CONV_W, YK_CONV_Y},
-    [YK_OP_CONV_BACKWARD_DATA] = {YK_CONV_Y, YK_CONV_W, YK_CONV_X},
-    [YK_OP_CONV_BACKWARD_WEIGHT] = {YK_CONV_Y, YK_CONV_X, YK_CONV_W},
-};
-
 static const yk_type *weights_of(const yk_kernel_desc *desc) {
     return desc->op == YK_OP_CONV_BACKWARD_WEIGHT ? &desc->outputs[0] : &desc->inputs[1];
 }
@@ -36,7 +29,7 @@ yk_status yk_cuda_conv_prepare(yk_cuda_device *device, yk_cuda_kernel *kernel, y
     const yk_kernel_desc *desc = &kernel->kernel.desc;
     yk_conv conv = {desc->op, desc->attributes.window, .limits = desc->limits};
     for (int i = 0; i < 3; i++)
-        conv.types[roles[desc->op][i]] = i < 2 ? desc->inputs[i] : desc->outputs[0];
+        conv.types[yk_conv_tensor_of(desc->op, i)] = i < 2 ? desc->inputs[i] : desc->outputs[0];
     conv.types[YK_CONV_W] = packed_type(desc);
     YK_TRY(yk_conv_plan_create(device, &conv, &kernel->plan, err));
     kernel->kernel.workspace_bytes =
@@ -52,7 +45,8 @@ yk_status yk_cuda_conv_run(yk_cuda_device *device, const yk_cuda_kernel *kernel,
     cudaStream_t stream = device->streams[YK_COMPUTE];
     void *tensors[YK_CONV_TENSORS] = {0};
     for (int i = 0; i < 3; i++)
-        tensors[roles[desc->op][i]] = i < 2 ? (void *)operands->inputs[i] : operands->outputs[0];
+        tensors[yk_conv_tensor_of(desc->op, i)] =
+            i < 2 ? (void *)operands->inputs[i] : operands->outputs[0];
     void *weights = tensors[YK_CONV_W];
     char *scratch = operands->workspace;
     if (!converts(desc)) return yk_conv_plan_run(device, kernel->plan, tensors, scratch, err);
