@@ -40,7 +40,8 @@ DEVICE_SOURCES = [
     "pool.cu",
     "reorder.cu",
     "channel_ops.cu",
-    "embedding_lstm.cu",
+    "embedding.cu",
+    "lstm_cells.cu",
     "rnn_kernels.cu",
     "trial_kernels.cu",
 ]
