@@ -143,6 +143,8 @@ module(
 
 module("tensor")
 
+module("wide_vectors")
+
 module(
     "text",
     linkopts = ["-lm"],

@@ -48,6 +48,7 @@ module(
         "//base:arithmetic",
         "//base:error",
         "//base:random",
+        "//base:wide_vectors",
     ],
     alwayslink = True,
 )

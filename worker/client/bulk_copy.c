@@ -6,6 +6,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/random.h"
+#include "base/wide_vectors.h"
 
 enum { PIECE_BYTES = 4096, LINE_BYTES = 64, MIN_STREAMED_BYTES = 256 << 10 };
 
@@ -18,8 +19,7 @@ static uint64_t tail_of(const char *bytes, size_t size) {
     return halves_of(word);
 }
 
-__attribute__((target_clones("avx2", "default"))) static uint64_t sum_piece(const char *bytes,
-                                                                            size_t size) {
+YK_WIDE_VECTORS static uint64_t sum_piece(const char *bytes, size_t size) {
     uint64_t sum = 0, word;
     for (size_t i = 0; i < size / sizeof word; i++) {
         memcpy(&word, bytes + i * sizeof word, sizeof word);
@@ -28,8 +28,8 @@ __attribute__((target_clones("avx2", "default"))) static uint64_t sum_piece(cons
     return sum + tail_of(bytes, size);
 }
 
-__attribute__((target_clones("avx2", "default"))) static void
-replace_piece(char *restrict to, const char *restrict from, size_t size, uint64_t sums[2]) {
+YK_WIDE_VECTORS static void replace_piece(char *restrict to, const char *restrict from, size_t size,
+                                          uint64_t sums[2]) {
     uint64_t before = tail_of(to, size), after = tail_of(from, size), word;
     const size_t words = size / sizeof word;
     for (size_t i = 0; i < words; i++) {

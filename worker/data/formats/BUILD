@@ -59,7 +59,7 @@ module(
         ":npz",
         "//base:encoding",
         ":mapped_file",
-        "//worker/data/image:wide_vectors",
+        "//base:wide_vectors",
         "//base:zip_archive",
         "//job",
         "//third_party:xxhash",

@@ -7,12 +7,12 @@
 
 #include "base/arithmetic.h"
 #include "base/shape.h"
+#include "base/wide_vectors.h"
 #include "base/zip_archive.h"
 #include "worker/data/formats/array.h"
 #include "worker/data/formats/mapped_file.h"
 #include "worker/data/formats/npz.h"
 #include "worker/data/formats/source.h"
-#include "worker/data/image/wide_vectors.h"
 
 /* An array up to this size is checked for NaN on opening. In a larger one, NaN costs a step. */
 #define SCANNED_BYTES YK_GIB

@@ -26,7 +26,7 @@ module(
     deps = [
         ":crop",
         "//base:tensor",
-        ":wide_vectors",
+        "//base:wide_vectors",
     ],
 )
 
@@ -98,8 +98,6 @@ module(
     deps = [
         ":crop",
         "//base:memory",
-        ":wide_vectors",
+        "//base:wide_vectors",
     ],
 )
-
-module("wide_vectors")

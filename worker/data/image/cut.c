@@ -4,7 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "worker/data/image/wide_vectors.h"
+#include "base/wide_vectors.h"
 
 /* The outputs along an axis that lie inside the image, and the input of the first of them. */
 typedef struct {

@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/memory.h"
-#include "worker/data/image/wide_vectors.h"
+#include "base/wide_vectors.h"
 
 /* Compiled into each version of its caller, for that caller's constants. */
 #define INLINE static inline __attribute__((always_inline))
