@@ -1,5 +1,6 @@
 """A script joins with its own optimizer and scheduler, and the job has no settings but those."""
 
+import json
 import os
 import signal
 import sys
@@ -14,6 +15,7 @@ from torch.utils.data import default_collate
 import yoke
 from tests.pytorch.models import Plain, build
 from tests.support import oracle
+from yoke._optimizer import reading
 
 BATCH, EPOCHS, STEPS = 23, 3, 15
 SLICED = {"slice": 5}
@@ -221,6 +223,16 @@ def test_an_optimizer_that_the_servers_lack_is_refused_by_name(make, said):
     model = build(Plain)
     with pytest.raises(yoke.Error, match=said):
         yoke.join(model, make(model.parameters()))
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (1, 1)], ids=str)
+def test_hyperparameters_that_are_tensors_are_read_as_numbers(shape):
+    rate, *betas = (torch.full(shape, value) for value in (0.25, 0.5, 0.75))
+    optimizer = optim.Adam(nn.Linear(2, 7).parameters(), rate, tuple(betas))
+    groups, settings = reading.groups_of(optimizer), reading.job_settings_of(optimizer)
+    rate.zero_()  # A scheduler changes a tensor in place, which must not change the copies.
+    assert json.dumps([groups[0]["lr"], groups[0]["betas"]]) == "[0.25, [0.5, 0.75]]"
+    assert json.dumps(settings["optimizer.lr"]) == "0.25"
 
 
 def with_the_jobs_plateau(scores):
