@@ -4,6 +4,7 @@ package(default_visibility = ["//kernels:__subpackages__"])
 
 module(
     "backend",
+    srcs = ["op.c"],
     hdrs = [
         "device_reduce.h",
         "op.h",

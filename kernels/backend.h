@@ -37,7 +37,7 @@ static inline yk_span yk_span_part(yk_span span, size_t offset, size_t size_byte
 }
 
 /* The device addresses of one launch. They do not overlap, except that the first output may share
- * its memory with an input that the operator is defined to overwrite. */
+ * its memory with the input that yk_op_in_place_input gives. */
 typedef struct {
     const void *inputs[YK_MAX_INPUTS];
     void *outputs[YK_MAX_OUTPUTS];

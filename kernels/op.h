@@ -62,6 +62,11 @@ typedef enum {
     YK_OP_COUNT,
 } yk_op;
 
+const char *yk_op_name(yk_op op); /* "batch_norm" */
+
+/* The input whose memory the first output may reuse, or -1. */
+int yk_op_in_place_input(yk_op op, int input_count);
+
 typedef enum {
     YK_ROW_MAJOR,
     YK_CHANNELS_LAST, /* The shape reads (N, C, H, W), and memory runs N, H, W, C. */

@@ -304,13 +304,10 @@ static yk_status run_for_tuner(void *context, size_t index, const yk_operands *o
 }
 
 static yk_status take_fastest(engine_list *list, engine *out, yk_error *err) {
-    static const char *const names[] = {[YK_OP_CONV] = "conv",
-                                        [YK_OP_CONV_BACKWARD_DATA] = "conv_backward_data",
-                                        [YK_OP_CONV_BACKWARD_WEIGHT] = "conv_backward_weight"};
     const yk_conv *conv = list->conv;
     engine *from_first_guess = &list->engines[list->first_guess];
     yk_tuning_problem problem = {
-        .name = names[conv->op],
+        .name = yk_op_name(conv->op),
         .desc = {conv->op, {.window = conv->window}, 2, 1, .limits = conv->limits},
         .default_algorithm = from_first_guess->algorithm,
         .count = list->count - list->first_guess,

@@ -101,13 +101,9 @@ static yk_status run_for_tuner(void *context, size_t index, const yk_operands *o
 }
 
 yk_status yk_cuda_depthwise_prepare(yk_cuda_device *device, yk_cuda_kernel *kernel, yk_error *err) {
-    static const char *const names[] = {[YK_OP_DEPTHWISE] = "depthwise",
-                                        [YK_OP_DEPTHWISE_BACKWARD_DATA] = "depthwise_backward_data",
-                                        [YK_OP_DEPTHWISE_BACKWARD_WEIGHT] =
-                                            "depthwise_backward_weight"};
     const yk_kernel_desc *desc = &kernel->kernel.desc;
     const yk_tuning_problem problem = {
-        .name = names[desc->op],
+        .name = yk_op_name(desc->op),
         .desc = *desc,
         .default_algorithm = {YK_OWN_ALGORITHM, workspace_bytes(kernel)},
         .count = ALGORITHM_COUNT,

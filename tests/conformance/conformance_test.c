@@ -36,7 +36,7 @@ TEST(every_operator_has_a_definition_and_a_case) {
         require(yk_op_defs[op] != NULL, "operator %d has no row in registry.c", op);
         size_t i = 0;
         while (i < conformance_case_count && conformance_cases[i].op != op) i++;
-        require(i < conformance_case_count, "%s has no case in cases.c", yk_op_defs[op]->name);
+        require(i < conformance_case_count, "%s has no case in cases.c", yk_op_name(op));
     }
 }
 

@@ -248,7 +248,7 @@ TEST(embedding_and_lstm) {
 TEST(no_rule_was_left_out) {
     for (yk_op op = 0; op < YK_OP_COUNT; op++)
         require(yk_op_defs[op]->gradient == NULL || differentiated[op], "%s has no case",
-                yk_op_defs[op]->name);
+                yk_op_name(op));
 }
 
 TEST_MAIN(RUN(matmul_with_each_transpose), RUN(values_that_are_used_twice),

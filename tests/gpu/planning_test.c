@@ -10,7 +10,6 @@
 #include "kernels/cuda/rnn_plan.h"
 #include "tests/conformance/operands.h"
 #include "tests/support/check.h"
-#include "worker/graph/registry.h"
 
 typedef struct {
     /* Threads and shared memory are per multiprocessor. */
@@ -89,7 +88,7 @@ static bool plan(const conformance_case *c, yk_precision precision, size_t works
     kernel.kernel.desc.limits.workspace_bytes = workspace_bytes;
     kernel.kernel.desc.limits.deterministic = deterministic;
     require(yk_cuda_conv_prepare(&device, &kernel, test_error) == YK_OK, "%s (%s) in %s: %s",
-            c->name, yk_op_defs[c->op]->name, yk_precision_name(precision), test_error->cause);
+            c->name, yk_op_name(c->op), yk_precision_name(precision), test_error->cause);
     assert_true(yk_conv_plan_workspace_bytes(kernel.plan) <= workspace_bytes);
     assert_null(strchr(yk_conv_plan_engine_name(kernel.plan), '-')); /* It has a number. */
     const bool has_cores = last_plan_has_tensor_cores();
@@ -128,7 +127,7 @@ static void plan_layer(const layer *l, yk_precision precision, bool expects_core
     for (const conformance_case *c = directions; c < directions + 3; c++) {
         const bool has_cores = plan(c, precision, YK_GIB, false);
         require(has_cores || !expects_cores, "%s (%s) in %s has no tensor cores", l->name,
-                yk_op_defs[c->op]->name, yk_precision_name(precision));
+                yk_op_name(c->op), yk_precision_name(precision));
         plan(c, precision, 0, false);
         if (precision != YK_PRECISION_FP16)
             plan(c, precision, YK_DETERMINISTIC_WORKSPACE_BYTES, true);
@@ -145,7 +144,7 @@ static void plan_conformance_cases(yk_precision precision, bool expects_cores) {
             has_cores[conformance_cases[i].op] |=
                 plan(&conformance_cases[i], precision, 256 * YK_MIB, false);
     for (yk_op op = YK_OP_CONV; expects_cores && op <= YK_OP_CONV_BACKWARD_WEIGHT; op++)
-        require(has_cores[op], "no case of %s in %s uses tensor cores", yk_op_defs[op]->name,
+        require(has_cores[op], "no case of %s in %s uses tensor cores", yk_op_name(op),
                 yk_precision_name(precision));
 }
 

@@ -41,7 +41,7 @@ static yk_status append(yk_program *program, yk_command command, const yk_kernel
     if (desc == NULL) return YK_OK;
     const yk_status status =
         program->backend->call->prepare(program->backend, desc, &added->kernel, err);
-    return yk_error_wrap(err, status, "preparing %s for %s", yk_op_defs[desc->op]->name,
+    return yk_error_wrap(err, status, "preparing %s for %s", yk_op_name(desc->op),
                          yk_shape_string(&desc->inputs[0].shape).text);
 }
 

@@ -60,9 +60,5 @@ yk_value yk_add_node(yk_graph *graph, yk_op op, yk_attributes attributes, const 
     return graph->status == YK_OK ? node.outputs[0] : YK_NO_VALUE;
 }
 
-int yk_op_in_place_input(yk_op op, int input_count) {
-    return __builtin_ffs((int)yk_op_defs[op]->overwrites & ((1 << input_count) - 1)) - 1;
-}
-
 void yk_shape_of_first_input(yk_kernel_desc *desc) { desc->outputs[0] = desc->inputs[0]; }
 void yk_shape_from_attribute(yk_kernel_desc *desc) { desc->outputs[0] = desc->attributes.to; }

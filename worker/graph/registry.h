@@ -1,8 +1,9 @@
 /* The table of operators, with each one's shape rule and gradient rule. Fusion, autodiff and the
  * planner consult the table, and never switch on an operator.
  *
- * To add an operator, give it an id in kernels/op.h, a definition under ops/, a row in registry.c,
- * a kernel in each backend, and conformance cases. A test names whichever of these is missing. */
+ * To add an operator, give it an id and a name in kernels/op, a definition under ops/, a row in
+ * registry.c, a kernel in each backend, and conformance cases. A test names whichever of these is
+ * missing. */
 #pragma once
 
 #include "worker/graph/graph.h"
@@ -15,7 +16,6 @@ typedef struct {
 } yk_grad;
 
 typedef struct {
-    const char *name;
     int output_count;
     void (*shape)(yk_kernel_desc *desc); /* Fills in the outputs' types. */
     /* Adds the nodes that compute the inputs' gradients from `dy`, the first output's gradient.
@@ -27,17 +27,13 @@ typedef struct {
     /* Turns a copy of a node into a cheaper node that recomputes the first output, using the other
      * outputs. May be NULL. */
     void (*replay)(yk_node *node);
-    bool is_cheap;       /* Cheap to recompute: it is one sweep over memory. */
-    unsigned overwrites; /* The bit of the input whose memory the first output may reuse, or 0. */
+    bool is_cheap; /* Cheap to recompute: it is one sweep over memory. */
 } yk_op_def;
 
 extern const yk_op_def *const yk_op_defs[YK_OP_COUNT];
 
 /* Fills in the outputs of a description that has its operator, attributes and inputs. */
 void yk_op_infer(yk_kernel_desc *desc);
-
-/* The input whose memory the first output may reuse, or -1. */
-int yk_op_in_place_input(yk_op op, int input_count);
 
 /* Adds a node and returns its first output. The other outputs are first + 1 and first + 2. */
 yk_value yk_add_node(yk_graph *graph, yk_op op, yk_attributes attributes, const yk_value *inputs,

@@ -53,7 +53,7 @@ static void print_tensors(const yk_graph *graph, const yk_value *values, int cou
 
 static void print_layers(const yk_graph *graph) {
     for (const yk_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        printf("{\"layer\": \"%s\", \"tensors\": [", yk_op_defs[node->op]->name);
+        printf("{\"layer\": \"%s\", \"tensors\": [", yk_op_name(node->op));
         print_tensors(graph, node->outputs, 1);
         printf(", ");
         print_tensors(graph, node->inputs, node->input_count);
@@ -130,7 +130,7 @@ static yk_status count_program(const yk_program *program, yk_error *err) {
         YK_TRY(count_kernel(program->backend, command->kernel, err));
         const access_counts counts = accesses_counted();
         printf("{\"operator\": \"%s\", \"launches\": %zu, \"moved\": %zu, \"requested\": %zu}\n",
-               yk_op_defs[desc->op]->name, all * counts.launches, all * counts.moved_bytes,
+               yk_op_name(desc->op), all * counts.launches, all * counts.moved_bytes,
                all * counts.requested_bytes);
     }
     return YK_OK;

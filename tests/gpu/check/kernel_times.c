@@ -9,7 +9,6 @@
 #include "kernels/select/open_backend.h"
 #include "worker/engine/pass_planner.h"
 #include "worker/freezing.h"
-#include "worker/graph/registry.h"
 
 /* The launches in a step of one kernel, or of one operator. The figures are sums over them. */
 typedef struct {
@@ -93,8 +92,7 @@ static yk_status count_launch(profile *p, const yk_kernel *kernel, yk_error *err
         yk_kernel_timing timing;
         const yk_status status =
             yk_device_time_kernel(p->devices, p->backend, kernel, &timing, err);
-        YK_TRY(yk_error_wrap(err, status, "timing %s of %s", yk_op_defs[desc->op]->name,
-                             operands.text));
+        YK_TRY(yk_error_wrap(err, status, "timing %s of %s", yk_op_name(desc->op), operands.text));
         YK_TRY(yk_grow(&p->rows, sizeof *p->rows, p->row_count, &p->row_capacity, err));
         p->rows[p->row_count++] =
             (row){desc->op, operands, timing.algorithm, .seconds = timing.seconds};
@@ -172,7 +170,7 @@ static void print_rows(row *rows, size_t count, double total_seconds, const char
         if (r->operations > 0) YK_APPEND(rate.text, "%.3f", r->operations / r->seconds / 1e12);
         fprintf(out, "%9.3f %5.1f%% %8zu %7.0f %7s  %s", r->seconds * 1e3,
                 100 * r->seconds / total_seconds, r->launches, r->bytes / r->seconds / 1e9,
-                r->operations > 0 ? rate.text : "-", yk_op_defs[r->op]->name);
+                r->operations > 0 ? rate.text : "-", yk_op_name(r->op));
         if (r->operands.text[0] != '\0')
             fprintf(out, " %s: %s", r->operands.text, r->algorithm.text);
         fputc('\n', out);

@@ -10,18 +10,14 @@ static void activate_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
 }
 
 const yk_op_def yk_op_activate = {
-    .name = "activate",
     .output_count = 1,
     .shape = yk_shape_of_first_input,
     .gradient = activate_gradient,
-    .overwrites = 1 << 0,
 };
 
 const yk_op_def yk_op_activate_backward = {
-    .name = "activate_backward",
     .output_count = 1,
     .shape = yk_shape_of_first_input,
-    .overwrites = 1 << 0,
 };
 
 /* The mask is drawn again from the same keys, and never stored. */
@@ -31,11 +27,9 @@ static void dropout_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
 }
 
 const yk_op_def yk_op_dropout = {
-    .name = "dropout",
     .output_count = 1,
     .shape = yk_shape_of_first_input,
     .gradient = dropout_gradient,
-    .overwrites = 1 << 0,
 };
 
 static void gate_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
@@ -57,17 +51,14 @@ static bool gate_absorb(yk_node *node, const yk_node *next) {
 static void gate_backward_shape(yk_kernel_desc *desc) { desc->outputs[0] = desc->inputs[2]; }
 
 const yk_op_def yk_op_gate = {
-    .name = "gate",
     .output_count = 1,
     .shape = yk_shape_of_first_input,
     .gradient = gate_gradient,
     .absorb = gate_absorb,
-    .overwrites = 1 << 0,
     .is_cheap = true,
 };
 
 const yk_op_def yk_op_gate_backward = {
-    .name = "gate_backward",
     .output_count = 1,
     .shape = gate_backward_shape,
 };

@@ -32,20 +32,17 @@ static void conv_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
 }
 
 const yk_op_def yk_op_conv = {
-    .name = "conv",
     .output_count = 1,
     .shape = conv_shape,
     .gradient = conv_gradient,
 };
 
 const yk_op_def yk_op_conv_backward_data = {
-    .name = "conv_backward_data",
     .output_count = 1,
     .shape = yk_shape_from_attribute,
 };
 
 const yk_op_def yk_op_conv_backward_weight = {
-    .name = "conv_backward_weight",
     .output_count = 1,
     .shape = conv_weight_shape,
 };
@@ -57,20 +54,17 @@ static void depthwise_shape(yk_kernel_desc *desc) {
 }
 
 const yk_op_def yk_op_depthwise = {
-    .name = "depthwise",
     .output_count = 1,
     .shape = depthwise_shape,
     .gradient = conv_gradient,
 };
 
 const yk_op_def yk_op_depthwise_backward_data = {
-    .name = "depthwise_backward_data",
     .output_count = 1,
     .shape = yk_shape_from_attribute,
 };
 
 const yk_op_def yk_op_depthwise_backward_weight = {
-    .name = "depthwise_backward_weight",
     .output_count = 1,
     .shape = conv_weight_shape,
 };
@@ -86,14 +80,12 @@ static void pool_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
 }
 
 const yk_op_def yk_op_max_pool = {
-    .name = "max_pool",
     .output_count = 1,
     .shape = pool_shape,
     .gradient = pool_gradient,
 };
 
 const yk_op_def yk_op_max_pool_backward = {
-    .name = "max_pool_backward",
     .output_count = 1,
     .shape = pool_backward_shape,
 };

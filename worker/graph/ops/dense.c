@@ -19,12 +19,10 @@ static bool add_absorb(yk_node *node, const yk_node *next) {
 }
 
 const yk_op_def yk_op_add = {
-    .name = "add",
     .output_count = 1,
     .shape = yk_shape_of_first_input,
     .gradient = add_gradient,
     .absorb = add_absorb,
-    .overwrites = 1 << 0,
 };
 
 static void reorder_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
@@ -34,7 +32,6 @@ static void reorder_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
 }
 
 const yk_op_def yk_op_reorder = {
-    .name = "reorder",
     .output_count = 1,
     .shape = yk_shape_from_attribute,
     .gradient = reorder_gradient,
@@ -50,7 +47,6 @@ static void scale_bytes_shape(yk_kernel_desc *desc) {
 }
 
 const yk_op_def yk_op_scale_bytes = {
-    .name = "scale_bytes",
     .output_count = 1,
     .shape = scale_bytes_shape,
 };
@@ -60,7 +56,6 @@ static void column_sum_shape(yk_kernel_desc *desc) {
 }
 
 const yk_op_def yk_op_column_sum = {
-    .name = "column_sum",
     .output_count = 1,
     .shape = column_sum_shape,
 };
@@ -76,17 +71,14 @@ static void sum_positions_gradient(yk_grad *grad, const yk_node *node, yk_value 
 }
 
 const yk_op_def yk_op_sum_positions = {
-    .name = "sum_positions",
     .output_count = 1,
     .shape = yk_shape_from_attribute,
     .gradient = sum_positions_gradient,
 };
 
 const yk_op_def yk_op_broadcast = {
-    .name = "broadcast",
     .output_count = 1,
     .shape = yk_shape_from_attribute,
-    .overwrites = 1 << 1,
 };
 
 static void matmul_shape(yk_kernel_desc *desc) {
@@ -123,7 +115,6 @@ static void matmul_gradient(yk_grad *grad, const yk_node *node, yk_value dc) {
 }
 
 const yk_op_def yk_op_matmul = {
-    .name = "matmul",
     .output_count = 1,
     .shape = matmul_shape,
     .gradient = matmul_gradient,

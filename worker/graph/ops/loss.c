@@ -15,14 +15,12 @@ static void gradient(yk_grad *grad, const yk_node *node, yk_value dloss) {
 }
 
 const yk_op_def yk_op_cross_entropy = {
-    .name = "cross_entropy",
     .output_count = 2,
     .shape = forward_shape,
     .gradient = gradient,
 };
 
 const yk_op_def yk_op_cross_entropy_backward = {
-    .name = "cross_entropy_backward",
     .output_count = 1,
     .shape = backward_shape,
 };

@@ -83,7 +83,6 @@ static void replay(yk_node *node) {
 }
 
 const yk_op_def yk_op_batch_norm = {
-    .name = "batch_norm",
     .output_count = 3,
     .shape = forward_shape,
     .gradient = gradient,
@@ -93,7 +92,6 @@ const yk_op_def yk_op_batch_norm = {
 };
 
 const yk_op_def yk_op_batch_norm_fixed = {
-    .name = "batch_norm_fixed",
     .output_count = 1,
     .shape = fixed_shape,
     .gradient = gradient,
@@ -102,8 +100,6 @@ const yk_op_def yk_op_batch_norm_fixed = {
 };
 
 const yk_op_def yk_op_batch_norm_backward = {
-    .name = "batch_norm_backward",
     .output_count = 3,
     .shape = backward_shape,
-    .overwrites = 1 << 1,
 };

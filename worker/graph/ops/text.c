@@ -16,7 +16,6 @@ static void embed_gradient(yk_grad *grad, const yk_node *node, yk_value dy) {
 }
 
 const yk_op_def yk_op_embed = {
-    .name = "embed",
     .output_count = 1,
     .shape = embed_shape,
     .gradient = embed_gradient,
@@ -24,7 +23,6 @@ const yk_op_def yk_op_embed = {
 };
 
 const yk_op_def yk_op_embed_backward = {
-    .name = "embed_backward",
     .output_count = 1,
     .shape = yk_shape_from_attribute,
 };
@@ -55,15 +53,12 @@ static void lstm_gradient(yk_grad *grad, const yk_node *node, yk_value dh) {
 }
 
 const yk_op_def yk_op_lstm = {
-    .name = "lstm",
     .output_count = 3,
     .shape = lstm_shape,
     .gradient = lstm_gradient,
 };
 
 const yk_op_def yk_op_lstm_backward = {
-    .name = "lstm_backward",
     .output_count = 2,
     .shape = lstm_backward_shape,
-    .overwrites = 1 << 1,
 };
