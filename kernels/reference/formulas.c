@@ -234,3 +234,9 @@ yk_formula *const yk_formulas[YK_OP_COUNT] = {
     [YK_OP_CROSS_ENTROPY] = cross_entropy,
     [YK_OP_CROSS_ENTROPY_BACKWARD] = cross_entropy_backward,
 };
+
+size_t yk_formula_workspace_bytes(const yk_kernel_desc *desc) {
+    const bool has_workspace =
+        desc->op == YK_OP_BATCH_NORM_BACKWARD || desc->op == YK_OP_LSTM_BACKWARD;
+    return has_workspace ? yk_type_bytes(desc->outputs) : 0;
+}

@@ -8,6 +8,8 @@ typedef void yk_formula(const yk_kernel_desc *desc, const yk_operands *operands)
 
 extern yk_formula *const yk_formulas[YK_OP_COUNT];
 
+size_t yk_formula_workspace_bytes(const yk_kernel_desc *desc);
+
 /* These are defined in image_formulas.c and text_formulas.c. */
 yk_formula yk_formula_conv, yk_formula_conv_backward_data, yk_formula_conv_backward_weight;
 yk_formula yk_formula_depthwise, yk_formula_depthwise_backward_data,

@@ -137,8 +137,7 @@ static yk_status prepare(yk_backend *backend, const yk_kernel_desc *desc, yk_ker
         return yk_fail(err, YK_UNSUPPORTED, "", "the reference backend has no such operator");
     YK_TRY(YK_NEW(*out, 1, err));
     (*out)->desc = *desc;
-    if (desc->op == YK_OP_BATCH_NORM_BACKWARD || desc->op == YK_OP_LSTM_BACKWARD)
-        (*out)->workspace_bytes = yk_type_bytes(desc->outputs);
+    (*out)->workspace_bytes = yk_formula_workspace_bytes(desc);
     return YK_OK;
 }
 

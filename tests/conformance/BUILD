@@ -13,7 +13,7 @@ module(
     visibility = ["//tests/gpu:__subpackages__"],
     deps = [
         "//base:random",
-        "//kernels/reference",
+        "//kernels/reference:kernel_check",
         "//worker/graph",
     ],
 )
@@ -23,6 +23,7 @@ unit_test(
     deps = [
         ":case_runner",
         "//kernels/cpu",
+        "//kernels/reference",
     ],
 )
 

@@ -46,34 +46,27 @@ static bool is_product(yk_op op) {
            (op >= YK_OP_CONV && op <= YK_OP_CONV_BACKWARD_WEIGHT);
 }
 
-/* Returns the bits of a float, truncated to a value that `precision` holds exactly. */
-static uint32_t truncate_bits(float value, yk_precision precision) {
+/* Truncates a float to a value that `precision` holds exactly. */
+static float truncate_to(yk_precision precision, float value) {
+    if (precision == YK_PRECISION_FP32) return value;
+    if (precision != YK_PRECISION_BF16 && fabsf(value) < 0x1p-14f) return 0;
     uint32_t bits = 0;
     memcpy(&bits, &value, sizeof bits);
-    if (precision == YK_PRECISION_FP32) return bits;
-    if (precision == YK_PRECISION_BF16) return bits & 0xffff0000;
-    return fabsf(value) < 0x1p-14f ? 0 : bits & 0xffffe000;
+    bits &= precision == YK_PRECISION_BF16 ? 0xffff0000 : 0xffffe000;
+    memcpy(&value, &bits, sizeof bits);
+    return value;
 }
 
-static void put(uint32_t bits, yk_dtype dtype, void *into, size_t i) {
-    const uint32_t rebiased = bits == 0 ? 0 : ((bits & 0x7fffffff) >> 13) - ((127 - 15) << 10);
-    if (dtype == YK_BF16) ((uint16_t *)into)[i] = (uint16_t)(bits >> 16);
-    else if (dtype == YK_F16) ((uint16_t *)into)[i] = (uint16_t)((bits >> 16 & 0x8000) | rebiased);
-    else memcpy((float *)into + i, &bits, sizeof bits);
-}
-
-void conformance_fill(const conformance_case *c, yk_precision precision, int input, yk_dtype dtype,
-                      void *into) {
-    const uint64_t key = yk_random(c->op, (uint64_t)input);
-    if (c->inputs[input].dtype != ACTIVATION && !is_product(c->op)) precision = YK_PRECISION_FP32;
-    for (size_t i = 0; i < yk_shape_elements(&c->inputs[input].shape); i++) {
-        if (c->fills[input] == FILL_LABELS)
-            ((int32_t *)into)[i] =
-                (int32_t)(yk_random(key, i) % (uint64_t)c->inputs[input - 1].shape.dims[1]);
-        else if (dtype == YK_U8) ((uint8_t *)into)[i] = (uint8_t)yk_random(key, i);
-        else if (dtype == YK_U64) ((uint64_t *)into)[i] = yk_random(key, i);
-        else put(truncate_bits(draw(c->fills[input], key, i), precision), dtype, into, i);
-    }
+double conformance_element(const conformance_case *c, yk_precision precision, int input,
+                           size_t index) {
+    const uint64_t key = yk_random(c->op, (uint64_t)input), bits = yk_random(key, index);
+    const yk_dtype dtype = c->inputs[input].dtype;
+    if (c->fills[input] == FILL_LABELS)
+        return (double)(bits % (uint64_t)c->inputs[input - 1].shape.dims[1]);
+    if (dtype == YK_U8) return (uint8_t)bits;
+    if (dtype == YK_U64) return (double)(bits >> 1);
+    if (dtype != ACTIVATION && !is_product(c->op)) precision = YK_PRECISION_FP32;
+    return truncate_to(precision, draw(c->fills[input], key, index));
 }
 
 static double one_rounding(yk_dtype dtype) {

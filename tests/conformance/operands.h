@@ -7,10 +7,10 @@
 
 yk_kernel_desc conformance_describe(const conformance_case *c, yk_precision precision);
 
-/* Writes an input as `dtype`. Values that `precision` would round are drawn exactly representable,
- * so the reference backend, in F32, gets the same inputs. */
-void conformance_fill(const conformance_case *c, yk_precision precision, int input, yk_dtype dtype,
-                      void *into);
+/* Gives an element of an input. Values that `precision` would round are drawn exactly
+ * representable, so the reference backend, in F32, gets the same inputs. */
+double conformance_element(const conformance_case *c, yk_precision precision, int input,
+                           size_t index);
 
 /* Returns the tolerance for an output of `dtype`, as a fraction of its largest magnitude. */
 double conformance_tolerance(const conformance_case *c, yk_precision precision, yk_dtype dtype,
