@@ -28,6 +28,7 @@ module(
 
 module(
     "dataset_split",
+    test_deps = ["//tests/support:fixtures"],
     deps = [
         "//base:catalog",
         "//worker/data/formats:source",

@@ -60,10 +60,6 @@ size_t yk_split_decoding_bytes(const yk_split *split) {
     return split->count > 0 ? split->source->decoding_bytes : 0;
 }
 
-size_t yk_split_mapped_bytes(const yk_split *split) {
-    return split->count > 0 ? split->source->mapped_bytes : 0;
-}
-
 size_t yk_split_sample_bytes(const yk_split *split) {
     return yk_shape_elements(&split->sample) * (split->gives_bytes ? 1 : sizeof(float));
 }

@@ -27,10 +27,8 @@ void yk_split_close(yk_split *split);
  * split. */
 uint64_t yk_split_digest(const yk_split *train, const yk_split *valid);
 
-/* Memory that is needed besides the read buffers: the peak while one photo is decoded, and the
- * mapped pages that stay resident. */
+/* The peak memory of decoding one photo, besides the read buffers. */
 size_t yk_split_decoding_bytes(const yk_split *split);
-size_t yk_split_mapped_bytes(const yk_split *split);
 
 /* The buffers that one thread needs to read one split. */
 typedef struct {

@@ -252,8 +252,7 @@ void yk_loader_destroy(yk_loader *loader) {
 }
 
 size_t yk_loader_bytes(const yk_loader *loader) {
-    return loader->capacity * slot_bytes(loader) + loader->reader_count * reader_bytes(loader) +
-           yk_split_mapped_bytes(loader->train) + yk_split_mapped_bytes(loader->valid);
+    return loader->capacity * slot_bytes(loader) + loader->reader_count * reader_bytes(loader);
 }
 
 double yk_loader_waited_s(const yk_loader *loader) { return loader->waited_s; }

@@ -22,7 +22,7 @@ yk_status yk_loader_create(const yk_job *job, const yk_split *train, const yk_sp
                            yk_loader_config config, yk_loader **out, yk_error *err);
 void yk_loader_destroy(yk_loader *loader); /* Accepts NULL. */
 
-/* The resident memory that loading needs: the ring, each thread's buffers, and mapped files. */
+/* The resident memory that loading needs: the ring, and each thread's buffers. */
 size_t yk_loader_bytes(const yk_loader *loader);
 /* The total time that yk_loader_borrow has waited for samples. */
 double yk_loader_waited_s(const yk_loader *loader);

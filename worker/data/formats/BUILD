@@ -58,6 +58,7 @@ module(
         ":cifar_variants",
         ":npz",
         "//base:encoding",
+        "//base:resource_limits",
         ":mapped_file",
         "//base:wide_vectors",
         "//base:zip_archive",

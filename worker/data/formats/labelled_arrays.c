@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "base/arithmetic.h"
+#include "base/resource_limits.h"
 #include "base/shape.h"
 #include "base/wide_vectors.h"
 #include "base/zip_archive.h"
@@ -197,16 +198,30 @@ static bool is_stored_as_read(const array_source *p) {
     return p->is_contiguous && (p->source.is_bytes || (x->dtype == YK_F32 && !x->big_endian));
 }
 
-/* Records the memory that reading needs. In Fortran order a sample is scattered over the whole
- * file, so it is read through the mapping, whose pages become resident. */
-static void count_memory(array_source *p) {
-    yk_source *source = &p->source;
-    if (p->y_file.is_on_disk) source->mapped_bytes = bytes_of(&p->y);
-    if (!p->x.column_major)
-        source->buffer_bytes = is_stored_as_read(p) ? 0 : stored_sample_bytes(p);
-    else if (p->x_file.is_on_disk) source->mapped_bytes += bytes_of(&p->x);
+static yk_status keep_in_memory(yk_mapped_file *file, yk_array *array, yk_error *err) {
+    if (!file->is_on_disk) return YK_OK;
+    YK_TRY(yk_mapped_file_keep(file, (yk_bytes){array->elements.bytes, bytes_of(array)}, err));
+    array->elements.bytes = file->bytes.data;
+    return YK_OK;
+}
+
+/* A label is too small to be worth a read of the file, and in Fortran order a sample is scattered
+ * over the whole file. Both kinds of array are kept in memory. */
+static yk_status prepare_reading(array_source *p, yk_error *err) {
     yk_mapped_file_drop_pages(&p->x_file);
     yk_mapped_file_drop_pages(&p->y_file);
+    YK_TRY(keep_in_memory(&p->y_file, &p->y, err));
+    if (!p->x.column_major) {
+        p->source.buffer_bytes = is_stored_as_read(p) ? 0 : stored_sample_bytes(p);
+        return YK_OK;
+    }
+    const size_t available = yk_memory_available_bytes();
+    if (p->x_file.is_on_disk && bytes_of(&p->x) > available)
+        return yk_fail(
+            err, YK_NO_MEMORY, "save numpy.ascontiguousarray(x), which is read from disk as needed",
+            "%s is in Fortran order, so it needs %s of memory, and %s is free", p->x_file.path,
+            yk_size_string(bytes_of(&p->x)).text, yk_size_string(available).text);
+    return keep_in_memory(&p->x_file, &p->x, err);
 }
 
 static yk_status open_arrays(yk_source *source, const yk_source_request *request, yk_error *err) {
@@ -230,7 +245,7 @@ static yk_status open_arrays(yk_source *source, const yk_source_request *request
     YK_TRY(yk_error_wrap(err, check_finite(p, err), "%s.x: %s", key, paths->x));
     YK_TRY(yk_error_wrap(err, find_scale(p, config, err), "%s.x: %s", key, paths->x));
     source->label_count = 1;
-    count_memory(p);
+    YK_TRY(yk_error_wrap(err, prepare_reading(p, err), "%s", key));
     if (!p->was_channels_last || config->layout != YK_AXES_AUTO) return YK_OK;
     return yk_string_list_add(
         &source->notices, err,
@@ -331,7 +346,6 @@ static uint64_t hash_labels(const yk_source *source, uint64_t seed) {
         const int32_t label = (int32_t)yk_elements_get(&p->y.elements, i);
         seed = XXH3_64bits_withSeed(&label, sizeof label, seed);
     }
-    yk_mapped_file_drop_pages(&p->y_file);
     return seed;
 }
 

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "worker/data/formats/gzip.h"
 
@@ -33,6 +34,16 @@ void yk_mapped_file_close(yk_mapped_file *file) {
 void yk_mapped_file_replace(yk_mapped_file *file, yk_bytes pages) {
     yk_mapped_file_close(file);
     file->bytes = pages;
+}
+
+yk_status yk_mapped_file_keep(yk_mapped_file *file, yk_bytes part, yk_error *err) {
+    void *pages = NULL;
+    YK_TRY(yk_pages_map(part.size, &pages, err));
+    const yk_status status =
+        yk_mapped_file_read(file, (size_t)(part.data - file->bytes.data), part.size, pages, err);
+    if (status == YK_OK) yk_mapped_file_replace(file, (yk_bytes){pages, part.size});
+    else yk_pages_unmap(pages, part.size);
+    return status;
 }
 
 yk_status yk_mapped_file_read(const yk_mapped_file *file, size_t offset, size_t size, void *into,

@@ -57,7 +57,6 @@ struct yk_source {
 
     size_t buffer_bytes;
     size_t decoding_bytes; /* The peak memory of decoding one photo. */
-    size_t mapped_bytes;   /* The size of the files whose pages stay resident. */
 
     yk_string_list notices; /* Messages to log, on what was guessed or skipped. */
 };
