@@ -141,6 +141,13 @@ module(
     deps = [":dtype"],
 )
 
+module(
+    "streaming_copy",
+    copts = ["-O3"],
+    test_deps = [":random"],
+    deps = [":arithmetic"],
+)
+
 module("tensor")
 
 module("wide_vectors")

@@ -46,8 +46,8 @@ module(
     copts = ["-O3"],
     deps = [
         "//base:arithmetic",
-        "//base:error",
         "//base:random",
+        "//base:streaming_copy",
         "//base:wide_vectors",
     ],
     alwayslink = True,

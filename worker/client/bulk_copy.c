@@ -1,14 +1,13 @@
 #include "worker/client/bulk_copy.h"
 
-#include <emmintrin.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
-#include "base/error.h"
 #include "base/random.h"
+#include "base/streaming_copy.h"
 #include "base/wide_vectors.h"
 
-enum { PIECE_BYTES = 4096, LINE_BYTES = 64, MIN_STREAMED_BYTES = 256 << 10 };
+enum { PIECE_BYTES = 4096, MIN_STREAMED_BYTES = 256 << 10 };
 
 /* Each half of a word is added by itself, so that two changes of sign cannot cancel. */
 static inline uint64_t halves_of(uint64_t word) { return word + (word >> 32); }
@@ -64,12 +63,7 @@ void yk_bulk_replace(void *const *to, const void *const *from, const size_t *siz
 
 void yk_bulk_stream(void *const *to, const void *const *from, const size_t *sizes, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        YK_ASSERT((uintptr_t)to[i] % LINE_BYTES == 0);
-        const size_t streamed =
-            sizes[i] < MIN_STREAMED_BYTES ? 0 : sizes[i] - sizes[i] % LINE_BYTES;
-        for (size_t j = 0; j < streamed / sizeof(__m128i); j++)
-            _mm_stream_si128((__m128i *)to[i] + j, _mm_loadu_si128((const __m128i *)from[i] + j));
-        memcpy((char *)to[i] + streamed, (const char *)from[i] + streamed, sizes[i] - streamed);
+        if (sizes[i] < MIN_STREAMED_BYTES) memcpy(to[i], from[i], sizes[i]);
+        else yk_streaming_copy(to[i], from[i], sizes[i]);
     }
-    _mm_sfence();
 }

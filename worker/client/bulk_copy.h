@@ -14,6 +14,5 @@ uint64_t yk_bulk_checksum(const void *const *blocks, const size_t *sizes, size_t
 void yk_bulk_replace(void *const *to, const void *const *from, const size_t *sizes, size_t count,
                      uint64_t checksums[2]);
 
-/* Copies past the cache, for bytes that another process will read. Each of `to` is aligned to 64
- * bytes. */
+/* Copies past the cache, for bytes that another process will read. */
 void yk_bulk_stream(void *const *to, const void *const *from, const size_t *sizes, size_t count);
