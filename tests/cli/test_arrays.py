@@ -98,3 +98,18 @@ def test_a_compressed_array_over_the_limit_is_refused_unread(project):
         archive.writestr("x.npy", bytes(5 << 20))
         archive.filelist[0].file_size = 2**32 + 1
     assert "more than the limit of 4" in project.refuses("train", "job.yaml")
+
+
+def test_an_array_in_fortran_order_that_exceeds_the_memory_is_refused_unread(project):
+    write_job(project, "format: npy, train: {x: huge.npy, y: y.npy}")
+    shape = (len(project.y), 2**21, 2**22 // len(project.y))  # A sparse file of 8 TiB.
+    path = project.folder / "huge.npy"
+    try:
+        np.lib.format.open_memmap(path, "w+", "u1", shape, fortran_order=True)
+    except OSError:
+        pytest.skip("the file system cannot hold so large a sparse file")
+    result = project.run("train", "job.yaml")
+    path.unlink()
+    assert result.returncode != 0
+    assert "huge.npy is in Fortran order, so it needs" in result.stderr
+    assert "numpy.ascontiguousarray" in result.stderr
