@@ -23,6 +23,7 @@ module(
 module(
     "trainer",
     deps = [
+        "//base:resource_limits",
         "//worker/client",
         "//worker/engine",
     ],

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/resource_limits.h"
 #include "job/file/load.h"
 
 typedef struct {
@@ -46,6 +47,18 @@ static void pin(void *engine, void *bytes, size_t size_bytes) {
 
 static void unpin(void *engine, void *bytes, size_t size_bytes) { yk_engine_unpin(engine, bytes); }
 
+/* Only a GPU takes samples fast enough to gain from this, and on the CPU the model needs the
+ * memory. */
+static yk_status preload_for_gpus(trainer *t, const yk_engine_config *engine, yk_error *err) {
+    yk_split *train = &t->workload->train;
+    if (engine->devices.kind != YK_DEVICE_CUDA) return YK_OK;
+    YK_TRY(yk_split_preload(train, yk_memory_available_bytes(), err));
+    if (train->preloaded != NULL)
+        yk_log("preloaded `data.train` into %s of host memory",
+               yk_size_string(train->preloaded_bytes).text);
+    return YK_OK;
+}
+
 static yk_status join(trainer *t, const yk_trainer_config *config, yk_error *err) {
     YK_TRY(check_overrides(config->overrides, err));
     YK_TRY(yk_client_open(&config->client, &t->client, err));
@@ -53,6 +66,7 @@ static yk_status join(trainer *t, const yk_trainer_config *config, yk_error *err
     YK_TRY(yk_workload_open(&t->job, NULL, &t->workload, err));
     yk_engine_config engine = config->engine;
     engine.interrupt = (yk_interrupt){must_stop, t};
+    YK_TRY(preload_for_gpus(t, &engine, err));
     YK_TRY(yk_engine_create(t->workload, &engine, &t->engine, err));
     yk_client_pin_with(t->client, &(yk_pinning){pin, unpin, t->engine});
     if (!config->is_quiet) {

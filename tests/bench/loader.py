@@ -3,11 +3,18 @@
 Speeds are in samples per second of processor time, for the loop over the batches alone. Pixels stay
 bytes in both, to be normalised on the device. PyTorch is timed in two ways, and the faster is the
 baseline. `PIL` is torchvision's data sets as they come. `tensors` has torchvision's own decoder and
-its transforms of tensors, with arrays held whole in memory. Yoke reads every sample from its file.
-Exits with 1 if the target is missed.
+its transforms of tensors. Both hold arrays whole in memory.
+
+Yoke is timed in two ways too. `file` reads every sample from its file. `preloaded` first reads the
+arrays into memory, as a GPU worker does if they are small enough. That takes the time in the last
+column, which is left out of the speed, as numpy.load's is left out of PyTorch's. For arrays that
+need no transform, `copy` is a bare memcpy of each sample from memory into a batch.
+
+Exits with 1 if a GPU worker's way misses the target.
 """
 
 import argparse
+import ctypes
 import os
 import statistics
 import subprocess
@@ -28,6 +35,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TARGET_RATIO = 1.5
 BATCH = 64
 DEADLINE_S = 900
+WAYS = ("PIL", "tensors", "copy", "file", "preloaded")
 
 
 class Case(NamedTuple):
@@ -90,9 +98,20 @@ def write_job(folder: Path, case: Case) -> None:
     (folder / "job.yaml").write_text(f"model: {model}\nbatch: {BATCH}\ndata: {{{data}}}")
 
 
-def time_yoke(folder: Path, case: Case) -> float:
-    command = [ROOT / "bazel-bin/tests/bench/load_samples", folder / "job.yaml"]
-    return float(subprocess.check_output(command, timeout=DEADLINE_S))
+def time_yoke(folder: Path, way: str) -> list[float]:
+    """The times of an epoch and of preloading."""
+    command = [ROOT / "bazel-bin/tests/bench/load_samples", folder / "job.yaml", way]
+    return list(map(float, subprocess.check_output(command, timeout=DEADLINE_S).split()))
+
+
+def time_copy(folder: Path) -> float:
+    samples = np.load(folder / "x.npy")
+    ring = np.ones((2, BATCH, *samples.shape[1:]), samples.dtype)
+    batches = np.random.default_rng(0).permutation(len(samples)).reshape(-1, BATCH)
+    start = time.process_time()
+    for number, batch in enumerate(batches):
+        samples.take(batch, 0, ring[number % 2], "clip")  # The default mode copies twice.
+    return time.process_time() - start
 
 
 def crop_transforms(library: Any, case: Case) -> list[Any]:
@@ -143,21 +162,44 @@ def time_tensors(folder: Path, case: Case) -> float:
     return time_dataset(Arrays(samples, np.load(folder / "y.npy").tolist(), steps))
 
 
+def time_round(folder: Path, case: Case) -> dict[str, float]:
+    times = {"PIL": time_pil(folder, case)} if case.dtype != "float32" else {}
+    times["tensors"] = time_tensors(folder, case)
+    times["file"], _ = time_yoke(folder, "file")
+    if case.dtype != "jpeg":
+        times["preloaded"], times["preloading"] = time_yoke(folder, "preloaded")
+        if not crop_transforms(v2, case):
+            times["copy"] = time_copy(folder)
+    return times
+
+
 def measure(case: Case, rounds: int) -> float:
-    """Prints a row of the table, and returns its ratio."""
-    timers = (
-        [time_tensors, time_yoke]
-        if case.dtype == "float32"
-        else [time_pil, time_tensors, time_yoke]
-    )
+    """Prints a row of the table, and returns the ratio for a GPU worker."""
     with tempfile.TemporaryDirectory() as name:
         write_job(Path(name), case)
-        times = [[timer(Path(name), case) for timer in timers] for _ in range(rounds)]
-    speeds = [case.samples / statistics.median(t) for t in zip(*times, strict=True)]
-    ratio: float = speeds[-1] / max(speeds[:-1])
-    columns = "".join(f"{speed:12,.{int(speed < 100)}f}" for speed in speeds)
-    print(f"{case.name:40}{columns:>36} {ratio:6.2f}x", flush=True)
-    return ratio
+        times = [time_round(Path(name), case) for _ in range(rounds)]
+    medians = {way: statistics.median(each[way] for each in times) for way in times[0]}
+    baseline = min(medians[way] for way in ("PIL", "tensors") if way in medians)
+    ratios = [baseline / medians[way] for way in ("file", "preloaded") if way in medians]
+    speeds = [case.samples / medians[way] if way in medians else 0 for way in WAYS]
+    cells = [f"{speed:,.{int(speed < 100)}f}" if speed else "" for speed in speeds]
+    cells += [f"{ratio:.2f}x" for ratio in ratios]
+    cells += [f"{medians['preloading'] * 1000:.0f} ms"] if "preloading" in medians else []
+    print_row(case.name, cells)
+    return ratios[-1]
+
+
+def print_row(name: str, cells: list[str]) -> None:
+    print(f"{name:40}" + "".join(f"{cell:>11}" for cell in cells), flush=True)
+
+
+def keep_freed_memory() -> None:
+    """Lets PyTorch reuse its batches' pages, as Yoke reuses its ring's. By default, malloc may
+    return them to the system after each batch, which halves PyTorch's speed on large samples."""
+    trim_threshold, mmap_threshold = -1, -3  # From <malloc.h>.
+    libc = ctypes.CDLL(None)
+    if not (libc.mallopt(trim_threshold, 1 << 30) and libc.mallopt(mmap_threshold, 32 << 20)):
+        raise OSError("mallopt refused a threshold")
 
 
 def main() -> int:
@@ -170,7 +212,8 @@ def main() -> int:
         parser.error(f"no case has {arguments.only!r} in its name")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
     torch.set_num_threads(1)
-    print(f"{'':40}{'PIL':>12}{'tensors':>12}{'Yoke':>12} {'speed':>7}")
+    keep_freed_memory()
+    print_row("", [*WAYS, "file", "preloaded", "preloading"])
     is_met = min(measure(case, arguments.rounds) for case in cases) >= TARGET_RATIO
     print(f"target of {TARGET_RATIO}x: {'met' if is_met else 'MISSED'}")
     return 0 if is_met else 1

@@ -1,10 +1,19 @@
 #include "worker/data/dataset_split.h"
 
+#include <string.h>
+
 #include "base/arithmetic.h"
 #include "base/catalog.h"
 #include "base/memory.h"
 #include "base/shape.h"
+#include "base/streaming_copy.h"
 #include "worker/data/image/image_listing.h"
+
+/* The first two limits keep preloading to a few seconds. */
+#define MAX_PRELOADED_BYTES YK_GIB
+enum { MAX_PRELOADED_SAMPLES = 1 << 21, PRELOAD_MEMORY_DIVISOR = 16 };
+/* Two batches of smaller samples are likely to stay in the cache, where memcpy is faster. */
+#define MIN_STREAMED_BYTES (32 * YK_KIB)
 
 static const yk_format *const formats[] = {
     [YK_FORMAT_IDX] = &yk_arrays_format,     [YK_FORMAT_NPY] = &yk_arrays_format,
@@ -42,7 +51,44 @@ void yk_split_close(yk_split *split) {
     yk_string_list_clear(&split->source->names);
     yk_string_list_clear(&split->source->notices);
     yk_free(split->source);
+    yk_pages_unmap(split->preloaded, split->preloaded_bytes);
     *split = (yk_split){0};
+}
+
+static size_t label_bytes(const yk_source *source) { return source->label_count * sizeof(int32_t); }
+
+static size_t value_bytes(const yk_source *source) {
+    return yk_shape_elements(&source->shape) * (source->is_bytes ? 1 : sizeof(float));
+}
+
+/* The values come first so that they are aligned, as the loader's ring is. On AMD's Zen 3, memcpy
+ * is several times slower if its destination lies a few bytes further into a page than its source.
+ */
+static char *preloaded_values(const yk_split *split, size_t index) {
+    return (char *)split->preloaded + index * value_bytes(split->source);
+}
+
+static int32_t *preloaded_labels(const yk_split *split, size_t index) {
+    const size_t first = yk_divide_up(split->count * value_bytes(split->source), sizeof(int32_t));
+    return (int32_t *)split->preloaded + first + index * split->source->label_count;
+}
+
+yk_status yk_split_preload(yk_split *split, size_t memory_bytes, yk_error *err) {
+    YK_ASSERT(split->count > 0 && split->preloaded == NULL);
+    const yk_source *source = split->source;
+    if (has_photos(split) || split->count > MAX_PRELOADED_SAMPLES) return YK_OK;
+    const size_t size =
+        yk_round_up(split->count * (value_bytes(source) + label_bytes(source)), sizeof(int32_t));
+    if (size > YK_MIN(MAX_PRELOADED_BYTES, memory_bytes / PRELOAD_MEMORY_DIVISOR)) return YK_OK;
+    YK_TRY(yk_pages_map(size, &split->preloaded, err));
+    split->preloaded_bytes = size;
+    char *buffer = NULL;
+    yk_status status = YK_NEW(buffer, source->buffer_bytes, err);
+    for (size_t i = 0; status == YK_OK && i < split->count; i++)
+        status = split->format->read(source, i, buffer, preloaded_values(split, i),
+                                     preloaded_labels(split, i), err);
+    yk_free(buffer);
+    return status;
 }
 
 uint64_t yk_split_digest(const yk_split *train, const yk_split *valid) {
@@ -109,13 +155,34 @@ size_t yk_read_buffers_bytes(const yk_split *split) {
            yk_resampler_bytes(&preprocessor->crop_config, preprocessor->longest_side);
 }
 
+static bool is_preprocessed(const yk_split *split) {
+    return yk_preprocessor_resamples(&split->preprocessor) ||
+           (!split->gives_bytes &&
+            (split->source->is_bytes || yk_preprocessor_normalizes(&split->preprocessor)));
+}
+
+/* Reads a sample as its format gives it, before preprocessing. */
+static yk_status read_stored(const yk_read_buffers *buffers, size_t index, void *values,
+                             int32_t *labels, yk_error *err) {
+    const yk_split *split = buffers->split;
+    YK_ASSERT(index < split->count);
+    if (split->preloaded == NULL)
+        return split->format->read(split->source, index, buffers->buffer, values, labels, err);
+    memcpy(labels, preloaded_labels(split, index), label_bytes(split->source));
+    const size_t size = value_bytes(split->source);
+    const char *from = preloaded_values(split, index);
+    if (size < MIN_STREAMED_BYTES || is_preprocessed(split)) memcpy(values, from, size);
+    else yk_streaming_copy(values, from, size); /* A GPU reads it next. */
+    return YK_OK;
+}
+
 static yk_status read_pixels(yk_read_buffers *buffers, size_t index, const uint64_t *key,
                              uint8_t *sample, int32_t *labels, yk_error *err) {
     const yk_split *split = buffers->split;
     const yk_source *source = split->source;
     const yk_preprocessor *preprocessor = &split->preprocessor;
     uint8_t *stored = yk_preprocessor_resamples(preprocessor) ? buffers->stored_bytes : sample;
-    YK_TRY(split->format->read(source, index, buffers->buffer, stored, labels, err));
+    YK_TRY(read_stored(buffers, index, stored, labels, err));
     if (has_photos(split)) {
         const char *path = split->format->photo(source, index);
         const yk_status status =
@@ -134,7 +201,7 @@ static yk_status read_floats(yk_read_buffers *buffers, size_t index, const uint6
     const yk_split *split = buffers->split;
     const yk_preprocessor *preprocessor = &split->preprocessor;
     float *stored = yk_preprocessor_resamples(preprocessor) ? buffers->stored_floats : sample;
-    YK_TRY(split->format->read(split->source, index, buffers->buffer, stored, labels, err));
+    YK_TRY(read_stored(buffers, index, stored, labels, err));
     if (stored != sample)
         yk_preprocessor_floats(preprocessor, buffers->resampler, stored, &split->source->shape, key,
                                sample);

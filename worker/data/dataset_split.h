@@ -15,6 +15,9 @@ typedef struct {
     /* Samples are read as bytes, which the model normalises, and not as normalised floats. It may
      * be set once the split is open, if the source `is_bytes`. */
     bool gives_bytes;
+    /* If the split is preloaded: every sample as its format reads it, followed by the labels. */
+    void *preloaded;
+    size_t preloaded_bytes;
 } yk_split;
 
 size_t yk_split_sample_bytes(const yk_split *split);
@@ -22,6 +25,12 @@ size_t yk_split_sample_bytes(const yk_split *split);
 /* `split` must start zeroed, and must be closed even if this fails. */
 yk_status yk_split_open(yk_split *split, const yk_source_request *request, yk_error *err);
 void yk_split_close(yk_split *split);
+
+/* Reads the whole split into memory, after which reading a sample needs no system call and no
+ * conversion. It does nothing for photos, or for a split that would take long to read or more than
+ * a small part of `memory_bytes`. No other thread may be reading the split. If this fails, the
+ * split can only be closed. */
+yk_status yk_split_preload(yk_split *split, size_t memory_bytes, yk_error *err);
 
 /* Computes a catalog's `data_digest`: a hash of every label, and of a few hundred samples of each
  * split. */

@@ -7,7 +7,8 @@
 #include "base/random.h"
 #include "tests/support/fixtures.h"
 
-enum { SAMPLES = 40, VALUES = 6 * 6 * 3, HEADER_BYTES = 128 };
+/* A sample is large enough for the streaming copy, and not a whole number of cache lines. */
+enum { SAMPLES = 7, VALUES = 111 * 101 * 3, HEADER_BYTES = 128 };
 
 typedef struct {
     const char *type; /* "u1" or "f4". */
@@ -16,7 +17,7 @@ typedef struct {
 } storage;
 
 typedef struct {
-    float samples[SAMPLES][2 * VALUES];
+    float samples[SAMPLES][VALUES];
     int32_t labels[SAMPLES];
 } epoch;
 
@@ -43,7 +44,7 @@ static yk_split open_split(yk_job *job, storage stored) {
     YK_COPY_TEXT(job->data.train.x, test_scratch("x.npy").text);
     YK_COPY_TEXT(job->data.train.y, test_scratch("y.npy").text);
     const size_t size = strcmp(stored.type, "u1") == 0 ? YK_COUNT(x) : sizeof x;
-    write_npy(job->data.train.x, stored.type, stored.is_fortran, " 6, 6, 3",
+    write_npy(job->data.train.x, stored.type, stored.is_fortran, " 111, 101, 3",
               (yk_bytes){(const uint8_t *)x, size});
     write_npy(job->data.train.y, "u1", "False", "", (yk_bytes){y, sizeof y});
     yk_split split = {0};
@@ -83,8 +84,43 @@ TEST(truncating_both_files_is_an_error_that_names_the_samples) {
     assert_int_equal(truncate(job.data.train.x, 0), 0);
     assert_int_equal(truncate(job.data.train.y, 0), 0);
     assert_fails(read_epoch(&split, &read), YK_BAD_INPUT, "x.npy has become shorter");
+    assert_fails(yk_split_preload(&split, YK_GIB, test_error), YK_BAD_INPUT,
+                 "x.npy has become shorter");
     yk_split_close(&split);
 }
 
-TEST_MAIN(RUN(truncating_the_labels_or_an_array_in_fortran_order_changes_nothing),
+TEST(a_preloaded_split_gives_the_same_samples_without_its_files) {
+    static const storage cases[] = {
+        {"u1", "False", "data.mean=0.5"},     {"u1", "False", "data.augment=[crop, flip]"},
+        {"u1", "True", "data.uint8=numbers"}, {"f4", "False", "data.layout=nchw"},
+        {"f4", "False", "data.size=8"},
+    };
+    static yk_job job;
+    static epoch before, after;
+    for (size_t i = 0; i < 2 * YK_COUNT(cases); i++) {
+        yk_split split = open_split(&job, cases[i / 2]);
+        split.gives_bytes = split.source->is_bytes && i % 2 == 1;
+        assert_ok(read_epoch(&split, &before));
+        assert_ok(yk_split_preload(&split, YK_GIB, test_error));
+        assert_int_equal(truncate(job.data.train.x, 0), 0);
+        assert_ok(read_epoch(&split, &after));
+        assert_memory_equal(&before, &after, sizeof before);
+        yk_split_close(&split);
+    }
+}
+
+TEST(a_split_is_preloaded_only_into_a_sixteenth_of_the_memory) {
+    static yk_job job;
+    const size_t size = yk_round_up(SAMPLES * (VALUES + sizeof(int32_t)), sizeof(int32_t));
+    yk_split split = open_split(&job, (storage){"u1", "False", "data.mean=0"});
+    assert_ok(yk_split_preload(&split, 16 * size - 1, test_error));
+    assert_null(split.preloaded);
+    assert_ok(yk_split_preload(&split, 16 * size, test_error));
+    assert_int_equal(split.preloaded_bytes, size);
+    yk_split_close(&split);
+}
+
+TEST_MAIN(RUN(a_preloaded_split_gives_the_same_samples_without_its_files),
+          RUN(a_split_is_preloaded_only_into_a_sixteenth_of_the_memory),
+          RUN(truncating_the_labels_or_an_array_in_fortran_order_changes_nothing),
           RUN(truncating_both_files_is_an_error_that_names_the_samples))

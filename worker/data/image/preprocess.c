@@ -152,6 +152,13 @@ void yk_preprocessor_normalize_bytes(const yk_preprocessor *preprocessor, const 
     yk_preprocessor_normalize(preprocessor, sample);
 }
 
+bool yk_preprocessor_normalizes(const yk_preprocessor *preprocessor) {
+    const yk_normalization *normalization = &preprocessor->normalization;
+    for (size_t c = 0; c < normalization->count; c++)
+        if (normalization->scales[c] != 1 || normalization->shifts[c] != 0) return true;
+    return false;
+}
+
 void yk_preprocessor_normalize(const yk_preprocessor *preprocessor, float *sample) {
     const yk_normalization *normalization = &preprocessor->normalization;
     const size_t run = yk_shape_elements(&preprocessor->sample) / normalization->count;

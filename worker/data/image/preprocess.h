@@ -48,6 +48,7 @@ void yk_preprocessor_floats(const yk_preprocessor *preprocessor, yk_resampler *r
                             const float *planes, const yk_shape *stored, const uint64_t *key,
                             float *sample);
 
+bool yk_preprocessor_normalizes(const yk_preprocessor *preprocessor); /* Changes any value. */
 void yk_preprocessor_normalize(const yk_preprocessor *preprocessor, float *sample); /* In place. */
 void yk_preprocessor_normalize_bytes(const yk_preprocessor *preprocessor, const uint8_t *bytes,
                                      float *sample);
