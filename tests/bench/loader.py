@@ -15,6 +15,7 @@ Exits with 1 if a GPU worker's way misses the target.
 
 import argparse
 import ctypes
+import multiprocessing
 import os
 import statistics
 import subprocess
@@ -214,7 +215,10 @@ def main() -> int:
     torch.set_num_threads(1)
     keep_freed_memory()
     print_row("", [*WAYS, "file", "preloaded", "preloading"])
-    is_met = min(measure(case, arguments.rounds) for case in cases) >= TARGET_RATIO
+    # Each case has a new process, since PyTorch's speed depends on what the heap held before.
+    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+        ratios = [pool.apply(measure, (case, arguments.rounds)) for case in cases]
+    is_met = min(ratios) >= TARGET_RATIO
     print(f"target of {TARGET_RATIO}x: {'met' if is_met else 'MISSED'}")
     return 0 if is_met else 1
 
