@@ -27,10 +27,11 @@ size_t yk_cuda_batch_norm_workspace(const yk_kernel_desc *desc); /* Forward or b
 size_t yk_cuda_column_sum_workspace(const yk_kernel_desc *desc);
 size_t yk_cuda_depthwise_workspace(const yk_kernel_desc *desc);
 
-/* Runs the cells of step `t` of an LSTM, forward or backward. `products` has space for a row of
- * gates for each sample, and starts with the matrix product of the step that ran before. */
+/* Runs the cells of step `t` of an LSTM, forward or backward. `products` starts with the matrix
+ * product of the step that ran before. Forward, it has a row of gates for each sample, in the
+ * activations' type. Backward, it has two floats for each unit of each sample. */
 cudaError_t yk_cuda_lstm_cells(const yk_kernel_desc *desc, const yk_operands *operands, int t,
-                               float *products, cudaStream_t stream);
+                               void *products, cudaStream_t stream);
 
 /* Does the work of YK_OP_REORDER on any addresses, such as those in a workspace. */
 cudaError_t yk_cuda_convert(const yk_type *to_type, void *to, const yk_type *from_type,

@@ -24,13 +24,13 @@ struct step {
 };
 
 template <typename T>
-__global__ void forward(step s, const T *projected, const float *recurrent, const float *bias, T *h,
+__global__ void forward(step s, const T *projected, const T *recurrent, const float *bias, T *h,
                         T *gates, float *cells) {
     if (s.is_out_of_range()) return;
     float gate_value[GATES];
     for (unsigned g = 0; g < GATES; g++) {
         const float z = static_cast<float>(projected[s.gate(g)]) + bias[s.at(0, GATES, g)] +
-                        (s.t > 0 ? recurrent[s.at(s.sample(), GATES, g)] : 0);
+                        (s.t > 0 ? static_cast<float>(recurrent[s.at(s.sample(), GATES, g)]) : 0);
         gate_value[g] = g == CANDIDATE ? tanhf(z) : sigmoid(z);
         gates[s.gate(g)] = static_cast<T>(gate_value[g]);
     }
@@ -68,7 +68,7 @@ __global__ void backward(step s, const T *dh, const T *gates, const float *cells
 } // namespace
 
 cudaError_t yk_cuda_lstm_cells(const yk_kernel_desc *desc, const yk_operands *operands, int t,
-                               float *products, cudaStream_t stream) {
+                               void *products, cudaStream_t stream) {
     const yk_type &h = desc->op == YK_OP_LSTM ? desc->outputs[0] : desc->inputs[0];
     const unsigned steps = desc->attributes.steps;
     const step s = {dim(h, 0) / steps, steps, dim(h, 1), unsigned(t)};
@@ -76,11 +76,13 @@ cudaError_t yk_cuda_lstm_cells(const yk_kernel_desc *desc, const yk_operands *op
     return with_type(h.dtype, [&](auto type) {
         using T = decltype(type);
         if (desc->op == YK_OP_LSTM)
-            return launch(config, forward<T>, s, input<T>(operands, 0), products,
-                          input<float>(operands, 2), output<T>(operands, 0), output<T>(operands, 1),
+            return launch(config, forward<T>, s, input<T>(operands, 0),
+                          static_cast<const T *>(products), input<float>(operands, 2),
+                          output<T>(operands, 0), output<T>(operands, 1),
                           output<float>(operands, 2));
         return launch(config, backward<T>, s, input<T>(operands, 0), input<T>(operands, 1),
-                      input<float>(operands, 2), input<T>(operands, 4), products,
-                      output<T>(operands, 0), output<T>(operands, 1));
+                      input<float>(operands, 2), input<T>(operands, 4),
+                      static_cast<float *>(products), output<T>(operands, 0),
+                      output<T>(operands, 1));
     });
 }
