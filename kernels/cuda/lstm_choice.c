@@ -78,6 +78,10 @@ static yk_status run_both(void *context, size_t index, const yk_operands *trial,
 
 static yk_status build(void *context, size_t index, yk_algorithm *out, yk_error *err) {
     layer *l = context;
+    if (!yk_rnn_library_is_loaded())
+        return yk_fail(err, YK_SYSTEM, "",
+                       "%s needs %s, which is not beside libcudnn.so.9 or does not load",
+                       YK_RNN_ALGORITHM, YK_RNN_LIBRARY);
     if (l->plans[index] == NULL)
         YK_TRY(yk_rnn_plan_create(l->device, &l->forward, &l->plans[index], err));
     YK_COPY_TEXT(out->name, YK_RNN_ALGORITHM);
@@ -90,6 +94,8 @@ yk_status yk_cuda_lstm_prepare(yk_cuda_device *device, yk_cuda_kernel *kernel, y
     layer l = layer_of(device, desc);
     yk_short_string name = {""};
     YK_APPEND(name.text, "lstm with %d steps", desc->attributes.steps);
+    /* A choice that was cached without the RNN must not hold once the library is installed. */
+    if (!yk_rnn_library_is_loaded()) YK_APPEND(name.text, " and no RNN library");
     const yk_tuning_problem problem = {
         .name = name.text,
         .desc = l.both,

@@ -4,6 +4,8 @@
  * cuDNN's own workspace. */
 #include "kernels/cuda/rnn_plan.h"
 
+#include <dlfcn.h>
+
 #include "base/arithmetic.h"
 #include "base/memory.h"
 #include "kernels/cuda/conv_plan.h"
@@ -18,6 +20,12 @@ struct yk_rnn_plan {
     size_t weight_bytes, work_bytes, reserve_bytes;
     size_t matrix_offsets[2 * GATES], bias_offsets[2 * GATES]; /* The input's, then the state's. */
 };
+
+bool yk_rnn_library_is_loaded(void) {
+    void *library = dlopen(YK_RNN_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
+    if (library != NULL) dlclose(library);
+    return library != NULL;
+}
 
 static yk_status check(yk_cuda_device *device, cudnnStatus_t result, const char *call,
                        yk_error *err) {

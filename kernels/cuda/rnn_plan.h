@@ -6,8 +6,13 @@
 #include "kernels/cuda/cuda_device.h"
 
 #define YK_RNN_ALGORITHM "cuDNN's RNN"
+#define YK_RNN_LIBRARY "libcudnn_adv.so.9"
 
 typedef struct yk_rnn_plan yk_rnn_plan;
+
+/* Whether the part of cuDNN that has the RNN was loaded with the rest. Make no plan without it:
+ * cuDNN would load a copy of another version, or abort the process if it found none. */
+bool yk_rnn_library_is_loaded(void);
 
 /* `forward` describes YK_OP_LSTM. Returns YK_UNSUPPORTED, here or from a run, if cuDNN cannot run
  * it on this GPU. */

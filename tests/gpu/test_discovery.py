@@ -127,3 +127,18 @@ def test_the_program_itself_needs_nothing_of_nvidias():
     needed = subprocess.check_output(["ldd", YOKE], text=True, timeout=60)
     assert "libzmq" in needed
     assert not any(name in needed for name in ("libcu", "nccl"))
+
+
+def test_an_lstm_trains_without_the_library_of_cudnns_rnn(project, host):
+    """The choice that was cached without the library does not hold once it is installed."""
+    (project.folder / "text").write_text("to be, or not to be " * 10)
+    (project.folder / "job.yaml").write_text(
+        "model: {name: lstm, embedding: 8, hidden: 24, layers: 1}\n"
+        "data: {format: text, train: text, length: 6}\nbatch: 2\nsteps: 1\n"
+    )
+    for fault in ["no_rnn_library", ""]:
+        env = host.env("86", cudnn_speed=20, fault=fault) | {"YOKE_TUNING_TIME": "10m"}
+        log = project.train("--device=cuda", f"output=out_{fault}", env=env).stderr
+        (cache,) = host.folder.glob("cache/yoke/algorithms/*")
+        assert bool(re.search(r"warning: .* needs libcudnn_adv\.so\.9", log)) == bool(fault)
+        assert ("cuDNN's RNN" in cache.read_text()) != bool(fault)

@@ -1,6 +1,8 @@
 /* This file fakes cuDNN's RNN, as one LSTM layer in training. Its weights lie in an order of their
  * own, and its reserve space is good for one backward call. With FAKE_CUDA_FAULT=rnn_wrong, the
- * input's gradient is wrong. */
+ * input's gradient is wrong. With no_rnn_library, libcudnn_adv.so.9 is missing. */
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -207,10 +209,22 @@ cudnnStatus_t enqueue_run(cudnnHandle_t handle, const Run &r, const std::functio
 
 } // namespace
 
+/* Fake CUDA is one library, so the dynamic loader cannot know it by the name of cuDNN's RNN
+ * library. These two answer in the loader's place. They are not exported, so only the backend calls
+ * them. */
+void *dlopen(const char *file, int mode) noexcept {
+    static char library;
+    REQUIRE(strcmp(file, "libcudnn_adv.so.9") == 0 && (mode & RTLD_NOLOAD) != 0, "not emulated");
+    return has_fault("no_rnn_library") ? nullptr : &library;
+}
+
+int dlclose(void *handle) noexcept { return 0; }
+
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define LIFETIME(Name, argument)                                                                   \
     cudnnStatus_t cudnnCreate##Name(cudnn##Name##_t *argument) {                                   \
         LOCK();                                                                                    \
+        REQUIRE(!has_fault("no_rnn_library"), "cuDNN 9.10 aborts without libcudnn_adv.so.9");      \
         return create(argument);                                                                   \
     }                                                                                              \
     cudnnStatus_t cudnnDestroy##Name(cudnn##Name##_t argument) {                                   \
