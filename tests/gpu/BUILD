@@ -13,6 +13,14 @@ module(
     ],
 )
 
+module(
+    "emulated_engine",
+    deps = [
+        ":emulation",
+        "//tests/support:engine_fixture",
+    ],
+)
+
 unit_test(
     "conformance_test",
     deps = [
@@ -25,27 +33,18 @@ unit_test(
 unit_test(
     "engine_test",
     tags = ["threaded"],
-    deps = [
-        ":emulation",
-        "//tests/support:engine_fixture",
-    ],
+    deps = [":emulated_engine"],
 )
 
 unit_test(
     "lent_memory_test",
     tags = ["threaded"],
-    deps = [
-        ":emulation",
-        "//tests/support:engine_fixture",
-    ],
+    deps = [":emulated_engine"],
 )
 
 unit_test(
     "replay_test",
-    deps = [
-        ":emulation",
-        "//tests/support:engine_fixture",
-    ],
+    deps = [":emulated_engine"],
 )
 
 [
@@ -84,8 +83,5 @@ unit_test(
 unit_test(
     "multi_gpu_test",
     tags = ["threaded"],
-    deps = [
-        ":emulation",
-        "//tests/support:engine_fixture",
-    ],
+    deps = [":emulated_engine"],
 )

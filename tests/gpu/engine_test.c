@@ -1,9 +1,9 @@
 /* These tests run whole tasks on emulated GPUs, and compare the results with the reference
  * backend's. */
 #include <math.h>
+#include <stdlib.h>
 
-#include "tests/gpu/emulation.h"
-#include "tests/support/engine_fixture.h"
+#include "tests/gpu/emulated_engine.h"
 
 #define EXACT 1e-5
 /* Rounding flips a few ReLUs and pools, and each flip moves a gradient by a sample's worth. */
@@ -24,21 +24,15 @@ static int begin(void **state) {
 }
 
 static int end(void **state) {
+    unsetenv("YOKE_CUDA_GRAPHS");
     fixture_close(&f);
     return 0;
-}
-
-static fake_cuda_counts *start(const char *gpus, const char *fault, int seed) {
-    fixture_close(&f);
-    fake_cuda_counts *counts = emulate(gpus, fault, seed);
-    assert_ok(fixture_start(&f, "cuda"));
-    return counts;
 }
 
 /* Runs two steps, and returns fake CUDA's counts for the second. */
 static fake_cuda_counts count_a_step(const char *gpus, const char *fault, double tolerance) {
     const fixture_sums first = fixture_expect(&f, 1), second = fixture_expect(&f, 2);
-    fake_cuda_counts *counts = start(gpus, fault, 0);
+    fake_cuda_counts *counts = start_on_gpus(&f, gpus, fault, 0);
     fixture_check_batch(&f, 1, &first, tolerance);
     *counts = (fake_cuda_counts){.live_bytes = counts->live_bytes,
                                  .registered_bytes = counts->registered_bytes};
@@ -48,7 +42,7 @@ static fake_cuda_counts count_a_step(const char *gpus, const char *fault, double
 
 TEST(one_gpu_in_any_order_of_its_streams) {
     for (int seed = 0; seed < 4; seed++) {
-        const fake_cuda_counts *counts = start("86", "", seed);
+        const fake_cuda_counts *counts = start_on_gpus(&f, "86", "", seed);
         fixture_check_divisions(&f, EXACT);
         fixture_close(&f);
         assert_int_equal(counts->live_bytes + counts->live_descriptors, 0);
@@ -59,7 +53,7 @@ TEST(gpus_that_sum_with_nccl) {
     static const char *const hosts[] = {"86,75", "61/8192/1,90/8192/4,70/8192/2",
                                         "86/8192/0.001,86,86"};
     for (int i = 0; i < (int)YK_COUNT(hosts); i++) {
-        const fake_cuda_counts *counts = start(hosts[i], "", i);
+        const fake_cuda_counts *counts = start_on_gpus(&f, hosts[i], "", i);
         const size_t at_start = counts->reductions;
         fixture_check_divisions(&f, EXACT);
         assert_true(counts->reductions > at_start);
@@ -87,7 +81,7 @@ TEST(a_step_is_queued_ahead_and_its_copies_overlap_it) {
 /* If a task is the one that was predicted, its first samples were uploaded while the GPU was
  * busy. */
 TEST(the_next_samples_go_up_before_their_task_begins) {
-    const fake_cuda_counts *counts = start("86", "", 0);
+    const fake_cuda_counts *counts = start_on_gpus(&f, "86", "", 0);
     size_t bytes[3];
     for (size_t i = 0; i < 3; i++) {
         const size_t before = counts->bytes_up[0];
@@ -95,7 +89,8 @@ TEST(the_next_samples_go_up_before_their_task_begins) {
         bytes[i] = counts->bytes_up[0] - before;
     }
     assert_int_equal(bytes[0], bytes[2]);
-    assert_int_equal(bytes[0] - bytes[1], 28 * (36 * sizeof(float) + 16));
+    /* The samples, and their labels, keys and loss gradients, each padded. */
+    assert_int_equal(bytes[0] - bytes[1], 28 * (36 * sizeof(float)) + 3 * (size_t)YK_ALIGNMENT);
 }
 
 static double share_of_first(const char *gpus) {
@@ -130,7 +125,7 @@ TEST(an_overflow_is_done_again_at_a_lower_scale) {
     f.gains[ENGINE_FIXTURE_HEAD] = 8;
     const fixture_sums first = fixture_expect(&f, 1), second = fixture_expect(&f, 2);
     for (int gpus = 1; gpus <= 2; gpus++) {
-        start(gpus == 1 ? "70" : "70,75", "", gpus);
+        start_on_gpus(&f, gpus == 1 ? "70" : "70,75", "", gpus);
         f.fetches = 0;
         fixture_check_batch(&f, 1, &first, ROUNDED);
         assert_true(f.fetches > ENGINE_FIXTURE_FETCHES);
@@ -151,7 +146,7 @@ TEST(the_scale_saves_small_gradients) {
 TEST(a_gradient_that_is_never_finite_goes_out_for_the_lead_to_skip) {
     f.job.precision = YK_PRECISION_FP16;
     const fixture_sums expected = fixture_expect(&f, 2);
-    start("70", "", 0);
+    start_on_gpus(&f, "70", "", 0);
     f.gains[ENGINE_FIXTURE_HEAD] = NAN;
     assert_ok(fixture_run(&f, 1, WHOLE_BATCH));
     assert_true(f.sums.deliveries[0] == 1 && isnan(f.sums.at[ENGINE_FIXTURE_HEAD][0]));
@@ -159,25 +154,12 @@ TEST(a_gradient_that_is_never_finite_goes_out_for_the_lead_to_skip) {
     fixture_check_batch(&f, 2, &expected, ROUNDED);
 }
 
-static size_t launches_after_start(const char *gpus, size_t gpu, size_t *in_a_step) {
-    const fake_cuda_counts *counts = start(gpus, "", 0);
-    const size_t at_start = counts->launches[gpu];
-    assert_ok(fixture_run(&f, 1, WHOLE_BATCH));
-    *in_a_step = counts->launches[gpu] - at_start;
-    return at_start;
-}
-
-static yk_short_string fault_at(const char *name, size_t number) {
-    yk_short_string fault = {""};
-    YK_APPEND(fault.text, "%s:%zu", name, number);
-    return fault;
-}
-
 TEST(a_refused_allocation_replans_with_smaller_passes) {
     const fixture_sums expected = fixture_expect(&f, 1);
     /* Without the workspace that cuBLAS gets for graphs, which is not part of the plan. */
-    const size_t plenty = start("86", "memory:1000000", 0)->live_bytes;
-    const fake_cuda_counts *counts = start("86", fault_at("memory", plenty / 2).text, 0);
+    const size_t plenty = start_on_gpus(&f, "86", "memory:1000000", 0)->live_bytes;
+    const fake_cuda_counts *counts =
+        start_on_gpus(&f, "86", fault_at("memory", plenty / 2).text, 0);
     assert_true(counts->refusals > 0 && counts->live_bytes < plenty);
     fixture_check_batch(&f, 1, &expected, EXACT);
 
@@ -186,14 +168,34 @@ TEST(a_refused_allocation_replans_with_smaller_passes) {
     assert_fails(fixture_start(&f, "cuda"), YK_NO_MEMORY, "even for the smallest pass");
 }
 
+/* The sweeps over a step's launches run on one GPU and on two, each with and without graphs.
+ * Without graphs, they try the points halfway between those with. */
+enum { SWEEPS = 4 };
+
+typedef struct {
+    const char *gpus;
+    size_t last_gpu, first_point, stride, at_start, in_a_step;
+} sweep;
+
+static sweep begin_sweep(size_t last_gpu, bool has_graphs, size_t spacing) {
+    sweep s = {last_gpu == 0 ? "86" : "86,75", last_gpu, has_graphs ? 0 : spacing,
+               .stride = 2 * spacing * THINNING};
+    setenv("YOKE_CUDA_GRAPHS", has_graphs ? "1" : "0", 1);
+    const fake_cuda_counts *counts = start_on_gpus(&f, s.gpus, "", 0);
+    s.at_start = counts->launches[s.last_gpu];
+    assert_ok(fixture_run(&f, 1, WHOLE_BATCH));
+    s.in_a_step = counts->launches[s.last_gpu] - s.at_start;
+    return s;
+}
+
 TEST(a_launch_refused_at_any_point_replans_with_smaller_passes) {
     const fixture_sums expected = fixture_expect(&f, 1);
-    for (size_t last = 0; last < 2; last++) {
-        const char *gpus = last == 0 ? "86" : "86,75";
-        size_t in_a_step = 0;
-        const size_t at_start = launches_after_start(gpus, last, &in_a_step);
-        for (size_t n = at_start - 6; n <= at_start + in_a_step; n += 6 * (size_t)THINNING) {
-            const fake_cuda_counts *counts = start(gpus, fault_at("launch_memory", n).text, (int)n);
+    for (size_t i = 0; i < SWEEPS; i++) {
+        const sweep s = begin_sweep(i / 2, i % 2 == 0, 6);
+        for (size_t n = s.at_start - 6 + s.first_point; n <= s.at_start + s.in_a_step;
+             n += s.stride) {
+            const fake_cuda_counts *counts =
+                start_on_gpus(&f, s.gpus, fault_at("launch_memory", n).text, (int)n);
             fixture_check_batch(&f, 1, &expected, EXACT);
             assert_int_equal(counts->refusals, 1);
         }
@@ -204,7 +206,7 @@ TEST(a_launch_refused_at_any_point_replans_with_smaller_passes) {
  * never counts. */
 static void check_gpu_is_lost(const char *gpus, const char *fault, int seed,
                               const fixture_sums *expected, const char *words) {
-    start(gpus, fault, seed);
+    start_on_gpus(&f, gpus, fault, seed);
     f.sums = (fixture_sums){0};
     assert_fails(fixture_run(&f, 1, WHOLE_BATCH), YK_SYSTEM, words);
     assert_near(fixture_error(&f.sums, expected), 0, EXACT);
@@ -216,22 +218,19 @@ static void check_gpu_is_lost(const char *gpus, const char *fault, int seed,
 
 TEST(nothing_is_delivered_after_a_fault_at_any_point) {
     const fixture_sums expected = fixture_expect(&f, 1);
-    for (size_t last = 0; last < 2; last++) {
-        const char *gpus = last == 0 ? "86" : "86,75";
-        size_t in_a_step = 0;
-        const size_t at_start = launches_after_start(gpus, last, &in_a_step);
-        for (size_t n = 0; n < in_a_step; n += 5 * (size_t)THINNING)
-            check_gpu_is_lost(gpus, fault_at("sticky", at_start + in_a_step - n).text, (int)n,
-                              &expected, last == 0 ? "cuda:0" : "cuda:1");
+    for (size_t i = 0; i < SWEEPS; i++) {
+        const sweep s = begin_sweep(i / 2, i % 2 == 0, 5);
+        for (size_t n = s.first_point; n < s.in_a_step; n += s.stride)
+            check_gpu_is_lost(s.gpus, fault_at("sticky", s.at_start + s.in_a_step - n).text, (int)n,
+                              &expected, s.last_gpu == 0 ? "cuda:0" : "cuda:1");
     }
 }
 
 TEST(a_gpu_that_hangs_runs_into_a_deadline) {
     const fixture_sums expected = fixture_expect(&f, 1);
-    size_t in_a_step = 0;
-    const size_t at_start = launches_after_start("86,75", 1, &in_a_step);
+    const sweep s = begin_sweep(1, true, 1);
     f.job.cluster.step_timeout_ms = 8000;
-    check_gpu_is_lost("86,75", fault_at("hang", at_start + in_a_step).text, 0, &expected,
+    check_gpu_is_lost(s.gpus, fault_at("hang", s.at_start + s.in_a_step).text, 0, &expected,
                       "cuda:1: the card's kernels have not finished");
 }
 

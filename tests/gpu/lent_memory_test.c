@@ -1,7 +1,6 @@
 /* These tests check when emulated GPUs copy directly to and from the buffers that libyoke lends,
  * and when they copy through staging memory. */
-#include "tests/gpu/emulation.h"
-#include "tests/support/engine_fixture.h"
+#include "tests/gpu/emulated_engine.h"
 
 #define EXACT 1e-5
 
@@ -24,13 +23,6 @@ static int end(void **state) {
     return 0;
 }
 
-static fake_cuda_counts *start(const char *gpus, const char *fault) {
-    fixture_close(&f);
-    fake_cuda_counts *counts = emulate(gpus, fault, 0);
-    assert_ok(fixture_start(&f, "cuda"));
-    return counts;
-}
-
 static int staged_in_a_step(void) {
     f.staged = 0;
     fixture_check_batch(&f, 1, &expected, EXACT);
@@ -38,7 +30,7 @@ static int staged_in_a_step(void) {
 }
 
 TEST(memory_is_unregistered_before_it_is_unmapped) {
-    const fake_cuda_counts *counts = start("86,75", "");
+    const fake_cuda_counts *counts = start_on_gpus(&f, "86,75", "", 0);
     assert_int_equal(staged_in_a_step(), ALWAYS_STAGED);
     fixture_replace_buffers(&f);
     assert_int_equal(staged_in_a_step(), ALWAYS_STAGED);
@@ -50,7 +42,8 @@ TEST(gpus_that_fail_the_test_on_known_numbers_use_staging) {
     static const char *const faults[] = {"register_stale", "register_unsupported",
                                          "register_bad_copies"};
     for (size_t i = 0; i < 2 * YK_COUNT(faults); i++) {
-        const fake_cuda_counts *counts = start(i % 2 == 0 ? "86" : "86,75", faults[i / 2]);
+        const fake_cuda_counts *counts =
+            start_on_gpus(&f, i % 2 == 0 ? "86" : "86,75", faults[i / 2], 0);
         assert_int_equal(staged_in_a_step(), ALL_STAGED);
         assert_int_equal(counts->registered_bytes, 0);
     }
@@ -59,7 +52,7 @@ TEST(gpus_that_fail_the_test_on_known_numbers_use_staging) {
 TEST(each_tensor_is_copied_once_each_way_without_staging) {
     static const char *const hosts[][2] = {{"86", ""}, {"86,75", ""}, {"86,75", "nccl_refuses"}};
     for (size_t i = 0; i < YK_COUNT(hosts); i++) {
-        fake_cuda_counts *counts = start(hosts[i][0], hosts[i][1]);
+        fake_cuda_counts *counts = start_on_gpus(&f, hosts[i][0], hosts[i][1], 0);
         const size_t uploads = (i == 0 ? 1 : 2) * (size_t)(ENGINE_FIXTURE_FETCHES - 1);
         counts->registered_copies = 0;
         assert_int_equal(staged_in_a_step(), ALWAYS_STAGED);
@@ -70,15 +63,14 @@ TEST(each_tensor_is_copied_once_each_way_without_staging) {
 /* The weights' buffer is registered first, which leaves too little of the limit for the
  * gradients'. */
 TEST(a_buffer_that_is_refused_is_staged_and_the_other_is_not) {
-    yk_short_string fault = {""};
-    YK_APPEND(fault.text, "register_limit:%d", SCRATCH_BYTES);
-    start("86", fault.text);
+    const yk_short_string fault = fault_at("register_limit", SCRATCH_BYTES);
+    start_on_gpus(&f, "86", fault.text, 0);
     assert_int_equal(staged_in_a_step(), 1 + ENGINE_FIXTURE_TENSORS);
 }
 
 /* Fake CUDA aborts if memory is registered while a sum waits for another GPU. */
 TEST(memory_that_is_pinned_during_a_task_is_registered_after_it) {
-    start("86/8192/0.001,86,86", "");
+    start_on_gpus(&f, "86/8192/0.001,86,86", "", 0);
     fixture_unpin(&f);
     f.pins_in_task = true;
     assert_int_equal(staged_in_a_step(), ALL_STAGED);
@@ -86,7 +78,7 @@ TEST(memory_that_is_pinned_during_a_task_is_registered_after_it) {
 }
 
 TEST(staging_survives_withdrawn_tasks) {
-    start("86,75", "register_unsupported");
+    start_on_gpus(&f, "86,75", "register_unsupported", 0);
     fixture_check_divisions(&f, EXACT);
 }
 

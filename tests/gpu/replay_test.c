@@ -3,8 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/gpu/emulation.h"
-#include "tests/support/engine_fixture.h"
+#include "tests/gpu/emulated_engine.h"
 
 #define EXACT 1e-5
 
@@ -29,13 +28,6 @@ static int end(void **state) {
     return 0;
 }
 
-static fake_cuda_counts *start(const char *gpus, const char *fault) {
-    fixture_close(&f);
-    fake_cuda_counts *counts = emulate(gpus, fault, 0);
-    assert_ok(fixture_start(&f, "cuda"));
-    return counts;
-}
-
 typedef struct {
     size_t launches, replayed, calls;
 } step_counts;
@@ -53,48 +45,76 @@ static step_counts check_a_step(const fake_cuda_counts *counts) {
 }
 
 TEST(every_launch_of_a_step_is_replayed) {
-    const fake_cuda_counts *counts = start("86", "");
+    const fake_cuda_counts *counts = start_on_gpus(&f, "86", "", 0);
     const step_counts replayed = check_a_step(counts);
     assert_true(replayed.launches > 0);
     assert_int_equal(replayed.replayed, replayed.launches);
     fixture_close(&f);
     assert_int_equal(counts->live_graphs + counts->live_bytes, 0);
 
-    const step_counts launched = check_a_step(start("86", "capture_fails:1"));
+    const step_counts launched = check_a_step(start_on_gpus(&f, "86", "capture_fails:1", 0));
     assert_int_equal(launched.replayed, 0);
     assert_int_equal(launched.launches, replayed.launches);
     assert_true(replayed.calls < launched.calls);
 }
 
 TEST(a_capture_that_fails_part_way_leaves_no_graph_behind) {
-    const fake_cuda_counts *counts = start("86", "capture_fails:5");
+    const fake_cuda_counts *counts = start_on_gpus(&f, "86", "capture_fails:5", 0);
     assert_int_equal(counts->live_graphs, 0);
     assert_int_equal(check_a_step(counts).replayed, 0);
 }
 
 TEST(a_graph_that_lacks_a_kernel_is_not_used) {
-    assert_int_equal(check_a_step(start("86", "capture_skips:2")).replayed, 0);
+    assert_int_equal(check_a_step(start_on_gpus(&f, "86", "capture_skips:2", 0)).replayed, 0);
+}
+
+static void check_that_it_is_found_idle(size_t graph) {
+    const fake_cuda_counts *counts = start_on_gpus(&f, "86", fault_at("graph_idle", graph).text, 0);
+    require(check_a_step(counts).replayed == 0, "graph %zu was not checked", graph);
+}
+
+/* The batch has three sizes of pass. This tries each graph of the first, and the very last. */
+TEST(every_graph_is_checked) {
+    const size_t graphs = start_on_gpus(&f, "86", "", 0)->live_graphs;
+    assert_true(graphs > 0 && graphs % 3 == 0);
+    for (size_t graph = 1; graph <= graphs / 3; graph++) check_that_it_is_found_idle(graph);
+    check_that_it_is_found_idle(graphs);
+}
+
+static bool replays(const char *fault) {
+    const fake_cuda_counts *counts = start_on_gpus(&f, "86", fault, 0);
+    const size_t at_start = counts->replayed_launches;
+    assert_ok(fixture_run(&f, 1, THREE_SLICES));
+    return counts->replayed_launches > at_start;
+}
+
+TEST(graphs_are_checked_with_smaller_numbers_if_the_first_ones_overflow) {
+    assert_true(replays("product_limit:3"));
+}
+
+TEST(results_that_are_never_finite_do_not_pass_the_check) {
+    assert_false(replays("product_limit:200"));
 }
 
 TEST(a_refused_replay_is_launched_instead) {
-    assert_int_equal(check_a_step(start("86", "replay_refused:3")).replayed, 0);
+    assert_int_equal(check_a_step(start_on_gpus(&f, "86", "replay_refused:3", 0)).replayed, 0);
 }
 
 TEST(no_graphs_are_made_without_memory_for_cublas) {
-    assert_int_equal(check_a_step(start("86", "memory:1000000")).replayed, 0);
+    assert_int_equal(check_a_step(start_on_gpus(&f, "86", "memory:1000000", 0)).replayed, 0);
 }
 
 TEST(a_fault_in_a_replay_names_the_setting_that_turns_graphs_off) {
     setenv("YOKE_CUDA_GRAPHS", "0", 1);
-    const step_counts launched = check_a_step(start("86", ""));
+    const step_counts launched = check_a_step(start_on_gpus(&f, "86", "", 0));
     assert_int_equal(launched.replayed, 0);
     fixture_close(&f);
     setenv("YOKE_CUDA_GRAPHS", "no", 1);
     assert_fails(fixture_start(&f, "cuda"), YK_BAD_INPUT, "must be 0 or 1");
 
-    /* The warm-up launches the step's one pass, and then replays it. */
-    yk_short_string fault = {""};
-    YK_APPEND(fault.text, "sticky:%zu", launched.launches + 1);
+    /* The warm-up launches two passes, which take under three steps' launches, and then replays
+     * four. */
+    const yk_short_string fault = fault_at("sticky", 3 * launched.launches);
     fixture_close(&f);
     unsetenv("YOKE_CUDA_GRAPHS");
     emulate("86", fault.text, 0);
@@ -104,7 +124,7 @@ TEST(a_fault_in_a_replay_names_the_setting_that_turns_graphs_off) {
 
 TEST(a_reproducible_job_passes_the_exact_check) {
     f.job.reproducible = true;
-    const fake_cuda_counts *counts = start("86", "");
+    const fake_cuda_counts *counts = start_on_gpus(&f, "86", "", 0);
     const fake_cuda_counts before = *counts;
     assert_ok(fixture_run(&f, 1, (yk_range){0, 1}));
     assert_true(counts->replayed_launches > before.replayed_launches);
@@ -114,6 +134,9 @@ TEST(a_reproducible_job_passes_the_exact_check) {
 TEST_MAIN(CASE(every_launch_of_a_step_is_replayed),
           CASE(a_capture_that_fails_part_way_leaves_no_graph_behind),
           CASE(a_graph_that_lacks_a_kernel_is_not_used), CASE(a_refused_replay_is_launched_instead),
+          CASE(every_graph_is_checked),
+          CASE(graphs_are_checked_with_smaller_numbers_if_the_first_ones_overflow),
+          CASE(results_that_are_never_finite_do_not_pass_the_check),
           CASE(no_graphs_are_made_without_memory_for_cublas),
           CASE(a_fault_in_a_replay_names_the_setting_that_turns_graphs_off),
           CASE(a_reproducible_job_passes_the_exact_check))

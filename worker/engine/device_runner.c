@@ -75,7 +75,8 @@ static yk_status plan(yk_device_runner *runner, yk_error *err) {
     YK_TRY(yk_executor_create(runner->backend, workload->model.prototype, &needs, shared_weights,
                               &runner->executor, err));
     if (runner->backend->is_host && shared_weights.at == NULL) return YK_OK;
-    return yk_warm_up(runner->planner, runner->executor, shared_weights.at != NULL, err);
+    return yk_warm_up(runner->planner, runner->executor, workload->model.classes,
+                      shared_weights.at != NULL, err);
 }
 
 static void drop_plan(yk_device_runner *runner) {

@@ -30,6 +30,11 @@ module(
 )
 
 module(
+    "bucket_traffic",
+    deps = [":program"],
+)
+
+module(
     "captured_program",
     deps = [":program"],
 )
@@ -37,7 +42,9 @@ module(
 module(
     "executor",
     deps = [
+        ":bucket_traffic",
         ":captured_program",
+        ":port_set",
         "//base:log",
     ],
 )
@@ -49,6 +56,11 @@ module(
         "//base:memory",
         "//kernels:backend",
     ],
+)
+
+module(
+    "port_set",
+    deps = [":program"],
 )
 
 module(

@@ -27,15 +27,18 @@ static size_t bucket_limit(const yk_graph *graph, size_t first) {
 }
 
 /* Buckets save calls to a GPU's driver. On the host they would only delay the network. A layer's
- * vectors, such as its bias or its BatchNorm's, stay with the weights before them. */
+ * vectors, such as its bias or its BatchNorm's, stay with the weights before them. So do the
+ * model's last layers, if they are so small that they hardly delay the bucket before them. */
 yk_range yk_bucket_from(const yk_graph *graph, const yk_backend *backend, size_t first) {
     YK_ASSERT(first < graph->parameter_count);
     if (backend->is_host) return (yk_range){first, 1};
     const size_t limit = bucket_limit(graph, first);
     size_t end = first + 1;
-    for (size_t bytes = stride_of(graph, first); end < graph->parameter_count; end++) {
-        bytes += stride_of(graph, end);
-        if (bytes > limit && graph->parameters[end].tensor.shape.rank > 1) break;
-    }
+    size_t bytes = stride_of(graph, first);
+    for (; end < graph->parameter_count; bytes += stride_of(graph, end++))
+        if (bytes + stride_of(graph, end) > limit && graph->parameters[end].tensor.shape.rank > 1)
+            break;
+    const size_t rest = bytes_before(graph, graph->parameter_count) - bytes_before(graph, end);
+    if (rest <= bytes / 64) end = graph->parameter_count;
     return (yk_range){first, end - first};
 }

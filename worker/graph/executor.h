@@ -14,30 +14,7 @@
  * call yk_executor_abandon before the next task. */
 #pragma once
 
-#include "worker/graph/program.h"
-
-/* The callbacks that supply weights and take contributions, in host memory. The bytes pass through
- * the executor's own pinned memory, unless a callback lends memory that the device can copy
- * directly. */
-typedef struct {
-    void *context;
-    yk_status (*fetch)(void *context, size_t parameter, void *into, yk_error *err);
-    /* The callee may change `values`, which stays valid until the next task. */
-    yk_status (*deliver)(void *context, size_t parameter, void *values, yk_error *err);
-    /* May be NULL. Enqueues on YK_DOWNLOAD the addition of a bucket's `sums` to the other devices',
-     * and sets `*is_here` if this device will hold the total and deliver it. `bucket` counts the
-     * task's merges from 0. `sums` is floats, with garbage between the parameters, and may be
-     * empty. The call may block, since the device has been given all its kernels by then. */
-    yk_status (*merge)(void *context, size_t bucket, yk_span sums, bool *is_here, yk_error *err);
-
-    /* These may be NULL, and may leave `*at` NULL to lend nothing for a parameter. Lent weights
-     * replace `fetch`, and must stay valid until the task is finished or abandoned. A contribution
-     * is downloaded to the lent address, which `deliver` then gets as `values`. If
-     * neighbouring parameters are lent in the layout of buckets.h, they must lie in one registered
-     * region, and the padding between them is copied too. */
-    yk_status (*borrow_weights)(void *context, size_t parameter, const void **at, yk_error *err);
-    yk_status (*borrow_gradient)(void *context, size_t parameter, void **at, yk_error *err);
-} yk_tensor_io;
+#include "worker/graph/bucket_traffic.h"
 
 typedef struct {
     bool is_first, is_last;
@@ -70,12 +47,17 @@ yk_status yk_executor_create(yk_backend *backend, const yk_graph *graph,
                              yk_executor **out, yk_error *err);
 void yk_executor_destroy(yk_executor *executor); /* Accepts NULL. */
 
-/* Captures a program, so that its passes are replayed from now on. Call it between tasks. The
- * device forgets its weights. The program must outlive the executor. It is not captured if the
- * backend cannot capture, or if the executor holds its limit of graphs. If the device refuses, this
+/* False if the backend cannot capture, if graphs have failed, or if the executor holds its limit of
+ * graphs. */
+bool yk_executor_can_capture(const yk_executor *executor);
+/* Captures a program, so that its passes are replayed from now on. Call it between tasks, and only
+ * if the executor can capture. The program must outlive the executor. If the device refuses, this
  * warns, and captures no more. */
 yk_status yk_executor_capture(yk_executor *executor, const yk_program *program, bool *is_captured,
                               yk_error *err);
+/* Zeroes the packed weights, between tasks. A graph that failed to pack them would otherwise seem
+ * right in a check that repeats a task. */
+yk_status yk_executor_erase_packed_weights(yk_executor *executor, yk_error *err);
 /* Warns, and launches every kernel singly from now on. */
 void yk_executor_stop_replaying(yk_executor *executor, const yk_error *why);
 
@@ -84,7 +66,7 @@ void yk_executor_stop_replaying(yk_executor *executor, const yk_error *why);
 yk_status yk_executor_stage(yk_executor *executor, const yk_program *program, float loss_scale,
                             void *ports[YK_FIRST_OUTPUT_PORT], yk_error *err);
 /* The staged pass's samples port, on the device. With `is_fed`, the caller fills it by copies on
- * YK_UPLOAD, between `stage` and `run`. */
+ * YK_UPLOAD, after `stage` and before `send` or `run`. */
 yk_span yk_executor_samples(const yk_executor *executor);
 /* Uploads the staged ports now, instead of in `run`. */
 yk_status yk_executor_send(yk_executor *executor, yk_error *err);

@@ -88,6 +88,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph) {
     check_stream(__func__, stream);
     REQUIRE(capturing == stream, "this thread is not capturing the stream");
     const bool is_invalidated = is_the_fault("capture_fails", ++captures_ended);
+    if (is_the_fault("graph_idle", captures_ended)) stream->capture->nodes.clear();
     /* The libraries counted these when they were called, but only a replay runs them. */
     const size_t at_start = stream->capture->tensor_core_launches;
     stream->capture->tensor_core_launches = counts.tensor_core_launches - at_start;

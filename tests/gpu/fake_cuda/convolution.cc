@@ -238,6 +238,10 @@ cudnnStatus_t enqueue_convolution(cudaStream_t stream, const Descriptor &configu
     const bool is_wrong = breaks("engine_wrong") || (has_groups && has_fault("groups_wrong"));
     const bool is_idle = breaks("engine_idle"), faults = breaks("engine_faults");
     if (breaks("engine_refuses")) return CUDNN_STATUS_EXECUTION_FAILED;
+    size_t kernel_bytes = 0;
+    if (!current_device().has_convolved && has_fault("kernel_memory", &kernel_bytes))
+        current_device().free_bytes -= kernel_bytes;
+    current_device().has_convolved = true;
     counts.tensor_core_launches += uses_cores;
     const auto run = [=, device = stream->device] {
         const Tensor &out = conv.tensors[conv.output];

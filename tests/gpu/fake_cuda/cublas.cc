@@ -2,6 +2,7 @@
  * is given another. */
 #include <cublas_v2.h>
 
+#include <cmath>
 #include <numeric>
 
 #include "tests/gpu/fake_cuda/emulator.h"
@@ -50,6 +51,9 @@ void check(const Matrix &m) {
  * it may round the product to that type in any case, before it adds what the output held. */
 void multiply(const Matrix &a, const Matrix &b, const Matrix &c, float alpha, float beta,
               bool uses_tf32, bool rounds_partial_sums) {
+    size_t exponent = 0;
+    const float limit =
+        has_fault("product_limit", &exponent) ? std::ldexp(1.0f, -int(exponent)) : NAN;
     for (int column = 0; column < c.columns; column++) {
         for (int row = 0; row < c.rows; row++) {
             float sum = 0, scratch = 0;
@@ -61,7 +65,8 @@ void multiply(const Matrix &a, const Matrix &b, const Matrix &c, float alpha, fl
                 partial.blend(0, sum, 0);
                 sum = partial.get(0);
             }
-            c.array.blend(c.index(row, column), alpha * sum, beta);
+            c.array.blend(c.index(row, column), std::abs(sum) >= limit ? INFINITY : alpha * sum,
+                          beta);
         }
     }
 }

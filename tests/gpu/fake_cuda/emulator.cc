@@ -12,6 +12,9 @@
  *   register_bad_copies     the last card refuses copies of registered memory
  *   capture_fails:N         the process's Nth stream capture is invalidated
  *   capture_skips:N         every graph lacks its Nth launch
+ *   graph_idle:N            the process's Nth graph does nothing
+ *   product_limit:N         a result of cuBLAS's that is 2^-N or more in size overflows
+ *   kernel_memory:BYTES     a card's first convolution takes this much of its memory for good
  *   replay_refused:N        the Nth launch of a graph is refused
  *   register_unsupported, driver_mismatch, nccl_refuses, nccl_never_joins,
  *   nccl_never_launches, nccl_never_sums, nccl_miscounts */
@@ -152,7 +155,7 @@ void reset() {
     generator.seed(std::stoull(setting("FAKE_CUDA_SEED", "0")));
     std::istringstream list(setting("FAKE_CUDA_DEVICES", "86"));
     for (std::string text; std::getline(list, text, ',');) {
-        Device added = {0, 8192, 1, 0, false, false};
+        Device added = {0, 8192, 1, 0, false, false, false};
         sscanf(text.c_str(), "%d/%zu/%lf", &added.sm, &added.free_bytes, &added.speed);
         added.free_bytes <<= 20;
         devices.push_back(added);

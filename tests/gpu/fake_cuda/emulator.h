@@ -61,7 +61,7 @@ struct Device {
     int sm;
     size_t free_bytes;
     double speed, clock_ns;
-    bool has_faulted, is_hung;
+    bool has_faulted, is_hung, has_convolved;
 };
 
 extern std::recursive_mutex mutex;

@@ -1,0 +1,11 @@
+/* This module starts the engine fixture on emulated GPUs. */
+#pragma once
+
+#include "tests/gpu/emulation.h"
+#include "tests/support/engine_fixture.h"
+
+/* Closes the fixture, and starts it again on all of `gpus`. The arguments are `emulate`'s. */
+fake_cuda_counts *start_on_gpus(fixture *f, const char *gpus, const char *fault, int seed);
+
+/* A fault that takes a number, such as "sticky:200". */
+yk_short_string fault_at(const char *name, size_t number);
