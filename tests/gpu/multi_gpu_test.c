@@ -1,10 +1,12 @@
-/* These tests cover how a worker's emulated GPUs keep in step with each other. */
+/* These tests cover how a worker's emulated GPUs keep in step with each other, and how they time
+ * their algorithms. */
+#include <glob.h>
 #include <stdlib.h>
 
-#include "tests/gpu/emulation.h"
-#include "tests/support/engine_fixture.h"
+#include "tests/gpu/emulated_engine.h"
 
 #define EXACT 1e-5
+#define ROUNDED 0.05 /* As in engine_test.c. */
 
 static fixture f;
 
@@ -15,6 +17,8 @@ static int begin(void **state) {
 }
 
 static int end(void **state) {
+    setenv("YOKE_TUNING_TIME", "0", 1);
+    unsetenv("YOKE_CUDA_GRAPHS");
     fixture_close(&f);
     return 0;
 }
@@ -62,7 +66,7 @@ TEST(only_the_gpus_that_are_named_get_a_context) {
 
 /* Runs a step, in which each GPU uploads the weights and its samples of the next step. */
 static double samples_more_on_first(const fake_cuda_counts *counts, uint64_t step) {
-    const size_t sample_bytes = 36 * sizeof(float) + 16;
+    const size_t sample_bytes = 36 * sizeof(float);
     const fake_cuda_counts before = *counts;
     f.sums = (fixture_sums){0};
     assert_ok(fixture_run(&f, step, WHOLE_BATCH));
@@ -75,8 +79,7 @@ TEST(a_gpu_that_slows_down_in_the_run_gets_a_smaller_share) {
     enum { STEPS = 10 };
     const fake_cuda_counts *counts = emulate("86,86", "", 0);
     assert_ok(fixture_start(&f, "cuda"));
-    yk_short_string fault = {""};
-    YK_APPEND(fault.text, "throttle:%zu", counts->launches[1] + 1);
+    const yk_short_string fault = fault_at("throttle", counts->launches[1] + 1);
     double steady = 0, throttled = 0;
     for (uint64_t step = 1; step <= STEPS; step++) steady += samples_more_on_first(counts, step);
     fixture_close(&f);
@@ -90,9 +93,57 @@ TEST(a_gpu_that_slows_down_in_the_run_gets_a_smaller_share) {
     fixture_check_batch(&f, STEPS + 1, &expected, EXACT);
 }
 
+static size_t count_files(const char *pattern) {
+    glob_t found;
+    if (glob(test_scratch(pattern).text, 0, NULL, &found) != 0) return 0;
+    const size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+/* Starts with algorithms timed, and none cached. Doing without graphs shortens the warm-up. */
+static fake_cuda_counts *start_timed(const char *gpus, const char *fault) {
+    fixture_close(&f);
+    fake_cuda_counts *counts = emulate(gpus, fault, 0);
+    yk_folder_remove(test_scratch("cache").text);
+    setenv("YOKE_TUNING_TIME", "10m", 1);
+    setenv("YOKE_CUDA_GRAPHS", "0", 1);
+    assert_ok(fixture_start(&f, "cuda"));
+    return counts;
+}
+
+/* The third GPU is of the first one's kind, so it only checks the choices that the first cached. */
+TEST(each_kind_of_gpu_times_its_own_algorithms) {
+    f.job.precision = YK_PRECISION_BF16;
+    const fixture_sums expected = fixture_expect(&f, 1);
+    const fake_cuda_counts *counts = start_timed("86,90,86", "");
+    assert_int_equal(count_files("cache/yoke/algorithms/*sm86*"), 1);
+    assert_int_equal(count_files("cache/yoke/algorithms/*sm90*"), 1);
+    assert_int_equal(counts->launches[1], counts->launches[0]);
+    assert_true(counts->launches[2] < counts->launches[0]);
+    const size_t at_start = counts->reductions;
+    fixture_check_batch(&f, 1, &expected, ROUNDED);
+    assert_true(counts->reductions > at_start);
+    fixture_close(&f);
+    assert_int_equal(counts->live_bytes + counts->live_descriptors, 0);
+}
+
+/* The GPU has a budget of 1 MiB, above its headroom. Timing leaves less than the plan needs, but
+ * would cause no allocation to fail. */
+TEST(the_memory_that_timing_takes_comes_out_of_the_budget) {
+    const fixture_sums expected = fixture_expect(&f, 1);
+    const size_t plenty = start_timed("86/385", "")->live_bytes;
+    const fake_cuda_counts *counts =
+        start_timed("86/385", fault_at("kernel_memory", YK_MIB - plenty / 2).text);
+    assert_true(counts->live_bytes < plenty && counts->refusals == 0);
+    fixture_check_batch(&f, 1, &expected, EXACT);
+}
+
 #define CASE(name) cmocka_unit_test_setup_teardown(name, begin, end)
 TEST_MAIN(CASE(no_gpu_queues_work_behind_a_sum_that_another_has_not_queued),
           CASE(gpus_sum_in_host_memory_when_a_call_to_nccl_never_returns),
           CASE(gpus_sum_in_host_memory_when_launches_block),
           CASE(only_the_gpus_that_are_named_get_a_context),
-          CASE(a_gpu_that_slows_down_in_the_run_gets_a_smaller_share))
+          CASE(a_gpu_that_slows_down_in_the_run_gets_a_smaller_share),
+          CASE(each_kind_of_gpu_times_its_own_algorithms),
+          CASE(the_memory_that_timing_takes_comes_out_of_the_budget))

@@ -74,6 +74,8 @@ size_t yk_pass_planner_bytes(const yk_pass_planner *planner) {
     return yk_program_config_bytes(&planner->program_config, &needs);
 }
 
+yk_memory_budget yk_pass_planner_budget(const yk_pass_planner *planner) { return planner->budget; }
+
 yk_recomputation yk_pass_planner_recomputation(const yk_pass_planner *planner) {
     return planner->program_config.shape.recomputes;
 }
@@ -124,14 +126,18 @@ static void clear(yk_pass_planner *planner) {
         while (planner->kinds[k].count > 0) yk_pass_sizes_drop_largest(&planner->kinds[k]);
 }
 
+static void drop_until_it_fits(yk_pass_planner *planner) {
+    while (!fits(planner) && largest_droppable(planner) != NULL)
+        yk_pass_sizes_drop_largest(largest_droppable(planner));
+}
+
 /* Compiles every size that fits. The smallest size of each kind is kept even if it does not fit. */
 static yk_status build(yk_pass_planner *planner, yk_error *err) {
     clear(planner);
     for (size_t k = 0; k < planner->count; k++)
         YK_TRY(yk_pass_sizes_build(&planner->kinds[k], &planner->program_config,
                                    spare_bytes(planner), err));
-    while (!fits(planner) && largest_droppable(planner) != NULL)
-        yk_pass_sizes_drop_largest(largest_droppable(planner));
+    drop_until_it_fits(planner);
     return YK_OK;
 }
 
@@ -224,12 +230,26 @@ static yk_status retime(yk_pass_planner *planner, uint64_t unit_samples, yk_size
  * limited. */
 static yk_status time_algorithms(yk_pass_planner *planner, yk_error *err) {
     enum { TIMED_SIZES = 4 };
-    const yk_program_config *config = &planner->program_config;
-    if (config->backend->is_host || config->limits.deterministic) return YK_OK;
     for (yk_pass_sizes *kind = planner->kinds; kind < planner->kinds + planner->count; kind++)
         for (size_t i = 1; kind->trains && i <= YK_MIN(kind->count, TIMED_SIZES); i++)
             YK_TRY(
                 retime(planner, kind->unit_samples, &kind->sized_programs[kind->count - i], err));
+    return YK_OK;
+}
+
+/* Every algorithm that is timed loads its kernels, which stay in the device's memory. They must not
+ * come out of the headroom, which the libraries and the graphs still need. */
+static yk_status time_and_fit_again(yk_pass_planner *planner, yk_error *err) {
+    yk_backend *backend = planner->program_config.backend;
+    size_t free_before = 0, free_after = 0;
+    if (backend->is_host || planner->program_config.limits.deterministic) return YK_OK;
+    YK_TRY(backend->call->free_bytes(backend, &free_before, err));
+    YK_TRY(time_algorithms(planner, err));
+    YK_TRY(backend->call->free_bytes(backend, &free_after, err));
+    if (free_after >= YK_MIN(free_before, planner->budget.total_bytes)) return YK_OK;
+    planner->budget.total_bytes = free_after;
+    planner->budget.is_from_flag = false;
+    drop_until_it_fits(planner);
     return YK_OK;
 }
 
@@ -242,7 +262,7 @@ static yk_status planner_init(yk_pass_planner *planner, const yk_workload *workl
     }
     add_validation_kinds(planner, workload->job, workload->valid.count);
     YK_TRY(fit(planner, err));
-    return time_algorithms(planner, err);
+    return time_and_fit_again(planner, err);
 }
 
 yk_status yk_pass_planner_create(const yk_workload *workload, yk_backend *backend,
