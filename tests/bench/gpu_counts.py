@@ -2,9 +2,10 @@
 calls into CUDA, cuDNN and cuBLAS, the bytes that cross PCIe, and the bytes that are copied by the
 thread that launches kernels.
 
-The jobs are those of `yoke-gpu-check --long`. They run on fake CUDA, which skips every kernel, so
-no GPU is needed and nothing is timed. A step's counts are the difference between a shorter and a
-longer job. Event queries are listed apart, because their number depends on how long the host waits.
+The jobs are those of `yoke-gpu-check --long`, and a ResNet-34. They run on fake CUDA, which skips
+every kernel, so no GPU is needed and nothing is timed. A step's counts are the difference between a
+shorter and a longer job. Event queries are listed apart, because their number depends on how long
+the host waits.
 """
 
 import argparse
@@ -20,8 +21,9 @@ from tests.bench.testbed import DEADLINE_S, ROOT, YOKE, BenchmarkError, choose, 
 
 # mypy knows this script as `speed`, and refuses a second name for it.
 speed = import_module("tests.gpu.check.speed")
-ROWS = speed.ROWS
-MODELS = [name for name, row in ROWS.items() if row.workers == 0]
+ROWS = {name: row for name, row in speed.ROWS.items() if row.workers == 0}
+ROWS["resnet34"] = replace(ROWS["resnet18"], model="resnet34")
+MODELS = list(ROWS)
 FAKE_CUDA = ROOT / "bazel-bin/tests/gpu/fake_cuda"
 LIBRARIES = ["libcuda.so.1", "libyoke_cuda12.so", "libyoke_cuda13.so"]
 LIBRARIES += ["libcublas.so.12", "libcublas.so.13", "libcudnn.so.9"]
@@ -46,6 +48,7 @@ def count_job(folder: Path, settings: list[str]) -> dict[str, int]:
             "LD_PRELOAD": str(FAKE_CUDA / "libcopy_counter.so"),
             "YOKE_CUDA_PATH": name,
             "YOKE_TUNING_TIME": "0",
+            "YOKE_CUDA_KERNELS": "optimized",
             "FAKE_CUDA_DEVICES": "90/80000",
             "FAKE_CUDA_DRY": "1",
             "FAKE_CUDA_REPORT": str(scratch / "report"),

@@ -41,6 +41,7 @@ from typing import NamedTuple
 COUNT = Path(__file__).resolve().parents[2] / "bazel-bin/tests/bench/traffic/count"
 SAMPLES = {
     "resnet50": 32,
+    "resnet34": 32,
     "resnet18": 32,
     "mobilenet_v2": 32,
     "efficientnet_b0": 32,

@@ -26,6 +26,7 @@ static const struct {
     yk_shape sample;
 } models[] = {
     {"resnet50", {YK_MODEL_RESNET50, .classes = 1000}, {3, {3, 224, 224}}},
+    {"resnet34", {YK_MODEL_RESNET34, .classes = 1000}, {3, {3, 224, 224}}},
     {"resnet18", {YK_MODEL_RESNET18, .classes = 1000}, {3, {3, 224, 224}}},
     {"mobilenet_v2", {YK_MODEL_MOBILENET_V2, .classes = 1000}, {3, {3, 224, 224}}},
     {"efficientnet_b0", {YK_MODEL_EFFICIENTNET_B0, .classes = 1000}, {3, {3, 224, 224}}},
