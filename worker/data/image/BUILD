@@ -44,6 +44,7 @@ module(
     deps = [
         ":exif",
         ":format_detection",
+        ":jpeg_huffman",
         ":resampler",
         "//third_party:gif",
         "//third_party:jpeg",
@@ -68,6 +69,16 @@ module(
     deps = [
         ":format_detection",
         "//base:string_list",
+    ],
+)
+
+module(
+    "jpeg_huffman",
+    test_deps = ["//base:random"],
+    deps = [
+        "//base:arithmetic",
+        "//base:file",
+        "//third_party:jpeg",
     ],
 )
 
