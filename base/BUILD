@@ -67,6 +67,16 @@ module(
 )
 
 module(
+    "mapping_guard",
+    test_deps = [
+        ":file",
+        ":thread",
+    ],
+    test_tags = ["threaded"],
+    deps = [":error"],
+)
+
+module(
     "dynamic_library",
     linkopts = ["-ldl"],
 )

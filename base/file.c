@@ -15,26 +15,30 @@
 
 static const char write_remedy[] = "check the folder's permissions and the disk's free space";
 
-static yk_status map_open_file(int fd, const char *path, yk_bytes *out, yk_error *err) {
-    struct stat info;
-    if (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode))
-        return yk_fail(err, YK_BAD_INPUT, "name a file", "%s is a folder, a pipe or a device",
-                       path);
-    const size_t size = (size_t)info.st_size;
-    const void *data = size > 0 ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0) : "";
-    if (data == MAP_FAILED) return yk_fail_errno(err, YK_SYSTEM, "", "cannot map %s", path);
-    *out = (yk_bytes){data, size};
-    return YK_OK;
-}
-
-yk_status yk_file_map(const char *path, yk_bytes *out, yk_error *err) {
+yk_status yk_file_open(const char *path, int *fd, size_t *size, yk_error *err) {
     /* Opening a pipe must not block. */
-    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0)
+    *fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (*fd < 0)
         return yk_fail_errno(err, YK_BAD_INPUT,
                              errno == ENOENT ? "check the path" : "check the file's permissions",
                              "cannot open %s", path);
-    const yk_status status = map_open_file(fd, path, out, err);
+    struct stat info;
+    if (fstat(*fd, &info) == 0 && S_ISREG(info.st_mode)) {
+        *size = (size_t)info.st_size;
+        return YK_OK;
+    }
+    close(*fd);
+    return yk_fail(err, YK_BAD_INPUT, "name a file", "%s is a folder, a pipe or a device", path);
+}
+
+yk_status yk_file_map(const char *path, yk_bytes *out, yk_error *err) {
+    int fd = -1;
+    size_t size = 0;
+    YK_TRY(yk_file_open(path, &fd, &size, err));
+    const void *data = size > 0 ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0) : "";
+    const yk_status status =
+        data != MAP_FAILED ? YK_OK : yk_fail_errno(err, YK_SYSTEM, "", "cannot map %s", path);
+    if (status == YK_OK) *out = (yk_bytes){data, size};
     close(fd);
     return status;
 }

@@ -19,7 +19,8 @@ typedef struct {
     size_t size;
 } yk_bytes;
 
-/* Maps a regular file for reading. A file that cannot be read is YK_BAD_INPUT. */
+/* These open or map a regular file for reading. A file that cannot be read is YK_BAD_INPUT. */
+yk_status yk_file_open(const char *path, int *fd, size_t *size, yk_error *err);
 yk_status yk_file_map(const char *path, yk_bytes *out, yk_error *err);
 void yk_file_unmap(yk_bytes *file); /* Accepts a zeroed yk_bytes. */
 

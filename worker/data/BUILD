@@ -31,6 +31,7 @@ module(
     test_deps = ["//tests/support:fixtures"],
     deps = [
         "//base:catalog",
+        "//base:mapping_guard",
         "//base:streaming_copy",
         "//worker/data/formats:source",
         "//worker/data/image:image_listing",

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/catalog.h"
+#include "base/mapping_guard.h"
 #include "base/memory.h"
 #include "base/shape.h"
 #include "base/streaming_copy.h"
@@ -23,12 +24,20 @@ static const yk_format *const formats[] = {
 
 static bool has_photos(const yk_split *split) { return split->format->photo != NULL; }
 
+static yk_status open_source(yk_split *split, const yk_source_request *request, yk_error *err) {
+    const char *subject =
+        request->is_validation ? "a file of `data.valid`" : "a file of `data.train`";
+    const yk_mapping_guard guard = yk_mapping_guard_begin();
+    const yk_status status = split->format->open(split->source, request, err);
+    return yk_mapping_guard_end(&guard, status, subject, err);
+}
+
 yk_status yk_split_open(yk_split *split, const yk_source_request *request, yk_error *err) {
     const yk_data_config *config = request->config;
     const yk_format *format = split->format = formats[config->format];
     yk_source *source = split->source = yk_calloc(1, format->state_bytes);
     if (source == NULL) return yk_fail_no_memory(err, format->state_bytes);
-    YK_TRY(format->open(source, request, err));
+    YK_TRY(open_source(split, request, err));
     if (request->classes > 0 && source->classes > request->classes)
         return yk_fail(err, YK_BAD_INPUT, "leave `model.classes` out, or raise it",
                        "%s: %s has %lld classes, and `model.classes` is %lld",

@@ -81,8 +81,10 @@ TEST(truncating_both_files_is_an_error_that_names_the_samples) {
     static yk_job job;
     static epoch read;
     yk_split split = open_split(&job, (storage){"f4", "False", "data.mean=0"});
+    const uint64_t digest = yk_split_digest(&split, &(yk_split){0});
     assert_int_equal(truncate(job.data.train.x, 0), 0);
     assert_int_equal(truncate(job.data.train.y, 0), 0);
+    assert_int_not_equal(yk_split_digest(&split, &(yk_split){0}), digest);
     assert_fails(read_epoch(&split, &read), YK_BAD_INPUT, "x.npy has become shorter");
     assert_fails(yk_split_preload(&split, YK_GIB, test_error), YK_BAD_INPUT,
                  "x.npy has become shorter");

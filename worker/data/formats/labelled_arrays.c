@@ -172,13 +172,22 @@ static yk_status fail_label(size_t index, double label, int64_t classes, yk_erro
     return YK_BAD_INPUT;
 }
 
-static yk_status check_labels(array_source *p, int64_t classes, yk_error *err) {
+static yk_status keep_in_memory(yk_mapped_file *file, yk_array *array, yk_error *err) {
+    if (!file->is_on_disk) return YK_OK;
+    YK_TRY(yk_mapped_file_keep(file, (yk_bytes){array->elements.bytes, bytes_of(array)}, err));
+    array->elements.bytes = file->bytes.data;
+    return YK_OK;
+}
+
+/* A label is too small to be worth a read of the file, so the labels are kept in memory. */
+static yk_status load_labels(array_source *p, int64_t classes, yk_error *err) {
     const yk_shape *shape = &p->y.shape;
     if (yk_shape_elements(shape) != (size_t)shape->dims[0])
         return yk_fail(err, YK_BAD_INPUT,
                        "give one class number for each sample (.argmax(1) undoes one-hot), and "
                        "check that x and y are not swapped",
                        "the labels have shape %s", yk_shape_string(shape).text);
+    YK_TRY(keep_in_memory(&p->y_file, &p->y, err));
     for (size_t i = 0; i < (size_t)shape->dims[0]; i++) {
         const double label = yk_elements_get(&p->y.elements, i);
         if (label != floor(label) || label < 0 || label >= (double)classes)
@@ -198,19 +207,9 @@ static bool is_stored_as_read(const array_source *p) {
     return p->is_contiguous && (p->source.is_bytes || (x->dtype == YK_F32 && !x->big_endian));
 }
 
-static yk_status keep_in_memory(yk_mapped_file *file, yk_array *array, yk_error *err) {
-    if (!file->is_on_disk) return YK_OK;
-    YK_TRY(yk_mapped_file_keep(file, (yk_bytes){array->elements.bytes, bytes_of(array)}, err));
-    array->elements.bytes = file->bytes.data;
-    return YK_OK;
-}
-
-/* A label is too small to be worth a read of the file, and in Fortran order a sample is scattered
- * over the whole file. Both kinds of array are kept in memory. */
+/* In Fortran order a sample is scattered over the whole file, so the array is kept in memory. */
 static yk_status prepare_reading(array_source *p, yk_error *err) {
     yk_mapped_file_drop_pages(&p->x_file);
-    yk_mapped_file_drop_pages(&p->y_file);
-    YK_TRY(keep_in_memory(&p->y_file, &p->y, err));
     if (!p->x.column_major) {
         p->source.buffer_bytes = is_stored_as_read(p) ? 0 : stored_sample_bytes(p);
         return YK_OK;
@@ -233,7 +232,7 @@ static yk_status open_arrays(yk_source *source, const yk_source_request *request
     YK_TRY(yk_error_wrap(err, open_array(p, request, true, err), "%s.y", key));
     YK_TRY(report_chosen_arrays(p, request, err));
     const yk_status status =
-        check_labels(p, request->classes > 0 ? request->classes : YK_MAX_CLASSES, err);
+        load_labels(p, request->classes > 0 ? request->classes : YK_MAX_CLASSES, err);
     YK_TRY(yk_error_wrap(err, status, "%s.y: %s", key, paths->y));
 
     find_axes(p, config->layout);
@@ -306,6 +305,10 @@ static void gather(const array_source *p, const yk_elements *x, size_t index, vo
     }
 }
 
+static size_t offset_of_x(const array_source *p) {
+    return (size_t)((const uint8_t *)p->x.elements.bytes - p->x_file.bytes.data);
+}
+
 static yk_status read_sample(const yk_source *source, size_t index, void *buffer, void *values,
                              int32_t *labels, yk_error *err) {
     const array_source *p = (const array_source *)source;
@@ -313,7 +316,7 @@ static yk_status read_sample(const yk_source *source, size_t index, void *buffer
     *labels = (int32_t)yk_elements_get(&p->y.elements, index);
     if (!p->x.column_major) {
         const size_t size = stored_sample_bytes(p);
-        const size_t at = (size_t)((const uint8_t *)x.bytes - p->x_file.bytes.data) + index * size;
+        const size_t at = offset_of_x(p) + index * size;
         if (is_stored_as_read(p)) return yk_mapped_file_read(&p->x_file, at, size, values, err);
         YK_TRY(yk_mapped_file_read(&p->x_file, at, size, buffer, err));
         x.bytes = buffer;
@@ -321,6 +324,17 @@ static yk_status read_sample(const yk_source *source, size_t index, void *buffer
     }
     gather(p, &x, index, values);
     return YK_OK;
+}
+
+/* Gives 0 if the file has become shorter, which reading the sample will report. */
+static float read_element(const array_source *p, size_t element) {
+    uint64_t stored = 0;
+    yk_elements one = p->x.elements;
+    const size_t size = yk_dtype_bytes(one.dtype);
+    YK_ASSERT(size <= sizeof stored);
+    yk_mapped_file_read(&p->x_file, offset_of_x(p) + element * size, size, &stored, &(yk_error){0});
+    one.bytes = &stored;
+    return (float)yk_elements_get(&one, 0);
 }
 
 /* Hashes the values and not their bytes, so the same data in another type or order has the same
@@ -332,10 +346,9 @@ static uint64_t hash_samples(const yk_source *source, uint64_t seed) {
     for (size_t i = 0; i < source->count; i += yk_divide_up(source->count, YK_DIGEST_SAMPLES)) {
         float values[1 + MAX_ELEMENTS] = {(float)yk_elements_get(&p->y.elements, i)};
         for (size_t e = 0; e < MAX_ELEMENTS; e++)
-            values[1 + e] = (float)yk_elements_get(
-                &p->x.elements, element_index(p, i, (i + e * size / MAX_ELEMENTS) % size));
+            values[1 + e] =
+                read_element(p, element_index(p, i, (i + e * size / MAX_ELEMENTS) % size));
         seed = XXH3_64bits_withSeed(values, sizeof values, seed);
-        yk_mapped_file_drop_pages(&p->x_file);
     }
     return seed;
 }

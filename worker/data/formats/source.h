@@ -27,7 +27,8 @@ typedef struct yk_source yk_source;
 
 typedef struct {
     size_t state_bytes;
-    /* `source` points at `state_bytes` of zeros. `close` is called even if `open` fails. */
+    /* `source` points at `state_bytes` of zeros. `close` is called even if `open` fails. Only
+     * `open` may read a mapped file, since only it runs under a yk_mapping_guard. */
     yk_status (*open)(yk_source *source, const yk_source_request *request, yk_error *err);
     void (*close)(yk_source *source);
     /* These hash a few hundred evenly spaced samples, and every label. Checkpoints store both

@@ -83,9 +83,17 @@ module(
 )
 
 module(
-    "precheck",
+    "photo_file",
     deps = [
         ":decoder",
+        "//base:mapping_guard",
+    ],
+)
+
+module(
+    "precheck",
+    deps = [
+        ":photo_file",
         "//base:resource_limits",
         "//base:string_list",
         "//base:thread",
@@ -97,7 +105,7 @@ module(
     copts = ["-O3"],
     deps = [
         ":cut",
-        ":decoder",
+        ":photo_file",
         "//base:shape",
     ],
 )

@@ -1,9 +1,10 @@
 #include "worker/data/image/precheck.h"
 
 #include "base/arithmetic.h"
+#include "base/memory.h"
 #include "base/resource_limits.h"
 #include "base/thread.h"
-#include "worker/data/image/decoder.h"
+#include "worker/data/image/photo_file.h"
 
 enum { MAX_THREADS = 16, PHOTOS_PER_THREAD = 64 };
 
@@ -26,15 +27,13 @@ typedef struct {
  * because that is cheapest. */
 static yk_status check_photo(const char *path, yk_resampler *resampler, yk_photo *photo,
                              yk_error *err) {
+    if (resampler == NULL) return yk_photo_file_inspect(path, photo, err);
     yk_bytes file;
-    YK_TRY(yk_file_map(path, &file, err));
-    yk_status status = yk_photo_inspect(file, photo, err);
-    if (status == YK_OK && resampler != NULL) {
-        const yk_crop whole = {.x = {0, photo->width, 1, .size = 1},
-                               .y = {0, photo->height, 1, .size = 1}};
-        status = yk_photo_decode(file, &whole, resampler, err);
-    }
-    yk_file_unmap(&file);
+    YK_TRY(yk_photo_file_read(path, &file, photo, err));
+    const yk_crop whole = {.x = {0, photo->width, 1, .size = 1},
+                           .y = {0, photo->height, 1, .size = 1}};
+    const yk_status status = yk_photo_decode(file, &whole, resampler, err);
+    yk_free(file.data);
     return yk_error_wrap(err, status, "%s", path);
 }
 

@@ -1,9 +1,10 @@
 #include "worker/data/image/preprocess.h"
 
 #include "base/arithmetic.h"
+#include "base/memory.h"
 #include "base/shape.h"
 #include "worker/data/image/cut.h"
-#include "worker/data/image/decoder.h"
+#include "worker/data/image/photo_file.h"
 
 enum { PHOTO_SIZE = 224 }; /* The default of `data.size`. */
 
@@ -77,23 +78,17 @@ yk_status yk_preprocessor_resampler(const yk_preprocessor *preprocessor, yk_resa
     return yk_resampler_create(&preprocessor->crop_config, preprocessor->longest_side, out, err);
 }
 
-static yk_status decode(const yk_preprocessor *preprocessor, yk_resampler *resampler, yk_bytes file,
-                        const uint64_t *key, yk_error *err) {
-    yk_photo photo;
-    YK_TRY(yk_photo_inspect(file, &photo, err));
-    const yk_crop crop = yk_crop_upright(&preprocessor->crop_config, photo.width, photo.height,
-                                         photo.orientation, key);
-    return yk_photo_decode(file, &crop, resampler, err);
-}
-
 yk_status yk_preprocessor_photo(const yk_preprocessor *preprocessor, yk_resampler *resampler,
                                 const char *path, const uint64_t *key, uint8_t *sample,
                                 yk_error *err) {
     const int channels = (int)preprocessor->sample.dims[0];
     yk_bytes file;
-    YK_TRY(yk_file_map(path, &file, err));
-    const yk_status status = decode(preprocessor, resampler, file, key, err);
-    yk_file_unmap(&file);
+    yk_photo photo;
+    YK_TRY(yk_photo_file_read(path, &file, &photo, err));
+    const yk_crop crop = yk_crop_upright(&preprocessor->crop_config, photo.width, photo.height,
+                                         photo.orientation, key);
+    const yk_status status = yk_photo_decode(file, &crop, resampler, err);
+    yk_free(file.data);
     YK_TRY(yk_error_wrap(err, status, "%s", path));
     if (channels == 1) yk_resampler_make_grey(resampler);
     yk_resampler_finish_bytes(resampler, channels, sample);
