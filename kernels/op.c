@@ -45,3 +45,8 @@ const char *yk_op_name(yk_op op) {
 int yk_op_in_place_input(yk_op op, int input_count) {
     return __builtin_ffs((int)ops[op].overwrites & ((1 << input_count) - 1)) - 1;
 }
+
+const char *yk_activation_name(yk_activation activation) {
+    static const char *const names[] = {"identity", "relu", "relu6", "silu"};
+    return names[activation];
+}

@@ -84,6 +84,8 @@ typedef struct {
 
 typedef enum { YK_IDENTITY, YK_RELU, YK_RELU6, YK_SILU } yk_activation;
 
+const char *yk_activation_name(yk_activation activation); /* "relu" */
+
 enum { YK_MAX_BYTE_CHANNELS = 4 };
 
 /* A sample is `channels` equal runs of bytes, and a byte in run c stands for

@@ -8,8 +8,8 @@ package(default_visibility = ["//visibility:private"])
 exports_files(
     glob([
         "*.c",
-        "*.cu",
-        "*.cuh",
+        "**/*.cu",
+        "**/*.cuh",
     ]),
     visibility = ["//tests/gpu:__subpackages__"],
 )
@@ -42,9 +42,13 @@ module(
 cc_library(
     name = "device_headers",
     textual_hdrs = glob([
-        "*.cuh",
-        "*_kernels.h",
-    ]) + ["launchers.h"],
+        "**/*.cuh",
+    ]) + [
+        "launchers.h",
+        "rnn_kernels.h",
+        "trial_kernels.h",
+        "weights_type.h",
+    ],
     deps = [
         "//kernels:backend",
         "//kernels:dropout",
@@ -55,7 +59,7 @@ cc_library(
     name = "headers",
     textual_hdrs = glob([
         "*.h",
-        "*.cuh",
+        "**/*.cuh",
     ]),
     visibility = ["//tests/gpu:__subpackages__"],
     deps = [
@@ -65,6 +69,7 @@ cc_library(
         "//base:memory",
         "//base:thread",
         "//kernels:dropout",
+        "//kernels/reference:kernel_check",
     ],
 )
 

@@ -11,21 +11,16 @@ namespace {
 
 constexpr unsigned NARROW = 4; /* Threads across a tile. */
 
-struct channel_dims {
-    unsigned n, positions, c;
-
-    __host__ __device__ unsigned count() const { return n * positions * c; }
-    __device__ unsigned at(unsigned row, unsigned column) const { /* In this block's sample. */
-        return (blockIdx.x * positions + row) * c + column;
-    }
-    __device__ unsigned reduced_index(unsigned i) const { return i / (positions * c) * c + i % c; }
-};
+/* An element's index in this block's sample. */
+__device__ unsigned at(const channel_dims &r, unsigned row, unsigned column) {
+    return (blockIdx.x * r.positions + row) * r.c + column;
+}
 
 template <typename T, int V>
 __global__ void sum_positions(channel_dims r, float scale, const T *x, T *y) {
     const unsigned c = tile_column<V>();
     const row_range rows = tile_rows(c < r.c ? r.positions : 0);
-    floats<V> sum = sum_down_tile(sum_rows<V>(rows, x + r.at(0, c), r.c));
+    floats<V> sum = sum_down_tile(sum_rows<V>(rows, x + at(r, 0, c), r.c));
     if (c >= r.c || threadIdx.y != 0) return;
     for (int v = 0; v < V; v++) sum[v] *= scale;
     store(y + blockIdx.x * r.c + c, sum);
@@ -58,7 +53,7 @@ __global__ void gate_backward(channel_dims r, const T *dy, const T *x, const T *
     for_each_row(
         tile_rows(c < r.c ? r.positions : 0),
         [&](unsigned row) {
-            return both_of(fetch<V>(dy + r.at(row, c)), fetch<V>(x + r.at(row, c)));
+            return both_of(fetch<V>(dy + at(r, row, c)), fetch<V>(x + at(r, row, c)));
         },
         [&](unsigned, auto fetched) {
             const floats<V> gradient = widened(fetched.first), values = widened(fetched.second);
@@ -81,8 +76,7 @@ cudaLaunchConfig_t tiles_of_each_sample(channel_dims r, unsigned width, cudaStre
 /* Calls `body` with the sizes, a T and a V. */
 template <typename Body>
 cudaError_t with_channel_dims(const yk_type &reduced, const yk_type &full, Body body) {
-    const yk_channel_dims sizes = yk_channel_dims_of(&reduced, &full);
-    const channel_dims r = {unsigned(sizes.n), unsigned(sizes.positions), unsigned(sizes.c)};
+    const channel_dims r = channel_dims_of(reduced, full);
     return with_type_and_width(full.dtype, r.c,
                                [&](auto type, auto width) { return body(r, type, width); });
 }

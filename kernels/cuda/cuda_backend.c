@@ -9,6 +9,7 @@
 #include "kernels/cuda/launch_graph.h"
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/registration.h"
+#include "kernels/cuda/self_test.h"
 #include "kernels/cuda/tuner.h"
 #include "kernels/cuda/weights_type.h"
 
@@ -174,6 +175,7 @@ static void destroy(yk_backend *backend) {
         for (yk_stream stream = 0; stream < YK_STREAM_COUNT; stream++)
             if (device->streams[stream] != NULL) cudaStreamDestroy(device->streams[stream]);
     }
+    yk_self_test_destroy(device->self_test);
     yk_tuner_destroy(device->tuner);
     release(backend, device->cublas_workspace);
     yk_free(device);

@@ -15,8 +15,9 @@ typedef struct {
     cudaStream_t streams[YK_STREAM_COUNT];
     cudnnHandle_t cudnn; /* Both work on YK_COMPUTE. */
     cublasHandle_t cublas;
-    struct yk_tuner *tuner;   /* NULL if algorithms are not timed. */
-    yk_span cublas_workspace; /* For captured launches. Zeroed until the first capture. */
+    struct yk_self_test *self_test; /* NULL for optimized kernels, untested. */
+    struct yk_tuner *tuner;         /* NULL if algorithms are not timed. */
+    yk_span cublas_workspace;       /* For captured launches. Zeroed until the first capture. */
     cudaEvent_t marker, ticks[2];
     cudaEvent_t time_marks[2]; /* The start and the end, for `mark_time`. */
     double seconds;            /* The GPU's clock at ticks[0]. */

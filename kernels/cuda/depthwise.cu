@@ -1,8 +1,9 @@
 /* This file computes depthwise convolutions on the GPU. They gain nothing from tensor cores, and
  * are limited by their loads. So a thread takes V channels of a run of neighbouring pixels in a
  * row, and uses each value and each weight that it loads for every pixel of the run that needs it.
- * V is at most four, because registers spent on a longer run save more loads. The weights are first
- * laid out as [taps, C] in the workspace, so that a thread loads V of them at once.
+ * V is at most four, because registers spent on a longer run save more loads. The weights are laid
+ * out as [taps, C], so that a thread loads V of them at once. Weights that are not given that way
+ * are first reordered into the workspace.
  *
  * The weights' gradient is a sum over all runs. The runs are divided into parts, and a block sums
  * one part for one row of taps. A second kernel then adds up the parts. */
@@ -199,20 +200,24 @@ cudaError_t with_stencil(const yk_kernel_desc *desc, Body body) {
 } // namespace
 
 size_t yk_cuda_depthwise_workspace(const yk_kernel_desc *desc) {
-    const size_t size = desc->attributes.window.size;
-    const bool is_of_weights = desc->op == YK_OP_DEPTHWISE_BACKWARD_WEIGHT;
-    const size_t rows_of_taps = is_of_weights ? gather_tiles(desc, nullptr).gridDim.x : size;
-    return sizeof(float) * rows_of_taps * size * dim(desc->inputs[0], 1);
+    const yk_type &weights = desc->inputs[1];
+    return weights.layout == YK_CHANNELS_LAST ? 0 : yk_type_bytes(&weights);
+}
+
+size_t yk_cuda_depthwise_backward_weight_workspace(const yk_kernel_desc *desc) {
+    return sizeof(float) * gather_tiles(desc, nullptr).gridDim.x * desc->attributes.window.size *
+           dim(desc->inputs[0], 1);
 }
 
 cudaError_t yk_cuda_depthwise(const yk_kernel_desc *desc, const yk_operands *operands,
                               cudaStream_t stream) {
     const geometry g = geometry_of(desc);
-    const int size = desc->attributes.window.size;
-    const yk_type weights = {YK_F32, YK_ROW_MAJOR, {4, {1, g.tiled.c, size, size}}};
-    const yk_type by_tap = {YK_F32, YK_CHANNELS_LAST, weights.shape};
-    float *const taps = static_cast<float *>(operands->workspace);
-    CUDA_TRY(yk_cuda_convert(&by_tap, taps, &weights, operands->inputs[1], stream));
+    const float *taps = input<float>(operands, 1);
+    if (yk_cuda_depthwise_workspace(desc) > 0) {
+        const yk_type by_tap = yk_cuda_weights_type(desc, 1);
+        CUDA_TRY(yk_cuda_convert(&by_tap, operands->workspace, &desc->inputs[1], taps, stream));
+        taps = static_cast<const float *>(operands->workspace);
+    }
     const auto run = [&](auto type, auto width, auto shape) {
         using T = decltype(type);
         return launch(thread_for_each(g.runs() * g.tiled.c / width, stream),

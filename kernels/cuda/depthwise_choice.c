@@ -1,6 +1,8 @@
 /* This file runs depthwise convolutions: by default with our own kernels, and as cuDNN's grouped
- * convolution where that times faster. cuDNN needs weights of the images' type, so the first part
- * of its workspace holds them, or their gradient. */
+ * convolution where that times faster. A step's weights are laid out for our kernels, because the
+ * choice differs between sizes of pass, which all read one copy. So each of cuDNN's launches
+ * converts the weights, or their gradient, in the first part of its workspace, and is timed with
+ * that. */
 #include "base/arithmetic.h"
 #include "kernels/cuda/conv_plan.h"
 #include "kernels/cuda/launchers.h"
@@ -26,7 +28,9 @@ static const yk_type *weights_of(const yk_kernel_desc *desc) {
 
 /* A filter has one channel, so both layouts put its elements in the same order. */
 static yk_type rounded_type(const yk_kernel_desc *desc) {
-    return (yk_type){desc->inputs[0].dtype, YK_ROW_MAJOR, weights_of(desc)->shape};
+    const int64_t size = desc->attributes.window.size;
+    return (yk_type){desc->inputs[0].dtype, YK_ROW_MAJOR,
+                     YK_SHAPE(yk_image_of(desc->inputs).c, 1, size, size)};
 }
 
 static size_t rounded_bytes(const yk_kernel_desc *desc) {
@@ -34,12 +38,10 @@ static size_t rounded_bytes(const yk_kernel_desc *desc) {
     return yk_round_up(yk_type_bytes(&rounded), YK_ALIGNMENT);
 }
 
-static yk_status run_ours(yk_cuda_device *device, const yk_kernel_desc *desc,
+static yk_status run_ours(yk_cuda_device *device, const yk_cuda_kernel *kernel,
                           const yk_operands *operands, yk_error *err) {
-    cudaStream_t stream = device->streams[YK_COMPUTE];
-    if (desc->op == YK_OP_DEPTHWISE_BACKWARD_WEIGHT)
-        TRY_CUDA(yk_cuda_depthwise_backward_weight, desc, operands, stream);
-    else TRY_CUDA(yk_cuda_depthwise, desc, operands, stream);
+    TRY_CUDA(yk_own_kernel_launch, kernel->own, &kernel->kernel.desc, operands,
+             device->streams[YK_COMPUTE]);
     return YK_OK;
 }
 
@@ -72,7 +74,7 @@ static void drop_plan(yk_cuda_device *device, yk_cuda_kernel *kernel) {
 
 static size_t workspace_bytes(const yk_cuda_kernel *kernel) {
     const yk_kernel_desc *desc = &kernel->kernel.desc;
-    return kernel->plan == NULL ? yk_cuda_depthwise_workspace(desc)
+    return kernel->plan == NULL ? yk_own_kernel_workspace_bytes(kernel->own, desc)
                                 : rounded_bytes(desc) + yk_conv_plan_workspace_bytes(kernel->plan);
 }
 
@@ -97,12 +99,12 @@ static yk_status run_for_tuner(void *context, size_t index, const yk_operands *o
                                yk_error *err) {
     const tuning *t = context;
     return index == CUDNN ? run_cudnn(t->device, t->kernel, operands, err)
-                          : run_ours(t->device, &t->kernel->kernel.desc, operands, err);
+                          : run_ours(t->device, t->kernel, operands, err);
 }
 
 yk_status yk_cuda_depthwise_prepare(yk_cuda_device *device, yk_cuda_kernel *kernel, yk_error *err) {
     const yk_kernel_desc *desc = &kernel->kernel.desc;
-    const yk_tuning_problem problem = {
+    yk_tuning_problem problem = {
         .name = yk_op_name(desc->op),
         .desc = *desc,
         .default_algorithm = {YK_OWN_ALGORITHM, workspace_bytes(kernel)},
@@ -111,6 +113,8 @@ yk_status yk_cuda_depthwise_prepare(yk_cuda_device *device, yk_cuda_kernel *kern
         .build = build_for_tuner,
         .run = run_for_tuner,
     };
+    if (kernel->own == YK_PLAIN_KERNEL)
+        YK_COPY_TEXT(problem.default_algorithm.name, YK_PLAIN_ALGORITHM);
     size_t index = OURS;
     YK_TRY(yk_tuner_choose(device, &problem, &index, err));
     if (index == OURS) drop_plan(device, kernel);
@@ -121,5 +125,5 @@ yk_status yk_cuda_depthwise_prepare(yk_cuda_device *device, yk_cuda_kernel *kern
 yk_status yk_cuda_depthwise_run(yk_cuda_device *device, const yk_cuda_kernel *kernel,
                                 const yk_operands *operands, yk_error *err) {
     return kernel->plan != NULL ? run_cudnn(device, kernel, operands, err)
-                                : run_ours(device, &kernel->kernel.desc, operands, err);
+                                : run_ours(device, kernel, operands, err);
 }

@@ -1,6 +1,6 @@
 /* This header has the helpers that all our CUDA kernels share. A kernel stores activations as T and
- * computes in float. Each thread loads and stores V neighbouring elements at once: 16 bytes of
- * them if that divides a row, and otherwise one.
+ * computes in float. Each thread of an optimized kernel loads and stores V neighbouring elements at
+ * once: 16 bytes of them if that divides a row, and otherwise one.
  *
  * No kernel uses atomics: the same launch gives the same bits. */
 #pragma once
@@ -67,16 +67,29 @@ template <int V, typename T> __device__ void store(T *to, floats<V> values) {
 
 inline __device__ unsigned thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-/* The rest is for the host. */
-
+/* These two are yk_image and yk_channel_dims in 32 bits. */
 struct image {
     unsigned n, c, h, w;
 };
+
+struct channel_dims {
+    unsigned n, positions, c;
+
+    __host__ __device__ unsigned count() const { return n * positions * c; }
+    __device__ unsigned reduced_index(unsigned i) const { return i / (positions * c) * c + i % c; }
+};
+
+/* The rest is for the host. */
 
 inline unsigned dim(const yk_type &type, int axis) { return unsigned(type.shape.dims[axis]); }
 inline unsigned elements(const yk_type &type) { return unsigned(yk_shape_elements(&type.shape)); }
 inline image image_of(const yk_type &t) { return {dim(t, 0), dim(t, 1), dim(t, 2), dim(t, 3)}; }
 inline unsigned divide_up(unsigned n, unsigned by) { return (n + by - 1) / by; }
+
+inline channel_dims channel_dims_of(const yk_type &reduced, const yk_type &full) {
+    const yk_channel_dims sizes = yk_channel_dims_of(&reduced, &full);
+    return {unsigned(sizes.n), unsigned(sizes.positions), unsigned(sizes.c)};
+}
 
 template <typename T> const T *input(const yk_operands *operands, int index) {
     return static_cast<const T *>(operands->inputs[index]);

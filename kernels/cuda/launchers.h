@@ -9,23 +9,43 @@ extern "C" {
 #endif
 
 #include "kernels/backend.h"
+#include "kernels/cuda/weights_type.h"
 
 typedef cudaError_t yk_cuda_launcher(const yk_kernel_desc *desc, const yk_operands *operands,
                                      cudaStream_t stream);
 
+typedef size_t yk_cuda_workspace_size(const yk_kernel_desc *desc); /* In bytes. */
+
+/* These operators have one kernel. */
+yk_cuda_launcher yk_cuda_reorder, yk_cuda_embed;
+yk_cuda_launcher yk_cuda_cross_entropy, yk_cuda_cross_entropy_backward;
+
+/* The optimized kernels. */
 yk_cuda_launcher yk_cuda_add, yk_cuda_activate, yk_cuda_activate_backward, yk_cuda_dropout;
-yk_cuda_launcher yk_cuda_reorder, yk_cuda_scale_bytes, yk_cuda_column_sum;
+yk_cuda_launcher yk_cuda_scale_bytes, yk_cuda_column_sum, yk_cuda_embed_backward;
 yk_cuda_launcher yk_cuda_sum_positions, yk_cuda_broadcast, yk_cuda_gate, yk_cuda_gate_backward;
 yk_cuda_launcher yk_cuda_depthwise; /* Forward, or backward to the data. */
 yk_cuda_launcher yk_cuda_depthwise_backward_weight;
-yk_cuda_launcher yk_cuda_embed, yk_cuda_embed_backward;
 yk_cuda_launcher yk_cuda_max_pool, yk_cuda_max_pool_backward;
 yk_cuda_launcher yk_cuda_batch_norm, yk_cuda_batch_norm_fixed, yk_cuda_batch_norm_backward;
-yk_cuda_launcher yk_cuda_cross_entropy, yk_cuda_cross_entropy_backward;
+yk_cuda_workspace_size yk_cuda_column_sum_workspace;
+yk_cuda_workspace_size yk_cuda_depthwise_workspace, yk_cuda_depthwise_backward_weight_workspace;
+yk_cuda_workspace_size yk_cuda_batch_norm_workspace; /* Forward or backward. */
 
-size_t yk_cuda_batch_norm_workspace(const yk_kernel_desc *desc); /* Forward or backward. */
-size_t yk_cuda_column_sum_workspace(const yk_kernel_desc *desc);
-size_t yk_cuda_depthwise_workspace(const yk_kernel_desc *desc);
+/* The plain kernels of the same operators. */
+yk_cuda_launcher yk_cuda_plain_add, yk_cuda_plain_activate, yk_cuda_plain_activate_backward;
+yk_cuda_launcher yk_cuda_plain_dropout, yk_cuda_plain_scale_bytes, yk_cuda_plain_embed_backward;
+yk_cuda_launcher yk_cuda_plain_sum; /* Of rows, or over positions. */
+yk_cuda_launcher yk_cuda_plain_broadcast, yk_cuda_plain_gate, yk_cuda_plain_gate_backward;
+yk_cuda_launcher yk_cuda_plain_depthwise, yk_cuda_plain_depthwise_backward_data;
+yk_cuda_launcher yk_cuda_plain_depthwise_backward_weight;
+yk_cuda_launcher yk_cuda_plain_max_pool, yk_cuda_plain_max_pool_backward;
+yk_cuda_launcher yk_cuda_plain_batch_norm, yk_cuda_plain_batch_norm_fixed;
+yk_cuda_launcher yk_cuda_plain_batch_norm_backward;
+yk_cuda_workspace_size yk_cuda_plain_sum_workspace; /* For every kernel in plain/sums.cu. */
+yk_cuda_workspace_size yk_cuda_plain_depthwise_backward_weight_workspace;
+yk_cuda_workspace_size yk_cuda_plain_max_pool_backward_workspace;
+yk_cuda_workspace_size yk_cuda_plain_batch_norm_workspace; /* Forward or backward. */
 
 /* Runs the cells of step `t` of an LSTM, forward or backward. `products` starts with the matrix
  * product of the step that ran before. Forward, it has a row of gates for each sample, in the

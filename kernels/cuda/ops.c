@@ -4,36 +4,17 @@
 #include "kernels/cuda/conv_plan.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/rnn_plan.h"
+#include "kernels/cuda/self_test.h"
 
-static yk_status prepare_column_sum(yk_cuda_device *device, yk_cuda_kernel *kernel, yk_error *err) {
-    kernel->kernel.workspace_bytes = yk_cuda_column_sum_workspace(&kernel->kernel.desc);
-    return YK_OK;
-}
-
-static yk_status prepare_norm(yk_cuda_device *device, yk_cuda_kernel *kernel, yk_error *err) {
-    kernel->kernel.workspace_bytes = yk_cuda_batch_norm_workspace(&kernel->kernel.desc);
-    return YK_OK;
-}
-
-/* Each operator has either a `launcher` for one of our kernels, or a `run` that calls NVIDIA's
- * libraries. `prepare` is optional. */
+/* Each operator here has either a `launcher` for our only kernel, or a `run` that may call NVIDIA's
+ * libraries and its `prepare`. An operator that is not here runs as one of own_kernels.h. */
 static const struct {
     yk_cuda_launcher *launcher;
     yk_cuda_runner *run;
     yk_cuda_preparer *prepare;
 } ops[YK_OP_COUNT] = {
-    [YK_OP_ADD] = {.launcher = yk_cuda_add},
     [YK_OP_REORDER] = {.launcher = yk_cuda_reorder},
-    [YK_OP_COLUMN_SUM] = {.launcher = yk_cuda_column_sum, .prepare = prepare_column_sum},
     [YK_OP_MATMUL] = {.run = yk_cuda_matmul_run, .prepare = yk_cuda_matmul_prepare},
-    [YK_OP_SCALE_BYTES] = {.launcher = yk_cuda_scale_bytes},
-    [YK_OP_SUM_POSITIONS] = {.launcher = yk_cuda_sum_positions},
-    [YK_OP_BROADCAST] = {.launcher = yk_cuda_broadcast},
-    [YK_OP_ACTIVATE] = {.launcher = yk_cuda_activate},
-    [YK_OP_ACTIVATE_BACKWARD] = {.launcher = yk_cuda_activate_backward},
-    [YK_OP_DROPOUT] = {.launcher = yk_cuda_dropout},
-    [YK_OP_GATE] = {.launcher = yk_cuda_gate},
-    [YK_OP_GATE_BACKWARD] = {.launcher = yk_cuda_gate_backward},
     [YK_OP_CONV] = {.run = yk_cuda_conv_run, .prepare = yk_cuda_conv_prepare},
     [YK_OP_CONV_BACKWARD_DATA] = {.run = yk_cuda_conv_run, .prepare = yk_cuda_conv_prepare},
     [YK_OP_CONV_BACKWARD_WEIGHT] = {.run = yk_cuda_conv_run, .prepare = yk_cuda_conv_prepare},
@@ -42,14 +23,7 @@ static const struct {
                                        .prepare = yk_cuda_depthwise_prepare},
     [YK_OP_DEPTHWISE_BACKWARD_WEIGHT] = {.run = yk_cuda_depthwise_run,
                                          .prepare = yk_cuda_depthwise_prepare},
-    [YK_OP_MAX_POOL] = {.launcher = yk_cuda_max_pool},
-    [YK_OP_MAX_POOL_BACKWARD] = {.launcher = yk_cuda_max_pool_backward},
-    [YK_OP_BATCH_NORM] = {.launcher = yk_cuda_batch_norm, .prepare = prepare_norm},
-    [YK_OP_BATCH_NORM_FIXED] = {.launcher = yk_cuda_batch_norm_fixed},
-    [YK_OP_BATCH_NORM_BACKWARD] = {.launcher = yk_cuda_batch_norm_backward,
-                                   .prepare = prepare_norm},
     [YK_OP_EMBED] = {.launcher = yk_cuda_embed},
-    [YK_OP_EMBED_BACKWARD] = {.launcher = yk_cuda_embed_backward},
     [YK_OP_LSTM] = {.run = yk_cuda_lstm_run, .prepare = yk_cuda_lstm_prepare},
     [YK_OP_LSTM_BACKWARD] = {.run = yk_cuda_lstm_run, .prepare = yk_cuda_lstm_prepare},
     [YK_OP_CROSS_ENTROPY] = {.launcher = yk_cuda_cross_entropy},
@@ -66,10 +40,20 @@ static yk_status check_sizes(const yk_type *types, int count, yk_error *err) {
     return YK_OK;
 }
 
+static yk_status kernel_init(yk_cuda_device *device, yk_cuda_kernel *kernel, yk_error *err) {
+    const yk_kernel_desc *desc = &kernel->kernel.desc;
+    if (yk_has_own_kernels(desc->op)) {
+        YK_TRY(yk_self_test_choose(device, desc, &kernel->own, err));
+        kernel->kernel.workspace_bytes = yk_own_kernel_workspace_bytes(kernel->own, desc);
+    }
+    return ops[desc->op].prepare != NULL ? ops[desc->op].prepare(device, kernel, err) : YK_OK;
+}
+
 yk_status yk_cuda_prepare(yk_backend *backend, const yk_kernel_desc *desc, yk_kernel **out,
                           yk_error *err) {
     yk_cuda_device *device = (yk_cuda_device *)backend;
-    if (ops[desc->op].launcher == NULL && ops[desc->op].run == NULL)
+    if (ops[desc->op].launcher == NULL && ops[desc->op].run == NULL &&
+        !yk_has_own_kernels(desc->op))
         return yk_fail(err, YK_UNSUPPORTED, "", "the CUDA backend has no such operator");
     YK_TRY(check_sizes(desc->inputs, desc->input_count, err));
     YK_TRY(check_sizes(desc->outputs, desc->output_count, err));
@@ -77,8 +61,7 @@ yk_status yk_cuda_prepare(yk_backend *backend, const yk_kernel_desc *desc, yk_ke
     yk_cuda_kernel *kernel = NULL;
     YK_TRY(YK_NEW(kernel, 1, err));
     kernel->kernel.desc = *desc;
-    yk_cuda_preparer *prepare = ops[desc->op].prepare;
-    const yk_status status = prepare != NULL ? prepare(device, kernel, err) : YK_OK;
+    const yk_status status = kernel_init(device, kernel, err);
     if (status == YK_OK) *out = &kernel->kernel;
     else yk_cuda_discard(backend, &kernel->kernel);
     return status;
@@ -94,11 +77,13 @@ void yk_cuda_discard(yk_backend *backend, yk_kernel *kernel) {
 yk_status yk_cuda_launch(yk_backend *backend, const yk_kernel *kernel, const yk_operands *operands,
                          yk_error *err) {
     yk_cuda_device *device = (yk_cuda_device *)backend;
-    const yk_op op = kernel->desc.op;
+    const yk_cuda_kernel *prepared = (const yk_cuda_kernel *)kernel;
+    const yk_kernel_desc *desc = &kernel->desc;
+    cudaStream_t stream = device->streams[YK_COMPUTE];
     YK_TRY(yk_cuda_device_enter(device, err));
-    if (ops[op].run != NULL)
-        return ops[op].run(device, (const yk_cuda_kernel *)kernel, operands, err);
-    const cudaError_t result =
-        ops[op].launcher(&kernel->desc, operands, device->streams[YK_COMPUTE]);
+    if (ops[desc->op].run != NULL) return ops[desc->op].run(device, prepared, operands, err);
+    const cudaError_t result = ops[desc->op].launcher != NULL
+                                   ? ops[desc->op].launcher(desc, operands, stream)
+                                   : yk_own_kernel_launch(prepared->own, desc, operands, stream);
     return yk_cuda_device_check_cuda(device, result, "launching a kernel", err);
 }

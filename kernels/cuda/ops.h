@@ -2,12 +2,14 @@
 #pragma once
 
 #include "kernels/cuda/cuda_device.h"
+#include "kernels/cuda/own_kernels.h"
 
 typedef struct yk_conv_plan yk_conv_plan;
 typedef struct yk_rnn_plan yk_rnn_plan;
 
 typedef struct {
     yk_kernel kernel;
+    yk_own_kernel own;  /* For an operator of own_kernels.h. */
     yk_conv_plan *plan; /* NULL unless cuDNN runs the operator as a convolution. */
     yk_rnn_plan *rnn;   /* NULL unless cuDNN runs it as an RNN. */
 } yk_cuda_kernel;

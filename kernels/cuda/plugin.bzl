@@ -22,9 +22,12 @@ HOST_SOURCES = [
     "matmul.c",
     "nccl_reduce.c",
     "ops.c",
+    "own_kernels.c",
     "plugin.c",
     "registration.c",
     "rnn_plan.c",
+    "self_test.c",
+    "self_test_problem.c",
     "trial.c",
     "tuner.c",
     "weights_type.c",
@@ -38,12 +41,15 @@ DEVICE_SOURCES = [
     "norm_forward.cu",
     "pointwise.cu",
     "pool.cu",
-    "reorder.cu",
     "channel_ops.cu",
     "embedding.cu",
     "lstm_cells.cu",
     "rnn_kernels.cu",
     "trial_kernels.cu",
+    "plain/depthwise.cu",
+    "plain/elementwise.cu",
+    "plain/norm_pool.cu",
+    "plain/sums.cu",
 ]
 
 def _nvcc(ctx):
@@ -51,7 +57,7 @@ def _nvcc(ctx):
     headers = [dep[CcInfo].compilation_context.headers for dep in ctx.attr.deps]
     outputs = [ctx.actions.declare_file(ctx.label.name + ending) for ending in [".pic.o", ".ptxas"]]
     flags = ["-gencode=arch=compute_%s,code=sm_%s" % (sm, sm) for sm in ctx.attr.architectures]
-    flags += ["-gencode=arch=compute_90,code=compute_90", "-std=c++17", "-O3", "-I."]
+    flags += ["-gencode=arch=compute_90,code=compute_90", "-std=c++17", "--extended-lambda", "-O3", "-I."]
     flags += ["-ccbin=" + ctx.attr.host_compiler, "-Xptxas=-v", "-Xfatbin=-compress-all", "-Wno-deprecated-gpu-targets"]
     flags.append("-Xcompiler=-fPIC,-fno-exceptions,-fno-threadsafe-statics")
     ctx.actions.run_shell(

@@ -1,5 +1,6 @@
 #include "kernels/cuda/plugin.h"
 
+#include <ctype.h>
 #include <math.h>
 
 #include "base/memory.h"
@@ -8,17 +9,42 @@
 #include "kernels/cuda/nccl_reduce.h"
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/rnn_plan.h"
+#include "kernels/cuda/self_test.h"
 #include "kernels/cuda/trial.h"
 #include "kernels/cuda/tuner.h"
+
+/* Raise this when one of our kernels changes its speed or is mended, to discard what is cached. */
+enum { REVISION = 2 };
+
+/* Hosts that share a home folder share a file only if their cards and libraries are the same. */
+static yk_status find_cache(yk_cuda_device *device, const char *folder, yk_path *out,
+                            yk_error *err) {
+    struct cudaDeviceProp card;
+    yk_short_string name = {""};
+    TRY_CUDA(cudaGetDeviceProperties, &card, device->ordinal);
+    YK_APPEND(name.text, "%.60s-sm%d%d-x%d-cuda%d-cudnn%zu-r%d", card.name, card.major, card.minor,
+              card.multiProcessorCount, CUDART_VERSION, cudnnGetVersion(), REVISION);
+    for (char *c = name.text; *c != '\0'; c++)
+        if (!isalnum((unsigned char)*c)) *c = '-';
+    *out = (yk_path){""};
+    if (folder[0] != '\0') YK_APPEND(out->text, "%s/%s.tsv", folder, name.text);
+    return YK_OK;
+}
+
+static yk_status configure(yk_cuda_device *device, const yk_tuning_config *tuning, yk_error *err) {
+    yk_path cache;
+    YK_TRY(find_cache(device, tuning->folder.text, &cache, err));
+    YK_TRY(yk_self_test_create(device, tuning, &cache, &device->self_test, err));
+    if (tuning->limit_ms > 0) YK_TRY(yk_tuner_create(device, tuning, &cache, &device->tuner, err));
+    return YK_OK;
+}
 
 static yk_status open_backend(int ordinal, const yk_device_config *config,
                               const yk_tuning_config *tuning, yk_backend **out, yk_error *err) {
     yk_backend *backend = NULL;
     YK_TRY(yk_cuda_backend_open(ordinal, config, &backend, err));
-    yk_cuda_device *device = (yk_cuda_device *)backend;
-    const yk_status status =
-        tuning->limit_ms > 0 ? yk_tuner_create(device, tuning, &device->tuner, err) : YK_OK;
-    YK_RETURN_OR_DESTROY(status, backend, out, yk_backend_destroy);
+    YK_RETURN_OR_DESTROY(configure((yk_cuda_device *)backend, tuning, err), backend, out,
+                         yk_backend_destroy);
 }
 
 typedef struct {
@@ -34,6 +60,7 @@ static yk_status launch(void *context, size_t index, const yk_operands *operands
 static const char *algorithm_of(const yk_cuda_kernel *kernel) {
     if (kernel->plan != NULL) return yk_conv_plan_engine_name(kernel->plan);
     if (kernel->rnn != NULL) return YK_RNN_ALGORITHM;
+    if (kernel->own == YK_PLAIN_KERNEL) return YK_PLAIN_ALGORITHM;
     return kernel->kernel.desc.op == YK_OP_MATMUL ? "cuBLAS" : YK_OWN_ALGORITHM;
 }
 

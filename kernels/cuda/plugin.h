@@ -9,7 +9,7 @@
 /* The plugin and the program must agree on this value. Raise the first number for any change to the
  * interface that the operator count and the struct sizes would not show. */
 #define YK_CUDA_INTERFACE                                                                          \
-    ((uint64_t)2 << 48 | (uint64_t)YK_OP_COUNT << 32 | sizeof(yk_kernel_desc) << 16 |              \
+    ((uint64_t)3 << 48 | (uint64_t)YK_OP_COUNT << 32 | sizeof(yk_kernel_desc) << 16 |              \
      (sizeof(yk_backend) + sizeof(yk_backend_vtable)))
 
 typedef struct {

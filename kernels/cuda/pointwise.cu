@@ -1,12 +1,39 @@
-/* These kernels compute the elementwise operators: addition, activations, dropout, bias and the
+/* These kernels compute the elementwise operators: addition, activations, dropout and the
  * scaling of bytes. */
 #include "kernels/cuda/activation.cuh"
-#include "kernels/cuda/map.cuh"
 #include "kernels/dropout.h"
 
 using namespace yk;
 
 namespace {
+
+template <int V, typename Function, typename... Values>
+__device__ floats<V> apply_to_each(Function function, Values... values) {
+    floats<V> results;
+    for (int v = 0; v < V; v++) results[v] = function(values[v]...);
+    return results;
+}
+
+template <typename Function, typename Out, typename... In>
+__global__ void map_kernel(Function function, unsigned count, Out *out, const In *...in) {
+    constexpr int V = WIDE<Out>;
+    const unsigned first = V * thread_index();
+    if (first + V <= count) {
+        store(out + first, apply_to_each<V>(function, load<V>(in + first)...));
+        return;
+    }
+    for (unsigned i = first; i < count; i++)
+        store(out + i, apply_to_each<1>(function, load<1>(in + i)...));
+}
+
+/* Applies a function to each element of some arrays. The output may be one of the inputs. */
+template <typename Function, typename Out, typename... In>
+cudaError_t map(cudaStream_t stream, Function function, unsigned count, Out *out, const In *...in) {
+    void (*const kernel)(Function, unsigned, Out *, const In *...) =
+        map_kernel<Function, Out, In...>;
+    return launch(thread_for_each(divide_up(count, WIDE<Out>), stream), kernel, function, count,
+                  out, in...);
+}
 
 struct add {
     __device__ float operator()(float a, float b) const { return a + b; }
@@ -50,53 +77,24 @@ __global__ void dropout(yk_attributes attributes, unsigned count, unsigned featu
     store(y + i, values);
 }
 
-template <typename T, int V>
-__global__ void add_bias(unsigned count, unsigned columns, const float *products, const float *bias,
-                         T *matrix) {
-    const unsigned i = V * thread_index();
-    if (i < count)
-        store(matrix + i,
-              apply_to_each<V>(add(), load<V>(products + i), load<V>(bias + i % columns)));
-}
-
-/* A sample's bytes are `planes` planes of `pixels`, which the output interleaves. */
-struct byte_samples {
-    unsigned count, planes, pixels;
-    yk_byte_scaling scaling;
-};
-
-/* The channel is found by a search, since a variable index would move the arrays to the stack. */
-__device__ float scaled(const yk_byte_scaling &scaling, unsigned channel, float byte) {
-    float value = fmaf(byte, scaling.scales[0], scaling.shifts[0]);
-#pragma unroll
-    for (unsigned c = 1; c < YK_MAX_BYTE_CHANNELS; c++)
-        if (c == channel) value = fmaf(byte, scaling.scales[c], scaling.shifts[c]);
-    return value;
-}
-
-template <typename T> __global__ void scale_bytes(byte_samples s, const uint8_t *x, T *y) {
-    const unsigned i = thread_index(), size = s.planes * s.pixels, to = i % size;
-    if (i >= s.count) return;
-    const unsigned from = to % s.planes * s.pixels + to / s.planes;
-    const unsigned channel = from / (size / s.scaling.channels);
-    y[i] = static_cast<T>(scaled(s.scaling, channel, x[i - to + from]));
-}
-
 constexpr int COLOURS = 3;
 
-/* A thread takes V pixels of a colour image, so that it loads and stores whole vectors. */
+/* A thread takes V pixels of a colour image, so that it loads and stores whole vectors. An image
+ * has `size` pixels, and all the images have `count`. */
 template <typename T, int V>
-__global__ void scale_colour_bytes(byte_samples s, const uint8_t *x, T *y) {
-    const unsigned first = V * thread_index(), within = first % s.pixels;
-    if (first >= s.count / COLOURS) return;
+__global__ void scale_colour_bytes(unsigned count, unsigned size, yk_byte_scaling scaling,
+                                   const uint8_t *x, T *y) {
+    const unsigned first = V * thread_index(), within = first % size;
+    if (first >= count) return;
     floats<V> values[COLOURS];
 #pragma unroll
     for (int c = 0; c < COLOURS; c++) {
-        const floats<V> bytes = load<V>(x + (first - within) * COLOURS + c * s.pixels + within);
+        const floats<V> bytes = load<V>(x + (first - within) * COLOURS + c * size + within);
+        const float scale = scaling.channels > 1 ? scaling.scales[c] : scaling.scales[0];
+        const float shift = scaling.channels > 1 ? scaling.shifts[c] : scaling.shifts[0];
 #pragma unroll
         for (int v = 0; v < V; v++)
-            values[(v * COLOURS + c) / V][(v * COLOURS + c) % V] =
-                scaled(s.scaling, s.scaling.channels > 1 ? c : 0, bytes[v]);
+            values[(v * COLOURS + c) / V][(v * COLOURS + c) % V] = fmaf(bytes[v], scale, shift);
     }
 #pragma unroll
     for (int i = 0; i < COLOURS; i++) store(y + first * COLOURS + i * V, values[i]);
@@ -136,25 +134,14 @@ cudaError_t yk_cuda_dropout(const yk_kernel_desc *desc, const yk_operands *opera
 cudaError_t yk_cuda_scale_bytes(const yk_kernel_desc *desc, const yk_operands *operands,
                                 cudaStream_t stream) {
     const yk_type &y = desc->outputs[0];
-    const unsigned count = elements(y), planes = y.layout == YK_CHANNELS_LAST ? dim(y, 1) : 1;
-    const byte_samples s = {count, planes, count / dim(desc->inputs[0], 0) / planes,
-                            desc->attributes.scaling};
+    const bool is_colour = y.layout == YK_CHANNELS_LAST && dim(y, 1) == COLOURS;
+    if (!is_colour || width_of(y.dtype, dim(y, 2) * dim(y, 3)) == 1)
+        return yk_cuda_plain_scale_bytes(desc, operands, stream);
+    const unsigned size = dim(y, 2) * dim(y, 3), count = dim(y, 0) * size;
     return with_type(y.dtype, [&](auto type) {
         using T = decltype(type);
-        constexpr int V = WIDE<T>;
-        const bool is_colour = planes == COLOURS && s.pixels % V == 0;
-        return launch(thread_for_each(is_colour ? count / COLOURS / V : count, stream),
-                      is_colour ? scale_colour_bytes<T, V> : scale_bytes<T>, s,
-                      input<uint8_t>(operands, 0), output<T>(operands, 0));
-    });
-}
-
-cudaError_t yk_cuda_add_bias(const yk_type *type, void *matrix, const float *products,
-                             const float *bias, cudaStream_t stream) {
-    return with_type_and_width(*type, [&](auto element, auto width) {
-        using T = decltype(element);
-        return launch(thread_for_each(elements(*type) / width, stream),
-                      add_bias<T, decltype(width)::value>, elements(*type), dim(*type, 1), products,
-                      bias, static_cast<T *>(matrix));
+        return launch(thread_for_each(count / WIDE<T>, stream), scale_colour_bytes<T, WIDE<T>>,
+                      count, size, desc->attributes.scaling, input<uint8_t>(operands, 0),
+                      output<T>(operands, 0));
     });
 }

@@ -1,6 +1,5 @@
 #include "kernels/cuda/tuner.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <string.h>
 
@@ -9,13 +8,12 @@
 #include "base/memory.h"
 #include "kernels/cuda/trial.h"
 
-/* Raise REVISION when the speed of one of our own algorithms changes, to discard cached choices. */
-enum { REVISION = 1, MAX_CANDIDATES = 8 };
+enum { MAX_CANDIDATES = 8 };
 
 /* A smaller gain over the default is within the noise of a timing. */
 #define LEAST_GAIN 0.03
 
-/* A cache that has a line for this problem turns timing off. */
+/* The subject of the cache's note that turns timing off. */
 static const char every_problem[] = "every problem";
 
 typedef struct {
@@ -55,33 +53,17 @@ typedef struct {
     bool lacked_memory; /* The outcome may then be different next time, and is not saved. */
 } search;
 
-/* Hosts that share a home folder share a file only if their cards and libraries are the same. */
-static yk_status find_cache(yk_tuner *tuner, yk_error *err) {
-    yk_cuda_device *device = tuner->device;
-    struct cudaDeviceProp card;
-    yk_short_string name = {""};
-    TRY_CUDA(cudaGetDeviceProperties, &card, device->ordinal);
-    YK_APPEND(name.text, "%.60s-sm%d%d-x%d-cuda%d-cudnn%zu-r%d", card.name, card.major, card.minor,
-              card.multiProcessorCount, CUDART_VERSION, cudnnGetVersion(), REVISION);
-    for (char *c = name.text; *c != '\0'; c++)
-        if (!isalnum((unsigned char)*c)) *c = '-';
-    if (tuner->config.folder.text[0] != '\0')
-        YK_APPEND(tuner->path.text, "%s/%s.tsv", tuner->config.folder.text, name.text);
-    if (!yk_algorithm_cache_find(tuner->path.text, every_problem, 0, &(yk_algorithm_choice){0}))
-        return YK_OK;
-    tuner->config.limit_ms = 0;
-    tuner->config.log("warning: cuda:%d: using default algorithms, since a card of this kind "
-                      "failed while others were being timed; delete %s to time them again",
-                      device->ordinal, tuner->path.text);
+yk_status yk_tuner_create(yk_cuda_device *device, const yk_tuning_config *config,
+                          const yk_path *cache, yk_tuner **out, yk_error *err) {
+    YK_TRY(YK_NEW(*out, 1, err));
+    **out = (yk_tuner){device, *config, .path = *cache};
+    if (!yk_algorithm_cache_has_fault(cache->text, every_problem)) return YK_OK;
+    (*out)->config.limit_ms = 0;
+    config->log(
+        "warning: cuda:%d: using default algorithms, since a card of this kind failed while "
+        "others were being timed; delete %s to time them again",
+        device->ordinal, cache->text);
     return YK_OK;
-}
-
-yk_status yk_tuner_create(yk_cuda_device *device, const yk_tuning_config *config, yk_tuner **out,
-                          yk_error *err) {
-    yk_tuner *tuner = NULL;
-    YK_TRY(YK_NEW(tuner, 1, err));
-    *tuner = (yk_tuner){device, .config = *config};
-    YK_RETURN_OR_DESTROY(find_cache(tuner, err), tuner, out, yk_tuner_destroy);
 }
 
 void yk_tuner_destroy(yk_tuner *tuner) {
@@ -253,11 +235,7 @@ static yk_status check_cached(search *s, const yk_algorithm_choice *cached, yk_e
  * the same for other shapes, so later processes time nothing. */
 static yk_status fail_in_trial(search *s, yk_status status, yk_error *err) {
     if (status == YK_INTERRUPTED) return status;
-    const yk_algorithm_choice defaults = {0, {"the default", 0}, SIZE_MAX};
-    yk_error ignored;
-    if (s->tuner->path.text[0] != '\0')
-        yk_algorithm_cache_add(s->tuner->path.text, every_problem, &defaults, s->key.text,
-                               &ignored);
+    yk_algorithm_cache_note_fault(s->tuner->path.text, every_problem, s->key.text);
     yk_error_set_remedy(err, "start the worker again; if it recurs, set YOKE_TUNING_TIME=0");
     return yk_error_wrap(err, status, "trying algorithms for %s", s->key.text);
 }

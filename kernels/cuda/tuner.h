@@ -10,7 +10,9 @@
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/cuda/tuning_config.h"
 
-#define YK_OWN_ALGORITHM "Yoke" /* The name of an algorithm that is our own kernels. */
+/* The names of the algorithms that are our own kernels. */
+#define YK_OWN_ALGORITHM "Yoke"
+#define YK_PLAIN_ALGORITHM "Yoke (plain)"
 
 typedef struct yk_tuner yk_tuner;
 
@@ -26,8 +28,9 @@ typedef struct {
     yk_status (*run)(void *context, size_t index, const yk_operands *operands, yk_error *err);
 } yk_tuning_problem;
 
-yk_status yk_tuner_create(yk_cuda_device *device, const yk_tuning_config *config, yk_tuner **out,
-                          yk_error *err);
+/* `cache` is the file of algorithm_cache.h, or empty. */
+yk_status yk_tuner_create(yk_cuda_device *device, const yk_tuning_config *config,
+                          const yk_path *cache, yk_tuner **out, yk_error *err);
 void yk_tuner_destroy(yk_tuner *tuner); /* Accepts NULL. */
 
 /* Gives the index of an algorithm that is built. It is 0 if the device has no tuner, if the limits

@@ -1,10 +1,19 @@
-/* This header says how a GPU may choose its algorithms by timing them. */
+/* This header says how a GPU chooses its algorithms and kernels. */
 #pragma once
 
 #include "base/file.h"
 
+/* Which of our own kernels run. Only the first has a self-test. */
+typedef enum {
+    YK_KERNELS_TESTED, /* Each optimized kernel that passes, or else a plain one. */
+    YK_KERNELS_OPTIMIZED,
+    YK_KERNELS_PLAIN,
+} yk_kernel_policy;
+
 typedef struct {
-    int64_t limit_ms; /* For all its timing together. 0 times nothing, and reads no choices. */
-    yk_path folder;   /* Where choices are kept between runs. Empty to keep none. */
+    int64_t
+        limit_ms;   /* For all its timing together. 0 times nothing, and reads no timed choices. */
+    yk_path folder; /* Where choices are kept between runs. Empty to keep none. */
     void (*log)(const char *format, ...) YK_PRINTF(1);
+    yk_kernel_policy kernels;
 } yk_tuning_config;

@@ -1,6 +1,7 @@
-/* This module says in which type cuDNN and cuBLAS read an operator's weights: rounded to the
- * activations' type, and channels-last for a convolution. An operator that is given its weights in
- * any other type converts them in its workspace, at every launch. */
+/* This module says in which type a kernel reads an operator's weights. cuDNN and cuBLAS read them
+ * rounded to the activations' type, and channels-last for a convolution. Our depthwise kernels read
+ * F32 [taps, C], which is one channels-last image. An operator that is given its weights in any
+ * other type converts them in its workspace, at every launch. */
 #pragma once
 
 #include "kernels/op.h"

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/arithmetic.h"
 #include "base/log.h"
@@ -30,18 +31,29 @@ static yk_path tuning_folder(void) {
     return (yk_path){""};
 }
 
+static yk_status read_kernel_policy(yk_kernel_policy *out, yk_error *err) {
+    static const char *const names[] = {[YK_KERNELS_TESTED] = "",
+                                        [YK_KERNELS_OPTIMIZED] = "optimized",
+                                        [YK_KERNELS_PLAIN] = "plain"};
+    const char *text = getenv("YOKE_CUDA_KERNELS");
+    for (*out = 0; *out < YK_COUNT(names); ++*out)
+        if (text == NULL || strcmp(text, names[*out]) == 0) return YK_OK;
+    return yk_fail(err, YK_BAD_INPUT, "unset it, or set it to plain or optimized",
+                   "YOKE_CUDA_KERNELS is \"%.60s\"", text);
+}
+
 /* A worker may plan in the middle of a step, one card after another. So all its cards together get
  * no more time than one wait for a device. */
 static yk_status configure_tuning(const yk_devices *devices, const yk_device_config *config,
                                   yk_tuning_config *out, yk_error *err) {
     const char *text = getenv("YOKE_TUNING_TIME");
-    *out = (yk_tuning_config){20000, tuning_folder(), yk_log};
+    *out = (yk_tuning_config){20000, tuning_folder(), .log = yk_log};
     if (text != NULL && text[0] != '\0' &&
         (!yk_parse_duration(text, &out->limit_ms) || out->limit_ms < 0))
         return yk_fail(err, YK_BAD_INPUT, "write a duration such as 20s, or 0 to time nothing",
                        "YOKE_TUNING_TIME is \"%.60s\"", text);
     out->limit_ms = YK_MIN(out->limit_ms, config->timeout_ms / (int64_t)devices->count);
-    return YK_OK;
+    return read_kernel_policy(&out->kernels, err);
 }
 
 yk_status yk_device_open(const yk_devices *devices, size_t index, const yk_device_config *config,

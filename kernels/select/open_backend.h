@@ -5,7 +5,8 @@
 #include "kernels/cuda/plugin.h"
 #include "kernels/select/devices.h"
 
-/* For a GPU, YOKE_TUNING_TIME limits the time spent on timing algorithms. */
+/* For a GPU, YOKE_TUNING_TIME limits the time spent on timing algorithms, and YOKE_CUDA_KERNELS
+ * may name the kind of our own kernels to use, untested. */
 yk_status yk_device_open(const yk_devices *devices, size_t index, const yk_device_config *config,
                          yk_backend **out, yk_error *err);
 

@@ -8,6 +8,7 @@ import pytest
 from tests.support.project import ROOT
 
 FAKE_CUDA_LIBRARY = ROOT / "bazel-bin/tests/gpu/fake_cuda/libfake_cuda.so"
+TESTED = ""
 BUILDS = ["libyoke_cuda12.so", "libyoke_cuda13.so"]
 LIBRARIES = ["libcublas.so.12", "libcublas.so.13", "libcudnn.so.9", "libnccl.so.2"]
 
@@ -15,28 +16,38 @@ LIBRARIES = ["libcublas.so.12", "libcublas.so.13", "libcudnn.so.9", "libnccl.so.
 class Host:
     """A host with emulated GPUs: folders that hold the fake CUDA under every library's name."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, library=FAKE_CUDA_LIBRARY):
         self.folder = folder
+        self.library = library
         self.install("driver", "libcuda.so.1")
         self.install("cuda", *BUILDS, *LIBRARIES)
+
+    def with_mutant(self, name):
+        """Another host, whose backend has one of the faults that fake_cuda/BUILD plants."""
+        return Host(self.folder / name, FAKE_CUDA_LIBRARY.with_name(f"lib{name}.so"))
 
     def install(self, folder, *names):
         (self.folder / folder).mkdir(parents=True, exist_ok=True)
         for name in names:
-            (self.folder / folder / name).symlink_to(FAKE_CUDA_LIBRARY.resolve())
+            (self.folder / folder / name).symlink_to(self.library.resolve(strict=True))
 
     def remove(self, *names):
         for name in names:
             (self.folder / "cuda" / name).unlink()
 
-    def env(self, cards, **settings):
-        """The environment for these GPUs. `settings` are emulator.h's, less their prefix."""
+    def env(self, cards, kernels="optimized", **settings):
+        """The environment for these GPUs. `settings` are emulator.h's, less their prefix.
+
+        `kernels` is YOKE_CUDA_KERNELS, for which TESTED gives the product's default.
+        """
         settings = {"cudnn_cuda": 12, "report": self.folder / "report"} | settings
         return os.environ | {
             "LD_LIBRARY_PATH": str(self.folder / "driver"),
             "YOKE_CUDA_PATH": str(self.folder / "cuda"),
             "XDG_CACHE_HOME": str(self.folder / "cache"),
-            "YOKE_TUNING_TIME": "0",  # Emulated trials are slow, and would be in the counts.
+            # Emulated trials and self-tests are slow, and would be in the counts.
+            "YOKE_TUNING_TIME": "0",
+            "YOKE_CUDA_KERNELS": kernels,
             "FAKE_CUDA_DEVICES": cards,
             **{f"FAKE_CUDA_{name.upper()}": str(value) for name, value in settings.items()},
         }

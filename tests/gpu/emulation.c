@@ -23,6 +23,7 @@ static void install(void) {
     setenv("YOKE_CUDA_PATH", test_scratch("").text, 1);
     setenv("XDG_CACHE_HOME", test_scratch("cache").text, 1);
     setenv("YOKE_TUNING_TIME", "0", 1);
+    setenv("YOKE_CUDA_KERNELS", "optimized", 1);
 }
 
 fake_cuda_counts *emulate(const char *gpus, const char *fault, int seed) {

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.project import ROOT
 
+SOURCES = ROOT / "kernels/cuda"
 ARCHITECTURES = {12: {60, 70, 80, 90}, 13: {75, 80, 90, 100, 120}}
 KERNEL = re.compile(
     r"Compiling entry function '(\w+)' for 'sm_(\d+)'.*?"
@@ -20,8 +21,9 @@ def test_no_kernel_spills(cuda):
     built = ROOT / "bazel-bin/kernels/cuda"
     if not (built / f"libyoke_cuda{cuda}.so").exists():
         pytest.skip(f"there is no toolkit for CUDA {cuda}")
-    for source in (ROOT / "kernels/cuda").glob("*.cu"):
-        report = (built / f"cuda{cuda}/{source.stem}.ptxas").read_text()
+    for source in SOURCES.rglob("*.cu"):
+        name = source.relative_to(SOURCES).with_suffix(".ptxas")
+        report = (built / f"cuda{cuda}" / name).read_text()
         kernels = KERNEL.findall(report)
         assert {int(kernel[1]) for kernel in kernels} == ARCHITECTURES[cuda]
         assert "warning" not in report

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from tests.gpu.conftest import TESTED
 from tests.support.project import CLASSES
 
 ONE_STEP = ["steps=1", "optimizer={name: sgd, lr: 0.01}", "data.valid=null", "label_smoothing=0.1"]
@@ -13,7 +14,7 @@ ONE_STEP = ["steps=1", "optimizer={name: sgd, lr: 0.01}", "data.valid=null", "la
 def assert_the_cpus_step(project, env, words, tolerance):
     """The tolerance is a fraction of the update."""
     project.train(*words, "--device=cpu", "output=cpu")
-    project.train(*words, "--device=cuda", env=env)
+    assert "plain kernels" not in project.train(*words, "--device=cuda", env=env).stderr
     [first_checkpoint] = project.folder.glob("cpu/checkpoints/step-*0")
     start, cpu, ours = map(project.weights, [first_checkpoint, "cpu", "out"])
 
@@ -27,16 +28,21 @@ def assert_the_cpus_step(project, env, words, tolerance):
 
 
 @pytest.mark.parametrize(
-    ("name", "seed"), [("resnet18", 15), ("mobilenet_v2", 96), ("efficientnet_b0", 0)]
+    ("name", "seed", "kernels"),
+    [
+        ("resnet18", 15, TESTED),
+        ("mobilenet_v2", 96, "plain"),
+        ("efficientnet_b0", 0, TESTED),
+    ],
 )
-def test_a_step_of_an_image_model(project, host, name, seed):
+def test_a_step_of_an_image_model(project, host, name, seed, kernels):
     """In so small a batch, one late ReLU that rounds the other way moves the update by over 1%, in
     PyTorch too. With these seeds no ReLU's input is within 5e-6 of zero, in fp64.
     """
     random = np.random.default_rng(seed)
     project.save(x=random.normal(size=(6, 3, 33, 33)).astype("f4"), y=np.arange(6) % CLASSES)
     words = [f"model={name}", "batch=6", "slice=6", *ONE_STEP]
-    assert_the_cpus_step(project, host.env("86"), words, 5e-3)
+    assert_the_cpus_step(project, host.env("86", kernels), words, 5e-3)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 0.01)])
@@ -47,4 +53,4 @@ def test_a_step_of_the_lstm(project, host, precision, tolerance):
         "data: {format: text, train: text, length: 10}\nbatch: 7\nslice: 2\noutput: out\n"
     )
     words = [f"precision={precision}", *ONE_STEP]
-    assert_the_cpus_step(project, host.env("70,86"), words, tolerance)
+    assert_the_cpus_step(project, host.env("70,86", TESTED), words, tolerance)

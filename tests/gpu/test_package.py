@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.gpu.conftest import BUILDS, FAKE_CUDA_LIBRARY
+from tests.gpu.conftest import BUILDS, FAKE_CUDA_LIBRARY, TESTED
 from tests.support.project import ROOT
 
 
@@ -78,13 +78,21 @@ def test_the_check_says_what_it_could_not_run(project, host, unpacked):
 
 
 def test_the_check_fails_on_a_wrong_backend(project, host, unpacked):
-    for link in [*host.folder.glob("driver/*"), *host.folder.glob("cuda/*")]:
-        link.unlink()
-        link.symlink_to(FAKE_CUDA_LIBRARY.with_name("libno_weight_transpose.so").resolve())
-    result, rows = run_check(project, unpacked, host.env("61"), "--python", "nonesuch")
+    env = host.with_mutant("no_weight_transpose").env("61")
+    result, rows = run_check(project, unpacked, env, "--python", "nonesuch")
     assert result.returncode == 1
     assert rows["fp32"][:2] == rows["fp16"][:2] == ["FAILED", "FAILED"]
     assert "conv/colour in fp32" in result.stdout
+
+
+def test_the_check_fails_on_a_wrong_kernel_that_training_does_without(project, host, unpacked):
+    env = host.with_mutant("norm_ignores_activation").env("61", TESTED)
+    result, rows = run_check(project, unpacked, env, "--python", "nonesuch")
+    assert result.returncode == 1
+    assert rows["fp32"][0] == "FAILED"
+    assert rows["fp32"][1].startswith("ok, within")
+    assert "batch_norm/relu in fp32" in result.stdout
+    assert "using plain kernels for batch_norm," in result.stdout
 
 
 def test_the_check_without_a_gpu(project, unpacked):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.gpu.conftest import TESTED
 from tests.support.comparison import CHANNELS, OPTIMIZERS, SCHEDULES, TOLERANCE, Comparison
 from tests.support.project import wait_for
 
@@ -48,7 +49,9 @@ def test_a_gpu_that_misreads_registered_memory_is_staged_with_a_warning(project,
 def test_lower_precisions_come_close(project, host, model, precision, gpus, used):
     """Their rounding flips a ReLU or a pool now and then, which costs more than the rounding."""
     comparison = Comparison(project, model, OPTIMIZERS["sgd"], SCHEDULES["constant"])
-    result = project.train(*comparison.words, f"precision={precision}", env=host.env(gpus))
+    env = host.env(gpus, TESTED)
+    result = project.train(*comparison.words, f"precision={precision}", env=env)
+    assert "plain kernels" not in result.stderr
     comparison.compare(tolerance=0.01, norm_tolerance=0.1)
     assert re.findall(r"cuda:\d \(.*\): (.*?),", result.stderr) == used
     assert f"precision {precision}: the result will depend" in result.stdout

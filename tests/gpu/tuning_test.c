@@ -45,7 +45,7 @@ static void log_line(const char *format, ...) {
 }
 
 static int begin(void **state) {
-    tuning = (yk_tuning_config){600000, test_scratch("algorithms"), log_line};
+    tuning = (yk_tuning_config){600000, test_scratch("algorithms"), log_line, YK_KERNELS_OPTIMIZED};
     limits = (yk_algorithm_limits){.workspace_bytes = YK_MIB, .trial_bytes = YK_GIB};
     yk_folder_remove(tuning.folder.text);
     unsetenv("FAKE_CUDA_CUDNN_SPEED");

@@ -38,31 +38,56 @@ static void note_line(check *c, const char *text, const char *start) {
     if (line != NULL) table_note(&c->table, line, strcspn(line, "\n"));
 }
 
+/* Each slower path that a worker falls back to has a warning. */
+static void note_warnings(check *c, const char *text) {
+    for (const char *line = text; (line = strstr(line, "warning: ")) != NULL; line++)
+        note_line(c, line, "");
+}
+
 static yk_short_string label(yk_precision precision) {
     yk_short_string text = {""};
     YK_APPEND(text.text, "\n%s: ", yk_precision_name(precision));
     return text;
 }
 
+/* Prints every wrong case, since GPU time is scarce. Returns their number. */
+static int print_wrong_cases(yk_backend *backend, yk_precision precision, const char *prefix) {
+    yk_status status = YK_JOB_FAILED;
+    yk_error why;
+    int count = 0;
+    for (size_t next = 0; status == YK_JOB_FAILED; count += status != YK_OK) {
+        status = conformance_check_from(backend, precision, &next, &why);
+        if (status != YK_OK) printf("%s%s; ", prefix, why.cause);
+    }
+    return count;
+}
+
+/* Naming the kernels turns off the self-test, whose fallback would hide a wrong one. */
+static yk_status open_with(const char *kernels, const yk_devices *device, yk_backend **out,
+                           yk_error *err) {
+    setenv("YOKE_CUDA_KERNELS", kernels, 1);
+    return yk_device_open(device, 0, &(yk_device_config){.timeout_ms = STEP_MS}, out, err);
+}
+
+/* The plain kernels are the same code in every precision, so they run only in the fastest. */
 yk_status check_one_device(const yk_devices *device, yk_error *err) {
-    yk_backend *backend = NULL;
-    YK_TRY(yk_device_open(device, 0, &(yk_device_config){.timeout_ms = STEP_MS}, &backend, err));
-    printf("%s\n", backend->description.text);
+    yk_backend *optimized = NULL, *plain = NULL;
+    YK_TRY(open_with("optimized", device, &optimized, err));
+    printf("%s\n", optimized->description.text);
+    const yk_status status = open_with("plain", device, &plain, err);
     EACH_PRECISION(precision) {
-        if (yk_backend_precision(backend, precision) != precision) continue;
-        size_t next = 0;
-        yk_status status = conformance_check_from(backend, precision, &next, err);
-        printf("%s: %s", yk_precision_name(precision), status == YK_OK ? "passed" : err->cause);
-        /* GPU time is scarce, so name every wrong case in one run. */
-        while (status == YK_JOB_FAILED) {
-            status = conformance_check_from(backend, precision, &next, err);
-            if (status != YK_OK) printf("; %s", err->cause);
-        }
-        putchar('\n');
+        if (status != YK_OK || yk_backend_precision(optimized, precision) != precision) continue;
+        printf("%s: ", yk_precision_name(precision));
+        int wrong = print_wrong_cases(optimized, precision, "");
+        if (precision == plain->fastest)
+            wrong += print_wrong_cases(plain, precision, "with plain kernels, ");
+        if (wrong == 0) puts("passed");
+        else printf("%d in all\n", wrong);
         fflush(stdout);
     }
-    yk_backend_destroy(backend);
-    return YK_OK;
+    yk_backend_destroy(plain);
+    yk_backend_destroy(optimized);
+    return status;
 }
 
 static void run_conformance(check *c, size_t index, int passes[YK_PRECISION_AUTO]) {
@@ -128,6 +153,7 @@ yk_status check_training(check *c, yk_error *err) {
         if (!any_device_has(c, precision)) continue;
         yk_log("training in %s on %s", yk_precision_name(precision), devices.text);
         yk_status status = job_run(&job, devices.text, precision, next_deadline_ms(c), &got, err);
+        note_warnings(c, got.output.text);
         note_line(c, got.output.text, "summing ");
         if (status == YK_OK && c->devices.count > 1)
             YK_APPEND(c->table.cells[precision][SUMMING].text, "%s",
@@ -179,6 +205,7 @@ yk_status check_speed(check *c, yk_error *err) {
             table_fail(&c->table, precision, YOKE_SPEED, err);
             continue;
         }
+        note_warnings(c, got.output.text);
         ours[precision] = got.samples_per_s;
         c->table.cells[precision][YOKE_SPEED] = yk_number_string((uint64_t)got.samples_per_s);
     }

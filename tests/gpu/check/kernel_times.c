@@ -47,15 +47,16 @@ static double products(const yk_type *y, const yk_type *w) {
 /* Counts the multiplications and additions of matrix products and convolutions, and no others. */
 static double operations_of(const yk_kernel_desc *desc) {
     const yk_type *in = desc->inputs, *out = desc->outputs;
+    const int taps = desc->attributes.window.size * desc->attributes.window.size;
     switch (desc->op) {
     case YK_OP_MATMUL: return 2 * elements(out) * elements(in) / (double)out->shape.dims[0];
-    case YK_OP_CONV:
-    case YK_OP_DEPTHWISE: return 2 * products(out, &in[1]);
+    case YK_OP_CONV: return 2 * products(out, &in[1]);
     case YK_OP_CONV_BACKWARD_DATA:
-    case YK_OP_DEPTHWISE_BACKWARD_DATA:
     case YK_OP_LSTM: return 2 * products(in, &in[1]);
-    case YK_OP_CONV_BACKWARD_WEIGHT:
-    case YK_OP_DEPTHWISE_BACKWARD_WEIGHT: return 2 * products(in, out);
+    case YK_OP_CONV_BACKWARD_WEIGHT: return 2 * products(in, out);
+    case YK_OP_DEPTHWISE: return 2 * elements(out) * taps;
+    case YK_OP_DEPTHWISE_BACKWARD_DATA:
+    case YK_OP_DEPTHWISE_BACKWARD_WEIGHT: return 2 * elements(in) * taps;
     case YK_OP_LSTM_BACKWARD: return 2 * products(out, &in[3]);
     default: return 0;
     }
@@ -69,15 +70,15 @@ static void append_type(yk_short_string *text, const yk_type *type) {
 
 /* Kernels of one operator that have the same description are timed once. */
 static yk_short_string describe(const yk_kernel_desc *desc) {
-    static const char *const activations[] = {"", ", relu", ", relu6", ", silu"};
     const yk_attributes *attributes = &desc->attributes;
     yk_short_string text = {""};
     for (int i = 0; i < desc->input_count; i++) append_type(&text, &desc->inputs[i]);
     YK_APPEND(text.text, " ->");
     append_type(&text, &desc->outputs[0]);
-    YK_APPEND(text.text, " %s%s%s%s", yk_dtype_name(desc->outputs[0].dtype),
-              activations[attributes->activation], attributes->transpose_a ? ", a'" : "",
-              attributes->transpose_b ? ", b'" : "");
+    YK_APPEND(text.text, " %s%s%s", yk_dtype_name(desc->outputs[0].dtype),
+              attributes->transpose_a ? ", a'" : "", attributes->transpose_b ? ", b'" : "");
+    if (attributes->activation != YK_IDENTITY)
+        YK_APPEND(text.text, ", %s", yk_activation_name(attributes->activation));
     return text;
 }
 

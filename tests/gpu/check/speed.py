@@ -9,6 +9,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import re
 import random
 import signal
 import struct
@@ -229,8 +230,11 @@ class Run:
     def has_time(self) -> bool:
         return time.monotonic() + MIN_S < self.end
 
-    def time_yoke(self, row: Row) -> tuple[float, int]:
-        """Returns the speed, and the most GPU memory that the PyTorch workers held together."""
+    def time_yoke(self, row_name: str, row: Row) -> tuple[float, int]:
+        """Returns the speed, and the most GPU memory that the PyTorch workers held together.
+
+        Yoke's warnings become notes, since each slower path that it falls back to has one.
+        """
         with tempfile.TemporaryDirectory(prefix="yoke-gpu-check-") as name:
             folder, deadline, peaks = Path(name), self.next_deadline(), []
             write_job(row, folder)
@@ -242,6 +246,8 @@ class Run:
                     peaks = call(
                         deadline, row.workers, "train_as_worker", row, self.torch_device, address
                     )
+            log = (folder / "log").read_text(errors="replace")
+            self.notes += [f"{row_name}: {line}" for line in re.findall("warning: .*", log)]
             return read_speed(row, folder / "out/metrics.jsonl"), sum(peaks)
 
     def print_kernel_times(self, name: str, row: Row, speed: float) -> None:
@@ -292,7 +298,7 @@ class Run:
         result = Result()
         print(f"timing {name} in Yoke", file=sys.stderr)
         try:
-            result.yoke, result.yoke_bytes = self.time_yoke(row)
+            result.yoke, result.yoke_bytes = self.time_yoke(name, row)
         except (MeasurementError, OSError) as error:
             result.problem = "FAILED"
             self.notes.append(f"{name}: {error}")

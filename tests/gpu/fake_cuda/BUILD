@@ -20,7 +20,8 @@ cc_library(
     hdrs = ["counts.h"],
 )
 
-# tests/gpu/test_mutants.py shows that the tests catch each of these.
+# tests/gpu/test_mutants.py shows that the tests catch each of these, or test_self_test.py that a
+# worker does.
 fake_cuda_libraries(mutants = {
     "no_stream_wait": {
         "source": "cuda_backend.c",
@@ -39,6 +40,18 @@ fake_cuda_libraries(mutants = {
         "source": "column_sum.cu",
         "header": "tile.cuh",
         "edit": "/have been folded/d",
+    },
+    "norm_ignores_activation": {
+        "source": "norm_forward.cu",
+        "edit": "s/activated(p.activation, z)/z/",
+    },
+    "sum_is_refused": {
+        "source": "column_sum.cu",
+        "edit": "s/return sum_parts(by_part.*/return by_part.shape.rank ? cudaErrorLaunchOutOfResources : cudaSuccess;/",
+    },
+    "workspace_too_small": {
+        "source": "column_sum.cu",
+        "edit": "s/parts > 1 ? sizeof(float) . parts . dim(desc->inputs.0., 1)/& - 4/",
     },
     "no_weight_transpose": {
         "source": "weights_type.c",
