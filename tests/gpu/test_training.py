@@ -110,6 +110,7 @@ def test_gpus_and_a_cpu_get_the_same_samples_from_bytes_as_from_floats(project, 
     results = run_with_a_cpu_worker(project, host.env("61,90"), *job, "data.train.x=bytes.npy")
     assert [result.returncode for result in results] == [0] * 3, results
     assert "to read samples ahead" in results[1].stderr
+    assert ["preloaded `data.train`" in result.stderr for result in results] == [False, True, False]
     assert all(set(step["workers"]) == {"gpus", "cpu"} for step in project.metrics())
     torch.testing.assert_close(project.weights(), project.weights("alone"), atol=TOLERANCE, rtol=0)
 

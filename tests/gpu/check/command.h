@@ -5,7 +5,7 @@
 #include "base/file.h"
 
 typedef struct {
-    char text[8192];
+    char text[1 << 18]; /* Enough to name every conformance case in every precision. */
 } command_output;
 
 /* `argv` ends with NULL. `out` gets the start of the program's stdout and stderr. The call fails if

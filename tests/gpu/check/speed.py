@@ -9,8 +9,8 @@ import argparse
 import json
 import multiprocessing
 import os
-import re
 import random
+import re
 import signal
 import struct
 import subprocess
