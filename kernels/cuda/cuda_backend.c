@@ -118,6 +118,7 @@ static yk_status block(yk_backend *backend, const yk_event *event, yk_error *err
         YK_TRY(passed(backend, event, &has_passed, err));
         if (has_passed) return YK_OK;
         const yk_status status = check_timeout(device, yk_now_ms() - start_ms, err);
+        device->has_hung = status == YK_SYSTEM;
         if (status != YK_OK) return yk_cuda_device_fail(device, status, err);
     }
 }
@@ -189,7 +190,7 @@ static const yk_backend_vtable vtable = {
     .register_memory = yk_cuda_register_memory,
     .test_registered = yk_cuda_test_registered,
     .unregister_memory = yk_cuda_unregister_memory,
-    .prepare = yk_cuda_prepare,
+    .prepare = yk_self_test_and_prepare,
     .discard = yk_cuda_discard,
     .launch = yk_cuda_launch,
     .weights_type = yk_cuda_weights_type,

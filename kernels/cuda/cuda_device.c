@@ -38,6 +38,20 @@ yk_status yk_cuda_device_fail(yk_cuda_device *device, yk_status status, yk_error
     return status;
 }
 
+bool yk_cuda_device_was_broken_by_kernel(const yk_cuda_device *device) {
+    switch (device->cuda_error) {
+    case cudaErrorIllegalAddress:
+    case cudaErrorMisalignedAddress:
+    case cudaErrorInvalidAddressSpace:
+    case cudaErrorIllegalInstruction:
+    case cudaErrorInvalidPc:
+    case cudaErrorHardwareStackError:
+    case cudaErrorLaunchFailure:
+    case cudaErrorLaunchTimeout: return device->status == YK_SYSTEM;
+    default: return device->has_hung;
+    }
+}
+
 static const char *remedy_for(cudaError_t result) {
     switch (result) {
     case cudaErrorMemoryAllocation: return memory_remedy;
@@ -58,6 +72,7 @@ static const char *remedy_for(cudaError_t result) {
 yk_status yk_cuda_device_check_cuda(yk_cuda_device *device, cudaError_t result, const char *call,
                                     yk_error *err) {
     if (result == cudaSuccess) return YK_OK;
+    device->cuda_error = result;
     cudaGetLastError(); /* Clears the error, which a library could mistake for its own. */
     yk_error_set(err, remedy_for(result), "%s: %s (CUDA error %d)", call,
                  cudaGetErrorString(result), (int)result);

@@ -26,6 +26,8 @@ typedef struct {
      * because that would wait for a GPU that may never finish. */
     yk_status status;
     yk_error error;
+    cudaError_t cuda_error; /* The last that CUDA returned. */
+    bool has_hung;
 } yk_cuda_device;
 
 /* Backend functions call this before they call CUDA. It returns the permanent failure if there is
@@ -41,6 +43,10 @@ cudaError_t yk_cuda_device_make_current(const yk_cuda_device *device);
 
 /* Adds the GPU's name to a failure, and makes the failure permanent unless it is YK_NO_MEMORY. */
 yk_status yk_cuda_device_fail(yk_cuda_device *device, yk_status status, yk_error *err);
+
+/* Says whether the GPU has failed in a way that a faulty kernel causes: by a bad access or
+ * instruction, or by hanging. Failing memory, for one, is not such a way. */
+bool yk_cuda_device_was_broken_by_kernel(const yk_cuda_device *device);
 
 /* Each turns the result of a call into a status, through yk_cuda_device_fail. */
 yk_status yk_cuda_device_check_cuda(yk_cuda_device *device, cudaError_t result, const char *call,

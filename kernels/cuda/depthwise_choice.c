@@ -40,7 +40,7 @@ static size_t rounded_bytes(const yk_kernel_desc *desc) {
 
 static yk_status run_ours(yk_cuda_device *device, const yk_cuda_kernel *kernel,
                           const yk_operands *operands, yk_error *err) {
-    TRY_CUDA(yk_own_kernel_launch, kernel->own, &kernel->kernel.desc, operands,
+    TRY_CUDA(yk_kernel_variant_launch, kernel->variant, &kernel->kernel.desc, operands,
              device->streams[YK_COMPUTE]);
     return YK_OK;
 }
@@ -74,7 +74,7 @@ static void drop_plan(yk_cuda_device *device, yk_cuda_kernel *kernel) {
 
 static size_t workspace_bytes(const yk_cuda_kernel *kernel) {
     const yk_kernel_desc *desc = &kernel->kernel.desc;
-    return kernel->plan == NULL ? yk_own_kernel_workspace_bytes(kernel->own, desc)
+    return kernel->plan == NULL ? yk_kernel_variant_workspace_bytes(kernel->variant, desc)
                                 : rounded_bytes(desc) + yk_conv_plan_workspace_bytes(kernel->plan);
 }
 
@@ -113,7 +113,7 @@ yk_status yk_cuda_depthwise_prepare(yk_cuda_device *device, yk_cuda_kernel *kern
         .build = build_for_tuner,
         .run = run_for_tuner,
     };
-    if (kernel->own == YK_PLAIN_KERNEL)
+    if (kernel->variant == YK_PLAIN_KERNEL)
         YK_COPY_TEXT(problem.default_algorithm.name, YK_PLAIN_ALGORITHM);
     size_t index = OURS;
     YK_TRY(yk_tuner_choose(device, &problem, &index, err));

@@ -4,10 +4,9 @@
 #include "kernels/cuda/conv_plan.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/rnn_plan.h"
-#include "kernels/cuda/self_test.h"
 
 /* Each operator here has either a `launcher` for our only kernel, or a `run` that may call NVIDIA's
- * libraries and its `prepare`. An operator that is not here runs as one of own_kernels.h. */
+ * libraries and its `prepare`. An operator that is not here runs as one of kernel_variants.h. */
 static const struct {
     yk_cuda_launcher *launcher;
     yk_cuda_runner *run;
@@ -40,30 +39,23 @@ static yk_status check_sizes(const yk_type *types, int count, yk_error *err) {
     return YK_OK;
 }
 
-static yk_status kernel_init(yk_cuda_device *device, yk_cuda_kernel *kernel, yk_error *err) {
-    const yk_kernel_desc *desc = &kernel->kernel.desc;
-    if (yk_has_own_kernels(desc->op)) {
-        YK_TRY(yk_self_test_choose(device, desc, &kernel->own, err));
-        kernel->kernel.workspace_bytes = yk_own_kernel_workspace_bytes(kernel->own, desc);
-    }
-    return ops[desc->op].prepare != NULL ? ops[desc->op].prepare(device, kernel, err) : YK_OK;
-}
-
-yk_status yk_cuda_prepare(yk_backend *backend, const yk_kernel_desc *desc, yk_kernel **out,
-                          yk_error *err) {
-    yk_cuda_device *device = (yk_cuda_device *)backend;
-    if (ops[desc->op].launcher == NULL && ops[desc->op].run == NULL &&
-        !yk_has_own_kernels(desc->op))
-        return yk_fail(err, YK_UNSUPPORTED, "", "the CUDA backend has no such operator");
+yk_status yk_cuda_prepare(yk_cuda_device *device, const yk_kernel_desc *desc,
+                          yk_kernel_variant variant, yk_kernel **out, yk_error *err) {
+    const bool has_variants = yk_has_kernel_variants(desc->op);
+    YK_ASSERT(has_variants || ops[desc->op].launcher != NULL || ops[desc->op].run != NULL);
     YK_TRY(check_sizes(desc->inputs, desc->input_count, err));
     YK_TRY(check_sizes(desc->outputs, desc->output_count, err));
     YK_TRY(yk_cuda_device_enter(device, err));
     yk_cuda_kernel *kernel = NULL;
     YK_TRY(YK_NEW(kernel, 1, err));
     kernel->kernel.desc = *desc;
-    const yk_status status = kernel_init(device, kernel, err);
+    kernel->variant = variant;
+    if (has_variants)
+        kernel->kernel.workspace_bytes = yk_kernel_variant_workspace_bytes(variant, desc);
+    yk_cuda_preparer *prepare = ops[desc->op].prepare;
+    const yk_status status = prepare != NULL ? prepare(device, kernel, err) : YK_OK;
     if (status == YK_OK) *out = &kernel->kernel;
-    else yk_cuda_discard(backend, &kernel->kernel);
+    else yk_cuda_discard(&device->backend, &kernel->kernel);
     return status;
 }
 
@@ -82,8 +74,9 @@ yk_status yk_cuda_launch(yk_backend *backend, const yk_kernel *kernel, const yk_
     cudaStream_t stream = device->streams[YK_COMPUTE];
     YK_TRY(yk_cuda_device_enter(device, err));
     if (ops[desc->op].run != NULL) return ops[desc->op].run(device, prepared, operands, err);
-    const cudaError_t result = ops[desc->op].launcher != NULL
-                                   ? ops[desc->op].launcher(desc, operands, stream)
-                                   : yk_own_kernel_launch(prepared->own, desc, operands, stream);
+    const cudaError_t result =
+        ops[desc->op].launcher != NULL
+            ? ops[desc->op].launcher(desc, operands, stream)
+            : yk_kernel_variant_launch(prepared->variant, desc, operands, stream);
     return yk_cuda_device_check_cuda(device, result, "launching a kernel", err);
 }

@@ -34,7 +34,7 @@ static yk_status find_cache(yk_cuda_device *device, const char *folder, yk_path 
 static yk_status configure(yk_cuda_device *device, const yk_tuning_config *tuning, yk_error *err) {
     yk_path cache;
     YK_TRY(find_cache(device, tuning->folder.text, &cache, err));
-    YK_TRY(yk_self_test_create(device, tuning, &cache, &device->self_test, err));
+    YK_TRY(yk_self_test_create(tuning, &cache, &device->self_test, err));
     if (tuning->limit_ms > 0) YK_TRY(yk_tuner_create(device, tuning, &cache, &device->tuner, err));
     return YK_OK;
 }
@@ -60,7 +60,7 @@ static yk_status launch(void *context, size_t index, const yk_operands *operands
 static const char *algorithm_of(const yk_cuda_kernel *kernel) {
     if (kernel->plan != NULL) return yk_conv_plan_engine_name(kernel->plan);
     if (kernel->rnn != NULL) return YK_RNN_ALGORITHM;
-    if (kernel->own == YK_PLAIN_KERNEL) return YK_PLAIN_ALGORITHM;
+    if (kernel->variant == YK_PLAIN_KERNEL) return YK_PLAIN_ALGORITHM;
     return kernel->kernel.desc.op == YK_OP_MATMUL ? "cuBLAS" : YK_OWN_ALGORITHM;
 }
 

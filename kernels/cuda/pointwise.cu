@@ -1,4 +1,4 @@
-/* These kernels compute the elementwise operators: addition, activations, dropout and the
+/* These kernels compute the elementwise operators: addition, activations, dropout, bias and the
  * scaling of bytes. */
 #include "kernels/cuda/activation.cuh"
 #include "kernels/dropout.h"
@@ -77,6 +77,13 @@ __global__ void dropout(yk_attributes attributes, unsigned count, unsigned featu
     store(y + i, values);
 }
 
+template <typename T>
+__global__ void add_bias(unsigned count, unsigned columns, const float *products, const float *bias,
+                         T *matrix) {
+    const unsigned i = thread_index();
+    if (i < count) matrix[i] = static_cast<T>(products[i] + bias[i % columns]);
+}
+
 constexpr int COLOURS = 3;
 
 /* A thread takes V pixels of a colour image, so that it loads and stores whole vectors. An image
@@ -143,5 +150,14 @@ cudaError_t yk_cuda_scale_bytes(const yk_kernel_desc *desc, const yk_operands *o
         return launch(thread_for_each(count / WIDE<T>, stream), scale_colour_bytes<T, WIDE<T>>,
                       count, size, desc->attributes.scaling, input<uint8_t>(operands, 0),
                       output<T>(operands, 0));
+    });
+}
+
+cudaError_t yk_cuda_add_bias(const yk_type *type, void *matrix, const float *products,
+                             const float *bias, cudaStream_t stream) {
+    return with_type(type->dtype, [&](auto element) {
+        using T = decltype(element);
+        return launch(thread_for_each(elements(*type), stream), add_bias<T>, elements(*type),
+                      dim(*type, 1), products, bias, static_cast<T *>(matrix));
     });
 }

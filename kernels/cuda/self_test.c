@@ -4,47 +4,33 @@
 
 #include "base/memory.h"
 #include "kernels/cuda/algorithm_cache.h"
+#include "kernels/cuda/ops.h"
 #include "kernels/cuda/self_test_problem.h"
+#include "kernels/cuda/trial.h"
 #include "kernels/reference/kernel_check.h"
 
 /* The subject of the cache's note that an optimized kernel has broken a card. */
 static const char optimized_kernels[] = "optimized kernels";
 
-/* Two problems with the same description run the same code on the same shapes. */
+/* It names a test in messages. Tests with the same description run the same code. */
 typedef struct {
     char text[256];
 } description;
 
 struct yk_self_test {
-    yk_cuda_device *device;
-    void (*log)(const char *format, ...) YK_PRINTF(1);
+    yk_tuning_config config;
     yk_path cache;
-    bool is_on;
-    yk_own_kernel choices[YK_OP_COUNT];
+    bool has_note, has_mentioned_note;
+    bool has_failed[YK_OP_COUNT]; /* One of the operator's optimized kernels has. */
     description *passed;
     size_t passed_count, passed_capacity;
 };
 
-typedef struct {
-    yk_cuda_device *device;
-    yk_kernel_desc problem;
-    yk_own_kernel kernel;
-    bool *has_launched;
-} attempt;
-
-yk_status yk_self_test_create(yk_cuda_device *device, const yk_tuning_config *config,
-                              const yk_path *cache, yk_self_test **out, yk_error *err) {
+yk_status yk_self_test_create(const yk_tuning_config *config, const yk_path *cache,
+                              yk_self_test **out, yk_error *err) {
     YK_TRY(YK_NEW(*out, 1, err));
-    **out =
-        (yk_self_test){device, config->log, *cache, .is_on = config->kernels == YK_KERNELS_TESTED};
-    const bool has_faulted =
-        (*out)->is_on && yk_algorithm_cache_has_fault(cache->text, optimized_kernels);
-    if (has_faulted)
-        config->log("warning: cuda:%d: using plain kernels, which are slower, since a card of this "
-                    "kind failed while testing the optimized ones; delete %s to test them again",
-                    device->ordinal, cache->text);
-    if (has_faulted || config->kernels == YK_KERNELS_PLAIN)
-        for (yk_op op = 0; op < YK_OP_COUNT; op++) (*out)->choices[op] = YK_PLAIN_KERNEL;
+    **out = (yk_self_test){
+        *config, *cache, .has_note = yk_algorithm_cache_has_fault(cache->text, optimized_kernels)};
     return YK_OK;
 }
 
@@ -53,16 +39,20 @@ void yk_self_test_destroy(yk_self_test *test) {
     yk_free(test);
 }
 
-static description describe(const yk_kernel_desc *problem, yk_own_kernel kernel) {
+static void append_type(description *d, const yk_type *type) {
+    YK_APPEND(d->text, " %s%s%s", yk_dtype_name(type->dtype), yk_shape_string(&type->shape).text,
+              type->layout == YK_CHANNELS_LAST ? " NHWC" : "");
+}
+
+static description describe(const yk_kernel_desc *problem, yk_kernel_variant variant) {
     const yk_attributes *attributes = &problem->attributes;
     description d = {""};
-    YK_APPEND(d.text, "the %s kernel for %s of %s",
-              kernel == YK_PLAIN_KERNEL ? "plain" : "optimized", yk_op_name(problem->op),
-              yk_dtype_name(problem->inputs[0].dtype));
-    for (int i = 0; i < problem->input_count; i++)
-        YK_APPEND(d.text, " %s", yk_shape_string(&problem->inputs[i].shape).text);
-    YK_APPEND(d.text, " to %s %s", yk_dtype_name(problem->outputs[0].dtype),
-              yk_shape_string(&problem->outputs[0].shape).text);
+    if (yk_has_kernel_variants(problem->op))
+        YK_APPEND(d.text, "the %s kernel for ", variant == YK_PLAIN_KERNEL ? "plain" : "optimized");
+    YK_APPEND(d.text, "%s of", yk_op_name(problem->op));
+    for (int i = 0; i < problem->input_count; i++) append_type(&d, &problem->inputs[i]);
+    YK_APPEND(d.text, " to");
+    append_type(&d, &problem->outputs[0]);
     if (attributes->activation != YK_IDENTITY)
         YK_APPEND(d.text, ", %s", yk_activation_name(attributes->activation));
     if (attributes->norm.fixed) YK_APPEND(d.text, ", fixed statistics");
@@ -70,73 +60,129 @@ static description describe(const yk_kernel_desc *problem, yk_own_kernel kernel)
     return d;
 }
 
+typedef struct {
+    yk_cuda_device *device;
+    yk_kernel *kernel;
+} prepared_problem;
+
 static double element(const void *context, int input, size_t index) {
-    return yk_self_test_element(&((const attempt *)context)->problem, input, index);
+    return yk_self_test_element(&((const prepared_problem *)context)->kernel->desc, input, index);
 }
 
-/* A refusal is no failure of the GPU. If it came from one, the wait that follows will say so. */
+/* The backend takes a refused launch for a permanent failure, which is undone here. If the GPU has
+ * really failed, the wait that follows fails too. */
 static yk_status launch(const void *context, const yk_operands *operands, yk_error *err) {
-    const attempt *a = context;
-    YK_TRY(yk_cuda_device_enter(a->device, err));
-    *a->has_launched = true;
-    const cudaError_t result =
-        yk_own_kernel_launch(a->kernel, &a->problem, operands, a->device->streams[YK_COMPUTE]);
-    if (result == cudaSuccess || result == cudaErrorMemoryAllocation)
-        return yk_cuda_device_check_cuda(a->device, result, "launching a kernel", err);
-    cudaGetLastError();
-    return yk_fail(err, YK_JOB_FAILED, "", "CUDA refused to launch it: %s (CUDA error %d)",
-                   cudaGetErrorString(result), (int)result);
+    const prepared_problem *p = context;
+    const yk_status status = yk_cuda_launch(&p->device->backend, p->kernel, operands, err);
+    p->device->status = YK_OK;
+    return status == YK_SYSTEM ? YK_JOB_FAILED : status;
 }
 
-/* Two roundings to the output's type, and the error of a long sum in F32. */
-static double tolerance_of(yk_dtype dtype) {
-    return (dtype == YK_BF16 ? 0x1p-7 : dtype == YK_F16 ? 0x1p-10 : 0) + 0x1p-14;
+/* Our kernels may be off by two roundings to the output's type, and by the error of a long sum in
+ * F32. NVIDIA's libraries get the same tolerance as in a trial. */
+static double tolerance_of(const yk_kernel_desc *problem, yk_dtype dtype) {
+    const double roundings = dtype == YK_BF16 ? 0x1p-7 : dtype == YK_F16 ? 0x1p-10 : 0;
+    return roundings +
+           (yk_has_kernel_variants(problem->op) ? 0x1p-14 : yk_trial_tolerance(problem));
 }
 
-/* A GPU that a kernel has broken takes this process with it, so the note is for the next one. */
-static void note_fault(const yk_self_test *test, const description *kernel, yk_error *err) {
-    if (yk_algorithm_cache_note_fault(test->cache.text, optimized_kernels, kernel->text))
-        yk_error_set_remedy(err, "start the worker again, and it will use plain kernels");
-    else yk_error_set_remedy(err, "set YOKE_CUDA_KERNELS=plain, and start the worker again");
-}
-
-/* Returns YK_JOB_FAILED if the kernel must not be used, but the GPU still can be. */
-static yk_status run(yk_self_test *test, const yk_kernel_desc *problem, yk_own_kernel kernel,
-                     yk_error *err) {
-    const description d = describe(problem, kernel);
-    for (size_t i = 0; i < test->passed_count; i++)
-        if (strcmp(test->passed[i].text, d.text) == 0) return YK_OK;
-    bool has_launched = false;
-    yk_kernel_check check = {*problem, yk_own_kernel_workspace_bytes(kernel, problem),
-                             .context = &(attempt){test->device, *problem, kernel, &has_launched},
+static yk_status compare(yk_cuda_device *device, const yk_kernel_desc *problem,
+                         yk_kernel_variant variant, yk_error *err) {
+    prepared_problem prepared = {.device = device};
+    YK_TRY(yk_cuda_prepare(device, problem, variant, &prepared.kernel, err));
+    yk_kernel_check check = {*problem, prepared.kernel->workspace_bytes, .context = &prepared,
                              .element = element, .launch = launch};
     for (int i = 0; i < problem->output_count; i++)
-        check.tolerances[i] = tolerance_of(problem->outputs[i].dtype);
-    const yk_status status = yk_kernel_check_run(&test->device->backend, &check, err);
-    if (status == YK_SYSTEM && has_launched && kernel == YK_OPTIMIZED_KERNEL)
-        note_fault(test, &d, err);
-    YK_TRY(yk_error_wrap(err, status, "testing %s", d.text));
+        check.tolerances[i] = tolerance_of(problem, problem->outputs[i].dtype);
+    const yk_status status = yk_kernel_check_run(&device->backend, &check, err);
+    yk_cuda_discard(&device->backend, prepared.kernel);
+    return status;
+}
+
+/* Returns YK_JOB_FAILED if the kernel must not be used, but the GPU still works. */
+static yk_status run_once(yk_cuda_device *device, const yk_kernel_desc *problem,
+                          yk_kernel_variant variant, yk_error *err) {
+    yk_self_test *test = device->self_test;
+    const description d = describe(problem, variant);
+    for (size_t i = 0; i < test->passed_count; i++)
+        if (strcmp(test->passed[i].text, d.text) == 0) return YK_OK;
+    YK_TRY(yk_error_wrap(err, compare(device, problem, variant, err), "testing %s", d.text));
     YK_TRY(yk_grow(&test->passed, sizeof d, test->passed_count, &test->passed_capacity, err));
     test->passed[test->passed_count++] = d;
     return YK_OK;
 }
 
-yk_status yk_self_test_choose(yk_cuda_device *device, const yk_kernel_desc *desc,
-                              yk_own_kernel *out, yk_error *err) {
-    yk_self_test *test = device->self_test;
-    *out = test != NULL ? test->choices[desc->op] : YK_OPTIMIZED_KERNEL;
-    if (test == NULL || !test->is_on) return YK_OK;
-    const yk_kernel_desc problem = yk_self_test_problem(desc);
-    yk_own_kernel *choice = &test->choices[desc->op];
-    yk_status status = run(test, &problem, *choice, err);
-    if (status == YK_JOB_FAILED && *choice == YK_OPTIMIZED_KERNEL) {
-        test->log("warning: cuda:%d: using plain kernels for %s, which are slower: %s",
-                  device->ordinal, yk_op_name(desc->op), err->cause);
-        *choice = YK_PLAIN_KERNEL;
-        status = run(test, &problem, *choice, err);
+/* Plain kernels add in another order, so a worker that fell back to them by itself would not give
+ * the same bits as the job's other workers and runs. `err` holds the reason on entry. */
+static yk_status announce_fallback(const yk_cuda_device *device, const yk_kernel_desc *problem,
+                                   const char *scope, yk_error *err) {
+    if (problem->limits.deterministic) {
+        yk_error_set_remedy(err, "set YOKE_CUDA_KERNELS=plain for all of the job's workers");
+        return yk_error_wrap(err, YK_SYSTEM,
+                             "cuda:%d needs plain kernels, which would change the bits of a "
+                             "`reproducible` job",
+                             device->ordinal);
     }
-    *out = *choice;
+    device->self_test->config.log(
+        "warning: cuda:%d: using plain kernels for %s, which are slower: %s", device->ordinal,
+        scope, err->cause);
+    return YK_OK;
+}
+
+static yk_status mention_note(yk_cuda_device *device, const yk_kernel_desc *problem,
+                              yk_error *err) {
+    yk_self_test *test = device->self_test;
+    if (test->has_mentioned_note) return YK_OK;
+    yk_error_set(err, "",
+                 "a card of this kind failed while testing the optimized ones; delete %s to test "
+                 "them again",
+                 test->cache.text);
+    YK_TRY(announce_fallback(device, problem, "every operator", err));
+    test->has_mentioned_note = true;
+    return YK_OK;
+}
+
+/* A GPU that a kernel has broken takes this process with it, so the note is for the next one. */
+static void leave_note(const yk_self_test *test, yk_op op, yk_error *err) {
+    if (yk_algorithm_cache_note_fault(test->cache.text, optimized_kernels, yk_op_name(op)))
+        yk_error_set_remedy(err, "start the worker again, and it will use plain kernels");
+    else yk_error_set_remedy(err, "set YOKE_CUDA_KERNELS=plain, and start the worker again");
+}
+
+static yk_status choose_variant(yk_cuda_device *device, const yk_kernel_desc *problem,
+                                yk_kernel_variant *out, yk_error *err) {
+    yk_self_test *test = device->self_test;
+    *out = YK_PLAIN_KERNEL;
+    if (test->has_note) return mention_note(device, problem, err);
+    if (test->has_failed[problem->op]) return YK_OK;
+    const yk_status status = run_once(device, problem, YK_OPTIMIZED_KERNEL, err);
+    if (status == YK_OK) *out = YK_OPTIMIZED_KERNEL;
+    if (yk_cuda_device_was_broken_by_kernel(device)) leave_note(test, problem->op, err);
     if (status != YK_JOB_FAILED) return status;
-    yk_error_set_remedy(err, "leave the card out of --device, and run yoke-gpu-check on it");
+    YK_TRY(announce_fallback(device, problem, yk_op_name(problem->op), err));
+    test->has_failed[problem->op] = true;
+    return YK_OK;
+}
+
+static yk_status test_operator(yk_cuda_device *device, const yk_kernel_desc *desc,
+                               yk_kernel_variant *variant, yk_error *err) {
+    const yk_kernel_desc problem = yk_self_test_problem(desc);
+    if (yk_has_kernel_variants(desc->op)) YK_TRY(choose_variant(device, &problem, variant, err));
+    const yk_status status = run_once(device, &problem, *variant, err);
+    if (status != YK_JOB_FAILED) return status;
+    if (err->remedy[0] == '\0')
+        yk_error_set_remedy(err, "leave the card out of --device, and run yoke-gpu-check on it");
     return yk_cuda_device_fail(device, YK_SYSTEM, err);
+}
+
+yk_status yk_self_test_and_prepare(yk_backend *backend, const yk_kernel_desc *desc, yk_kernel **out,
+                                   yk_error *err) {
+    yk_cuda_device *device = (yk_cuda_device *)backend;
+    const yk_kernel_policy policy =
+        device->self_test != NULL ? device->self_test->config.kernels : YK_KERNELS_OPTIMIZED;
+    const bool is_plain = policy == YK_KERNELS_PLAIN && yk_has_kernel_variants(desc->op);
+    yk_kernel_variant variant = is_plain ? YK_PLAIN_KERNEL : YK_OPTIMIZED_KERNEL;
+    YK_TRY(yk_cuda_device_enter(device, err));
+    if (policy == YK_KERNELS_TESTED) YK_TRY(test_operator(device, desc, &variant, err));
+    return yk_cuda_prepare(device, desc, variant, out, err);
 }

@@ -191,3 +191,9 @@ yk_status yk_trial_compare(yk_trial *trial, yk_trial_subject subject, yk_trial_s
     for (int i = 0; i < desc->output_count; i++) YK_TRY(compare_output(trial, i, difference, err));
     return YK_OK;
 }
+
+/* They may differ by a few roundings, and in F32 by the order of a long sum. */
+double yk_trial_tolerance(const yk_kernel_desc *desc) {
+    if (desc->inputs[0].dtype == YK_BF16) return 0x1p-5;
+    return desc->inputs[0].dtype == YK_F16 || desc->limits.tf32 ? 0x1p-8 : 0x1p-12;
+}

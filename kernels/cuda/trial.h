@@ -30,5 +30,8 @@ yk_status yk_trial_time(yk_trial *trial, yk_trial_subject subject, double cutoff
 yk_status yk_trial_compare(yk_trial *trial, yk_trial_subject subject, yk_trial_subject standard,
                            double *difference, yk_error *err);
 
+/* The largest such difference between two results that are both right. */
+double yk_trial_tolerance(const yk_kernel_desc *desc);
+
 /* Says whether a wait for the GPU has failed, as opposed to a call that was only refused. */
 bool yk_trial_has_lost_device(const yk_trial *trial);

@@ -86,12 +86,6 @@ static problem_key key_of(const yk_tuning_problem *problem) {
     return key;
 }
 
-/* Two right results may differ by a few roundings, and in F32 by the order of a long sum. */
-static double tolerance_of(const yk_kernel_desc *desc) {
-    if (desc->inputs[0].dtype == YK_BF16) return 0x1p-5;
-    return desc->inputs[0].dtype == YK_F16 || desc->limits.tf32 ? 0x1p-8 : 0x1p-12;
-}
-
 static void warn(const search *s, const char *name, const char *why) {
     s->tuner->config.log("warning: cuda:%d: not using %s for %s: %s", s->tuner->device->ordinal,
                          name, s->key.text, why);
@@ -152,7 +146,7 @@ static yk_status time_candidates(search *s, yk_error *err) {
 
 /* Rules out the fastest candidate until one is right. */
 static yk_status check_fastest(search *s, yk_error *err) {
-    const double tolerance = tolerance_of(&s->problem->desc);
+    const double tolerance = yk_trial_tolerance(&s->problem->desc);
     for (candidate *c = fastest(s); c->index != 0; c->seconds = INFINITY, c = fastest(s)) {
         double difference = INFINITY;
         yk_status status = yk_trial_compare(s->trial, subject_of(s, c),
@@ -234,7 +228,7 @@ static yk_status check_cached(search *s, const yk_algorithm_choice *cached, yk_e
 /* A GPU that a candidate has broken takes this process with it. The candidate would most likely do
  * the same for other shapes, so later processes time nothing. */
 static yk_status fail_in_trial(search *s, yk_status status, yk_error *err) {
-    if (status == YK_INTERRUPTED) return status;
+    if (!yk_cuda_device_was_broken_by_kernel(s->tuner->device)) return status;
     yk_algorithm_cache_note_fault(s->tuner->path.text, every_problem, s->key.text);
     yk_error_set_remedy(err, "start the worker again; if it recurs, set YOKE_TUNING_TIME=0");
     return yk_error_wrap(err, status, "trying algorithms for %s", s->key.text);

@@ -3,10 +3,10 @@
 
 #include "base/file.h"
 
-/* Which of our own kernels run. Only the first has a self-test. */
+/* Which variant of our own kernels runs. */
 typedef enum {
-    YK_KERNELS_TESTED, /* Each optimized kernel that passes, or else a plain one. */
-    YK_KERNELS_OPTIMIZED,
+    YK_KERNELS_TESTED,    /* The self-test decides. */
+    YK_KERNELS_OPTIMIZED, /* These two turn the self-test off. */
     YK_KERNELS_PLAIN,
 } yk_kernel_policy;
 

@@ -14,8 +14,7 @@ static void add(const yk_kernel_desc *desc, const yk_operands *operands) {
     YK_FOR(i, output_elements(desc)) sum[i] = a[i] + b[i];
 }
 
-/* Returns the position in memory of element `index`, counted in PyTorch's order. */
-static int64_t memory_index(const yk_type *type, int64_t index) {
+int64_t yk_memory_index(const yk_type *type, int64_t index) {
     if (type->layout == YK_ROW_MAJOR) return index;
     const yk_image image = yk_image_of(type);
     const int64_t w = index % image.w, h = index / image.w % image.h;
@@ -27,7 +26,7 @@ static void reorder(const yk_kernel_desc *desc, const yk_operands *operands) {
     const float *x = operands->inputs[0];
     float *y = operands->outputs[0];
     YK_FOR(i, output_elements(desc))
-    y[memory_index(&desc->outputs[0], i)] = x[memory_index(&desc->inputs[0], i)];
+    y[yk_memory_index(&desc->outputs[0], i)] = x[yk_memory_index(&desc->inputs[0], i)];
 }
 
 static void scale_bytes(const yk_kernel_desc *desc, const yk_operands *operands) {
@@ -38,7 +37,7 @@ static void scale_bytes(const yk_kernel_desc *desc, const yk_operands *operands)
     float *y = operands->outputs[0];
     YK_FOR(i, output_elements(desc)) {
         const int64_t c = i / run % scaling->channels;
-        y[memory_index(&desc->outputs[0], i)] =
+        y[yk_memory_index(&desc->outputs[0], i)] =
             (float)((double)x[i] * scaling->scales[c] + scaling->shifts[c]);
     }
 }

@@ -18,6 +18,9 @@ yk_formula yk_formula_max_pool, yk_formula_max_pool_backward;
 yk_formula yk_formula_batch_norm, yk_formula_batch_norm_fixed, yk_formula_batch_norm_backward;
 yk_formula yk_formula_embed, yk_formula_embed_backward, yk_formula_lstm, yk_formula_lstm_backward;
 
+/* Returns the position in memory of element `index`, counted in PyTorch's order. */
+int64_t yk_memory_index(const yk_type *type, int64_t index);
+
 double yk_sigmoid(double x);
 double yk_activated(yk_activation activation, double x);
 double yk_activation_gradient(yk_activation activation, double x, double dy);

@@ -73,6 +73,12 @@ static void store_exactly(double value, yk_dtype dtype, void *into, size_t i) {
     }
 }
 
+/* A formula reads filters in PyTorch's order, whatever layout the kernel has them in. */
+static bool is_filters(yk_op op, int input) {
+    return input == 1 && (op == YK_OP_CONV || op == YK_OP_CONV_BACKWARD_DATA ||
+                          op == YK_OP_DEPTHWISE || op == YK_OP_DEPTHWISE_BACKWARD_DATA);
+}
+
 static void fill_inputs(const check_run *r) {
     const yk_kernel_check *check = r->check;
     memset(r->before.at, POISON, r->before.size_bytes);
@@ -80,7 +86,9 @@ static void fill_inputs(const check_run *r) {
         const yk_type *type = &check->desc.inputs[input];
         for (size_t i = 0, count = yk_shape_elements(&type->shape); i < count; i++) {
             const double value = check->element(check->context, input, i);
-            store_exactly(value, type->dtype, r->before.at + r->kernel.offsets[input], i);
+            const size_t at =
+                is_filters(check->desc.op, input) ? (size_t)yk_memory_index(type, (int64_t)i) : i;
+            store_exactly(value, type->dtype, r->before.at + r->kernel.offsets[input], at);
             store_exactly(value, r->in_f32.inputs[input].dtype,
                           r->formula_memory + r->formula.offsets[input], i);
         }

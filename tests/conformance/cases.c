@@ -181,6 +181,7 @@ const conformance_case conformance_cases[] = {
     NORM("ties",       4, 32, 6, 6, 2, YK_RELU,     2, FILL_TIES),
     NORM("many_rows",  2, 68, 19, 18, 1, YK_RELU,   2, FILL_SIGNED),
     NORM("many_parts", 4,264, 9, 9, 2, YK_RELU,     0, FILL_SIGNED),
+    NORM("parts_in_turns", 1, 256, 35, 33, 1, YK_IDENTITY, 0, FILL_UNIT),
     NORM("overlapping",4, 24, 8, 7, 2, YK_RELU,     3, FILL_SIGNED),
     NORM("overlapping_ties", 2, 16, 5, 6, 1, YK_IDENTITY, 3, FILL_TIES),
     NORM("overlapping_ragged", 4, 19, 1, 9, 2, YK_RELU, 3, FILL_SIGNED),

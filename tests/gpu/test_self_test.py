@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.gpu.conftest import TESTED
@@ -20,7 +21,7 @@ def comparison(project):
     ("mutant", "operators", "cause"),
     [
         ("norm_ignores_activation", ["batch_norm", "batch_norm_fixed"], "output 0 has"),
-        ("sum_is_refused", ["column_sum"], "CUDA refused to launch it"),
+        ("sum_is_refused", ["column_sum"], "launching a kernel"),
         ("workspace_too_small", ["column_sum"], "it wrote outside its outputs"),
     ],
 )
@@ -29,7 +30,7 @@ def test_a_faulty_kernel_is_replaced_aloud(comparison, host, mutant, operators, 
     stderr = comparison.check("--device", "cuda", env=faulty.env("86", TESTED)).stderr
     assert [operator for operator, _ in FALLBACK.findall(stderr)] == operators
     for operator, why in FALLBACK.findall(stderr):
-        assert re.match(f"testing the optimized kernel for {operator} of F32 .*: {cause}", why)
+        assert re.match(f"testing the optimized kernel for {operator} of F32.*: .*{cause}", why)
 
 
 def test_a_race_within_a_block_is_found(comparison, host):
@@ -46,7 +47,9 @@ def test_after_a_kernel_has_broken_a_card_the_next_start_uses_plain_kernels(
     assert "start the worker again, and it will use plain kernels" in result.stderr
 
     stderr = comparison.check("--device", "cuda", "--overwrite", env=host.env("86", TESTED)).stderr
-    [cache] = re.findall(r"using plain kernels, .*; delete (\S+) to test them again", stderr)
+    [cache] = re.findall(
+        r"plain kernels for every operator, .*; delete (\S+) to test them again", stderr
+    )
     assert (
         "warning" not in project.train("--overwrite", "steps=1", env=host.env("90", TESTED)).stderr
     )
@@ -64,11 +67,28 @@ def test_without_a_cache_the_remedy_is_the_setting(project, host):
 
 
 def test_a_card_on_which_the_plain_kernel_is_wrong_too_trains_nothing(project, host):
+    project.save(x=np.zeros_like(project.x, dtype="u1"))
     result = project.run("train", "job.yaml", env=host.env("86", TESTED, dry=1))
     assert result.returncode == 1
-    assert "testing the plain kernel for" in result.stderr
+    assert "testing the plain kernel for scale_bytes" in result.stderr
     assert "leave the card out of --device" in result.stderr
     assert not (project.folder / "out/model.safetensors").exists()
+
+
+def test_wrongly_packed_weights_train_nothing(project, host):
+    env = host.with_mutant("convert_ignores_layout").env("86", TESTED)
+    result = project.run("train", "job.yaml", env=env)
+    assert result.returncode == 1
+    assert "testing reorder of" in result.stderr
+    assert not (project.folder / "out/model.safetensors").exists()
+
+
+def test_a_reproducible_job_does_not_change_its_kernels_by_itself(project, host):
+    faulty = host.with_mutant("norm_ignores_activation")
+    result = project.run("train", "job.yaml", "reproducible=true", env=faulty.env("86", TESTED))
+    assert result.returncode == 1
+    assert "set YOKE_CUDA_KERNELS=plain for all of the job's workers" in result.stderr
+    project.train("reproducible=true", "--overwrite", env=faulty.env("86", "plain"))
 
 
 def test_eval_tests_its_kernels_too(project, host):

@@ -273,6 +273,24 @@ TEST(depthwise_through_cudnn_conforms) {
     assert_false(has_logged("warning"));
 }
 
+TEST(the_self_test_passes_every_operator_of_a_healthy_gpu) {
+    tuning.kernels = YK_KERNELS_TESTED;
+    limits = (yk_algorithm_limits){.workspace_bytes = YK_MIB};
+    start("90", "");
+    for (size_t i = 0; i < conformance_case_count; i++) {
+        static const yk_precision precisions[] = {YK_PRECISION_FP32, YK_PRECISION_BF16,
+                                                  YK_PRECISION_FP16};
+        yk_kernel *kernel = NULL;
+        assert_ok(prepare(&conformance_cases[i], precisions[i / 4 % 3], &kernel));
+        backend->call->discard(backend, kernel);
+        assert_ok(prepare(&conformance_cases[i], precisions[i / 4 % 3], &kernel));
+        backend->call->discard(backend, kernel);
+        assert_int_equal(launches, 0);
+    }
+    assert_true(counts->launches[0] > conformance_case_count / 2);
+    assert_string_equal(logged, "");
+}
+
 TEST(a_worker_times_its_passes_unless_the_job_is_reproducible) {
     static fixture f;
     const yk_path cache = test_scratch("cache/yoke/algorithms");
@@ -310,4 +328,5 @@ TEST_MAIN(CASE(the_fastest_is_timed_once_and_checked_once_in_each_process),
           CASE(depthwise_goes_to_cudnn_if_that_is_faster_and_right),
           CASE(both_operators_of_an_lstm_go_to_cudnn_if_that_is_faster_and_right),
           CASE(depthwise_through_cudnn_conforms),
+          CASE(the_self_test_passes_every_operator_of_a_healthy_gpu),
           CASE(a_worker_times_its_passes_unless_the_job_is_reproducible))

@@ -94,37 +94,3 @@ cudaError_t yk_cuda_plain_gate(const yk_kernel_desc *desc, const yk_operands *op
         y.set(i, x[i] * sigmoid(z[j]) + scale * added[j]);
     });
 }
-
-cudaError_t yk_cuda_add_bias(const yk_type *type, void *matrix, const float *products,
-                             const float *bias, cudaStream_t stream) {
-    const tensor result = {matrix, type->dtype};
-    const unsigned columns = dim(*type, 1);
-    return for_each(elements(*type), stream,
-                    [=] __device__(unsigned i) { result.set(i, products[i] + bias[i % columns]); });
-}
-
-/* Where the layouts differ, each sample of `from` is a matrix that is transposed. One of its sides
- * is always small, so the cache absorbs the strided reads, and a tile in shared memory would be
- * mostly empty. */
-cudaError_t yk_cuda_convert(const yk_type *to_type, void *to, const yk_type *from_type,
-                            const void *from, cudaStream_t stream) {
-    YK_ASSERT(to_type->layout == YK_ROW_MAJOR || from_type->layout == YK_ROW_MAJOR ||
-              yk_shape_equal(&to_type->shape, &from_type->shape));
-    const tensor x = {const_cast<void *>(from), from_type->dtype}, y = {to, to_type->dtype};
-    if (to_type->layout == from_type->layout)
-        return for_each(elements(*to_type), stream, [=] __device__(unsigned i) { y.set(i, x[i]); });
-    const bool is_packing = to_type->layout == YK_CHANNELS_LAST;
-    const image images = image_of(is_packing ? *to_type : *from_type);
-    const unsigned pixels = images.h * images.w, size = pixels * images.c;
-    const unsigned rows = is_packing ? images.c : pixels, columns = size / rows;
-    return for_each(elements(*to_type), stream, [=] __device__(unsigned i) {
-        const unsigned within = i % size;
-        y.set(i, x[i - within + within % rows * columns + within / rows]);
-    });
-}
-
-cudaError_t yk_cuda_reorder(const yk_kernel_desc *desc, const yk_operands *operands,
-                            cudaStream_t stream) {
-    return yk_cuda_convert(desc->outputs, operands->outputs[0], desc->inputs, operands->inputs[0],
-                           stream);
-}

@@ -61,8 +61,8 @@ struct matrices {
     size_t workspace_bytes() const { return sizeof(float) * partial_sums(); }
 };
 
-/* With the square root of the rows as the number of parts, neither sum is long enough to lose
- * digits. */
+/* The parts number the square root of the rows, which keeps both sums short, unless fewer already
+ * fill a GPU. */
 inline matrices matrices_of(unsigned count, unsigned rows, unsigned columns) {
     constexpr unsigned ENOUGH_THREADS = 1 << 20;
     return {count, rows, columns,

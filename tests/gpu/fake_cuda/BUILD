@@ -41,6 +41,10 @@ fake_cuda_libraries(mutants = {
         "header": "tile.cuh",
         "edit": "/have been folded/d",
     },
+    "convert_ignores_layout": {
+        "source": "reorder.cu",
+        "edit": "s/row . columns + column/column * rows + row/",
+    },
     "norm_ignores_activation": {
         "source": "norm_forward.cu",
         "edit": "s/activated(p.activation, z)/z/",

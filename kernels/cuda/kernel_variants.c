@@ -1,6 +1,6 @@
-#include "kernels/cuda/own_kernels.h"
+#include "kernels/cuda/kernel_variants.h"
 
-/* By operator, and then by yk_own_kernel. */
+/* By operator, and then by yk_kernel_variant. */
 static const struct {
     yk_cuda_launcher *launch;
     yk_cuda_workspace_size *workspace_bytes; /* NULL for none. */
@@ -66,14 +66,14 @@ static const struct {
     // clang-format on
 };
 
-bool yk_has_own_kernels(yk_op op) { return kernels[op][YK_OPTIMIZED_KERNEL].launch != NULL; }
+bool yk_has_kernel_variants(yk_op op) { return kernels[op][YK_OPTIMIZED_KERNEL].launch != NULL; }
 
-size_t yk_own_kernel_workspace_bytes(yk_own_kernel kernel, const yk_kernel_desc *desc) {
-    yk_cuda_workspace_size *size = kernels[desc->op][kernel].workspace_bytes;
+size_t yk_kernel_variant_workspace_bytes(yk_kernel_variant variant, const yk_kernel_desc *desc) {
+    yk_cuda_workspace_size *size = kernels[desc->op][variant].workspace_bytes;
     return size != NULL ? size(desc) : 0;
 }
 
-cudaError_t yk_own_kernel_launch(yk_own_kernel kernel, const yk_kernel_desc *desc,
-                                 const yk_operands *operands, cudaStream_t stream) {
-    return kernels[desc->op][kernel].launch(desc, operands, stream);
+cudaError_t yk_kernel_variant_launch(yk_kernel_variant variant, const yk_kernel_desc *desc,
+                                     const yk_operands *operands, cudaStream_t stream) {
+    return kernels[desc->op][variant].launch(desc, operands, stream);
 }
