@@ -95,13 +95,16 @@ typedef struct {
      * by YK_OP_REORDER, for many launches. */
     yk_type (*weights_type)(const yk_kernel_desc *, int input);
 
-    /* These three are all NULL, or none is. `capture` records launches without running them, and
+    /* These four are all NULL, or none is. `capture` records launches without running them, and
      * may wait for the device. `replay` enqueues them all, with the same operands. Their kernels
      * must outlive the graph. If the device refuses, both return YK_UNSUPPORTED or YK_NO_MEMORY,
      * nothing is enqueued, and the backend remains usable. */
     yk_status (*capture)(yk_backend *, const yk_launch *, size_t count, yk_launch_graph **out,
                          yk_error *);
     yk_status (*replay)(yk_backend *, const yk_launch_graph *, yk_error *);
+    /* Reports that the device failed, with this error, while its first graphs were being tried.
+     * Later processes may then refuse to capture, which the error's remedy is changed to say. */
+    void (*blame_graphs)(yk_backend *, yk_error *);
     void (*discard_graph)(yk_backend *, yk_launch_graph *); /* Accepts NULL. */
 
     /* An event marks the point in a stream where it was last recorded. An event that was never

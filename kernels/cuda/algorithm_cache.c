@@ -102,14 +102,3 @@ yk_status yk_algorithm_cache_add(const char *path, const char *problem,
     yk_error_set_remedy(err, "%s", remedy);
     return YK_SYSTEM;
 }
-
-bool yk_algorithm_cache_note_fault(const char *path, const char *subject, const char *remark) {
-    const yk_algorithm_choice note = {0, {"broke a card", 0}, SIZE_MAX};
-    yk_error ignored;
-    return path[0] != '\0' &&
-           yk_algorithm_cache_add(path, subject, &note, remark, &ignored) == YK_OK;
-}
-
-bool yk_algorithm_cache_has_fault(const char *path, const char *subject) {
-    return yk_algorithm_cache_find(path, subject, 0, &(yk_algorithm_choice){0});
-}

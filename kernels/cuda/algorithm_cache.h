@@ -36,8 +36,3 @@ bool yk_algorithm_cache_find(const char *path, const char *problem, size_t limit
 yk_status yk_algorithm_cache_add(const char *path, const char *problem,
                                  const yk_algorithm_choice *choice, const char *remark,
                                  yk_error *err);
-
-/* These note that trying `subject` has broken a card, and find such a note. The first says whether
- * the note was written. `path` may be empty. */
-bool yk_algorithm_cache_note_fault(const char *path, const char *subject, const char *remark);
-bool yk_algorithm_cache_has_fault(const char *path, const char *subject);

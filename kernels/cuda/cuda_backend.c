@@ -196,6 +196,7 @@ static const yk_backend_vtable vtable = {
     .weights_type = yk_cuda_weights_type,
     .capture = yk_cuda_capture,
     .replay = yk_cuda_replay,
+    .blame_graphs = yk_cuda_blame_graphs,
     .discard_graph = yk_cuda_discard_graph,
     .event_create = event_create,
     .event_destroy = event_destroy,

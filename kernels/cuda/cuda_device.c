@@ -38,20 +38,6 @@ yk_status yk_cuda_device_fail(yk_cuda_device *device, yk_status status, yk_error
     return status;
 }
 
-bool yk_cuda_device_was_broken_by_kernel(const yk_cuda_device *device) {
-    switch (device->cuda_error) {
-    case cudaErrorIllegalAddress:
-    case cudaErrorMisalignedAddress:
-    case cudaErrorInvalidAddressSpace:
-    case cudaErrorIllegalInstruction:
-    case cudaErrorInvalidPc:
-    case cudaErrorHardwareStackError:
-    case cudaErrorLaunchFailure:
-    case cudaErrorLaunchTimeout: return device->status == YK_SYSTEM;
-    default: return device->has_hung;
-    }
-}
-
 static const char *remedy_for(cudaError_t result) {
     switch (result) {
     case cudaErrorMemoryAllocation: return memory_remedy;

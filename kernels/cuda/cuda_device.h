@@ -6,6 +6,7 @@
 #include <cuda_runtime_api.h>
 #include <cudnn.h>
 
+#include "base/file.h"
 #include "kernels/backend.h"
 
 typedef struct {
@@ -15,6 +16,8 @@ typedef struct {
     cudaStream_t streams[YK_STREAM_COUNT];
     cudnnHandle_t cudnn; /* Both work on YK_COMPUTE. */
     cublasHandle_t cublas;
+    yk_path cache;                  /* The file of algorithm_cache.h. Empty if there is none. */
+    bool may_capture;               /* The cache has been found to have no note against graphs. */
     struct yk_self_test *self_test; /* NULL for optimized kernels, untested. */
     struct yk_tuner *tuner;         /* NULL if algorithms are not timed. */
     yk_span cublas_workspace;       /* For captured launches. Zeroed until the first capture. */
@@ -43,10 +46,6 @@ cudaError_t yk_cuda_device_make_current(const yk_cuda_device *device);
 
 /* Adds the GPU's name to a failure, and makes the failure permanent unless it is YK_NO_MEMORY. */
 yk_status yk_cuda_device_fail(yk_cuda_device *device, yk_status status, yk_error *err);
-
-/* Says whether the GPU has failed in a way that a faulty kernel causes: by a bad access or
- * instruction, or by hanging. Failing memory, for one, is not such a way. */
-bool yk_cuda_device_was_broken_by_kernel(const yk_cuda_device *device);
 
 /* Each turns the result of a call into a status, through yk_cuda_device_fail. */
 yk_status yk_cuda_device_check_cuda(yk_cuda_device *device, cudaError_t result, const char *call,

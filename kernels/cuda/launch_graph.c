@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/memory.h"
+#include "kernels/cuda/fault_notes.h"
 #include "kernels/cuda/ops.h"
 
 /* Graphs take the GPU's memory from the headroom that the plan left. They leave this much of it. */
@@ -85,6 +86,9 @@ yk_status yk_cuda_capture(yk_backend *backend, const yk_launch *launches, size_t
     yk_cuda_device *device = (yk_cuda_device *)backend;
     cuda_graph *graph = NULL;
     YK_TRY(yk_cuda_device_enter(device, err));
+    if (!device->may_capture && yk_fault_note_find(device, YK_TRYING_GRAPHS, err))
+        return YK_UNSUPPORTED;
+    device->may_capture = true;
     YK_TRY(YK_NEW(graph, 1, err));
     const yk_status status = as_refusal(device, graph_init(device, launches, count, graph, err));
     if (status == YK_OK) *out = &graph->graph;
@@ -98,6 +102,10 @@ yk_status yk_cuda_replay(yk_backend *backend, const yk_launch_graph *graph, yk_e
     const cudaError_t result =
         cudaGraphLaunch(((const cuda_graph *)graph)->executable, device->streams[YK_COMPUTE]);
     return as_refusal(device, yk_cuda_device_check_cuda(device, result, "cudaGraphLaunch", err));
+}
+
+void yk_cuda_blame_graphs(yk_backend *backend, yk_error *err) {
+    yk_fault_note_leave((yk_cuda_device *)backend, YK_TRYING_GRAPHS, err);
 }
 
 void yk_cuda_discard_graph(yk_backend *backend, yk_launch_graph *graph) {

@@ -16,6 +16,7 @@ HOST_SOURCES = [
     "cuda_backend.c",
     "cuda_device.c",
     "depthwise_choice.c",
+    "fault_notes.c",
     "kernel_variants.c",
     "launch_graph.c",
     "lstm.c",

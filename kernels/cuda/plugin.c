@@ -17,8 +17,7 @@
 enum { REVISION = 2 };
 
 /* Hosts that share a home folder share a file only if their cards and libraries are the same. */
-static yk_status find_cache(yk_cuda_device *device, const char *folder, yk_path *out,
-                            yk_error *err) {
+static yk_status find_cache(yk_cuda_device *device, const char *folder, yk_error *err) {
     struct cudaDeviceProp card;
     yk_short_string name = {""};
     TRY_CUDA(cudaGetDeviceProperties, &card, device->ordinal);
@@ -26,16 +25,14 @@ static yk_status find_cache(yk_cuda_device *device, const char *folder, yk_path 
               card.multiProcessorCount, CUDART_VERSION, cudnnGetVersion(), REVISION);
     for (char *c = name.text; *c != '\0'; c++)
         if (!isalnum((unsigned char)*c)) *c = '-';
-    *out = (yk_path){""};
-    if (folder[0] != '\0') YK_APPEND(out->text, "%s/%s.tsv", folder, name.text);
+    if (folder[0] != '\0') YK_APPEND(device->cache.text, "%s/%s.tsv", folder, name.text);
     return YK_OK;
 }
 
 static yk_status configure(yk_cuda_device *device, const yk_tuning_config *tuning, yk_error *err) {
-    yk_path cache;
-    YK_TRY(find_cache(device, tuning->folder.text, &cache, err));
-    YK_TRY(yk_self_test_create(tuning, &cache, &device->self_test, err));
-    if (tuning->limit_ms > 0) YK_TRY(yk_tuner_create(device, tuning, &cache, &device->tuner, err));
+    YK_TRY(find_cache(device, tuning->folder.text, err));
+    YK_TRY(yk_self_test_create(device, tuning, &device->self_test, err));
+    if (tuning->limit_ms > 0) YK_TRY(yk_tuner_create(device, tuning, &device->tuner, err));
     return YK_OK;
 }
 

@@ -3,14 +3,11 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "kernels/cuda/algorithm_cache.h"
+#include "kernels/cuda/fault_notes.h"
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/self_test_problem.h"
 #include "kernels/cuda/trial.h"
 #include "kernels/reference/kernel_check.h"
-
-/* The subject of the cache's note that an optimized kernel has broken a card. */
-static const char optimized_kernels[] = "optimized kernels";
 
 /* It names a test in messages. Tests with the same description run the same code. */
 typedef struct {
@@ -19,18 +16,18 @@ typedef struct {
 
 struct yk_self_test {
     yk_tuning_config config;
-    yk_path cache;
+    yk_error note; /* From fault_notes.h. */
     bool has_note, has_mentioned_note;
     bool has_failed[YK_OP_COUNT]; /* One of the operator's optimized kernels has. */
     description *passed;
     size_t passed_count, passed_capacity;
 };
 
-yk_status yk_self_test_create(const yk_tuning_config *config, const yk_path *cache,
+yk_status yk_self_test_create(const yk_cuda_device *device, const yk_tuning_config *config,
                               yk_self_test **out, yk_error *err) {
     YK_TRY(YK_NEW(*out, 1, err));
-    **out = (yk_self_test){
-        *config, *cache, .has_note = yk_algorithm_cache_has_fault(cache->text, optimized_kernels)};
+    (*out)->config = *config;
+    (*out)->has_note = yk_fault_note_find(device, YK_TRYING_OPTIMIZED_KERNELS, &(*out)->note);
     return YK_OK;
 }
 
@@ -133,20 +130,10 @@ static yk_status mention_note(yk_cuda_device *device, const yk_kernel_desc *prob
                               yk_error *err) {
     yk_self_test *test = device->self_test;
     if (test->has_mentioned_note) return YK_OK;
-    yk_error_set(err, "",
-                 "a card of this kind failed while testing the optimized ones; delete %s to test "
-                 "them again",
-                 test->cache.text);
+    *err = test->note;
     YK_TRY(announce_fallback(device, problem, "every operator", err));
     test->has_mentioned_note = true;
     return YK_OK;
-}
-
-/* A GPU that a kernel has broken takes this process with it, so the note is for the next one. */
-static void leave_note(const yk_self_test *test, yk_op op, yk_error *err) {
-    if (yk_algorithm_cache_note_fault(test->cache.text, optimized_kernels, yk_op_name(op)))
-        yk_error_set_remedy(err, "start the worker again, and it will use plain kernels");
-    else yk_error_set_remedy(err, "set YOKE_CUDA_KERNELS=plain, and start the worker again");
 }
 
 static yk_status choose_variant(yk_cuda_device *device, const yk_kernel_desc *problem,
@@ -157,7 +144,7 @@ static yk_status choose_variant(yk_cuda_device *device, const yk_kernel_desc *pr
     if (test->has_failed[problem->op]) return YK_OK;
     const yk_status status = run_once(device, problem, YK_OPTIMIZED_KERNEL, err);
     if (status == YK_OK) *out = YK_OPTIMIZED_KERNEL;
-    if (yk_cuda_device_was_broken_by_kernel(device)) leave_note(test, problem->op, err);
+    else yk_fault_note_leave(device, YK_TRYING_OPTIMIZED_KERNELS, err);
     if (status != YK_JOB_FAILED) return status;
     YK_TRY(announce_fallback(device, problem, yk_op_name(problem->op), err));
     test->has_failed[problem->op] = true;

@@ -9,8 +9,7 @@
 
 typedef struct yk_self_test yk_self_test;
 
-/* `cache` is the file of algorithm_cache.h, or empty. */
-yk_status yk_self_test_create(const yk_tuning_config *config, const yk_path *cache,
+yk_status yk_self_test_create(const yk_cuda_device *device, const yk_tuning_config *config,
                               yk_self_test **out, yk_error *err);
 void yk_self_test_destroy(yk_self_test *test); /* Accepts NULL. */
 

@@ -6,15 +6,13 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "kernels/cuda/fault_notes.h"
 #include "kernels/cuda/trial.h"
 
 enum { MAX_CANDIDATES = 8 };
 
 /* A smaller gain over the default is within the noise of a timing. */
 #define LEAST_GAIN 0.03
-
-/* The subject of the cache's note that turns timing off. */
-static const char every_problem[] = "every problem";
 
 typedef struct {
     char text[320];
@@ -28,7 +26,6 @@ typedef struct {
 struct yk_tuner {
     yk_cuda_device *device;
     yk_tuning_config config;
-    yk_path path; /* Of the cache. Empty if there is none. */
     int64_t spent_ms;
     settled_problem *settled;
     size_t settled_count, settled_capacity;
@@ -53,16 +50,14 @@ typedef struct {
     bool lacked_memory; /* The outcome may then be different next time, and is not saved. */
 } search;
 
-yk_status yk_tuner_create(yk_cuda_device *device, const yk_tuning_config *config,
-                          const yk_path *cache, yk_tuner **out, yk_error *err) {
+yk_status yk_tuner_create(yk_cuda_device *device, const yk_tuning_config *config, yk_tuner **out,
+                          yk_error *err) {
+    yk_error why;
     YK_TRY(YK_NEW(*out, 1, err));
-    **out = (yk_tuner){device, *config, .path = *cache};
-    if (!yk_algorithm_cache_has_fault(cache->text, every_problem)) return YK_OK;
+    **out = (yk_tuner){device, .config = *config};
+    if (!yk_fault_note_find(device, YK_TRYING_TIMED_ALGORITHMS, &why)) return YK_OK;
     (*out)->config.limit_ms = 0;
-    config->log(
-        "warning: cuda:%d: using default algorithms, since a card of this kind failed while "
-        "others were being timed; delete %s to time them again",
-        device->ordinal, cache->text);
+    config->log("warning: cuda:%d: using default algorithms: %s", device->ordinal, why.cause);
     return YK_OK;
 }
 
@@ -186,8 +181,10 @@ static void save(search *s, const char *remark) {
     yk_tuner *tuner = s->tuner;
     const yk_algorithm_choice choice = choice_of(s);
     yk_error why;
-    if (tuner->path.text[0] == '\0' || tuner->has_failed_to_save || s->lacked_memory) return;
-    if (yk_algorithm_cache_add(tuner->path.text, s->key.text, &choice, remark, &why) == YK_OK)
+    if (tuner->device->cache.text[0] == '\0' || tuner->has_failed_to_save || s->lacked_memory)
+        return;
+    if (yk_algorithm_cache_add(tuner->device->cache.text, s->key.text, &choice, remark, &why) ==
+        YK_OK)
         return;
     tuner->has_failed_to_save = true;
     tuner->config.log("warning: cuda:%d: every start will time algorithms again: %s; %s",
@@ -225,12 +222,10 @@ static yk_status check_cached(search *s, const yk_algorithm_choice *cached, yk_e
     return time_and_save(s, err);
 }
 
-/* A GPU that a candidate has broken takes this process with it. The candidate would most likely do
- * the same for other shapes, so later processes time nothing. */
+/* A candidate that has broken a GPU would most likely do the same for other shapes, so later
+ * processes time nothing. */
 static yk_status fail_in_trial(search *s, yk_status status, yk_error *err) {
-    if (!yk_cuda_device_was_broken_by_kernel(s->tuner->device)) return status;
-    yk_algorithm_cache_note_fault(s->tuner->path.text, every_problem, s->key.text);
-    yk_error_set_remedy(err, "start the worker again; if it recurs, set YOKE_TUNING_TIME=0");
+    yk_fault_note_leave(s->tuner->device, YK_TRYING_TIMED_ALGORITHMS, err);
     return yk_error_wrap(err, status, "trying algorithms for %s", s->key.text);
 }
 
@@ -241,7 +236,7 @@ static yk_status search_in_time(search *s, yk_error *err) {
     if (spent_ms >= tuner->config.limit_ms) return YK_OK;
     yk_algorithm_choice cached;
     yk_status status = YK_OK;
-    if (!yk_algorithm_cache_find(tuner->path.text, s->key.text, s->limit_bytes, &cached))
+    if (!yk_algorithm_cache_find(tuner->device->cache.text, s->key.text, s->limit_bytes, &cached))
         status = time_and_save(s, err);
     else if (cached.index != 0) status = check_cached(s, &cached, err);
     else s->passed_over_bytes = cached.passed_over_bytes;

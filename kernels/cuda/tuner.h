@@ -28,9 +28,8 @@ typedef struct {
     yk_status (*run)(void *context, size_t index, const yk_operands *operands, yk_error *err);
 } yk_tuning_problem;
 
-/* `cache` is the file of algorithm_cache.h, or empty. */
-yk_status yk_tuner_create(yk_cuda_device *device, const yk_tuning_config *config,
-                          const yk_path *cache, yk_tuner **out, yk_error *err);
+yk_status yk_tuner_create(yk_cuda_device *device, const yk_tuning_config *config, yk_tuner **out,
+                          yk_error *err);
 void yk_tuner_destroy(yk_tuner *tuner); /* Accepts NULL. */
 
 /* Gives the index of an algorithm that is built. It is 0 if the device has no tuner, if the limits

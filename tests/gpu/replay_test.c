@@ -25,6 +25,7 @@ static int begin(void **state) {
 static int end(void **state) {
     unsetenv("YOKE_CUDA_GRAPHS");
     fixture_close(&f);
+    yk_folder_remove(test_scratch("cache/yoke/algorithms").text);
     return 0;
 }
 
@@ -104,7 +105,7 @@ TEST(no_graphs_are_made_without_memory_for_cublas) {
     assert_int_equal(check_a_step(start_on_gpus(&f, "86", "memory:1000000", 0)).replayed, 0);
 }
 
-TEST(a_fault_in_a_replay_names_the_setting_that_turns_graphs_off) {
+TEST(after_a_fault_in_a_replay_the_next_start_does_without_graphs) {
     setenv("YOKE_CUDA_GRAPHS", "0", 1);
     const step_counts launched = check_a_step(start_on_gpus(&f, "86", "", 0));
     assert_int_equal(launched.replayed, 0);
@@ -119,7 +120,9 @@ TEST(a_fault_in_a_replay_names_the_setting_that_turns_graphs_off) {
     unsetenv("YOKE_CUDA_GRAPHS");
     emulate("86", fault.text, 0);
     assert_int_equal(fixture_start(&f, "cuda"), YK_SYSTEM);
-    assert_non_null(strstr(test_error->remedy, "YOKE_CUDA_GRAPHS=0"));
+    assert_non_null(strstr(test_error->remedy, "it will do without CUDA graphs"));
+    assert_int_equal(check_a_step(start_on_gpus(&f, "86", "", 0)).replayed, 0);
+    assert_true(check_a_step(start_on_gpus(&f, "90", "", 0)).replayed > 0);
 }
 
 TEST(a_reproducible_job_passes_the_exact_check) {
@@ -138,5 +141,5 @@ TEST_MAIN(CASE(every_launch_of_a_step_is_replayed),
           CASE(graphs_are_checked_with_smaller_numbers_if_the_first_ones_overflow),
           CASE(results_that_are_never_finite_do_not_pass_the_check),
           CASE(no_graphs_are_made_without_memory_for_cublas),
-          CASE(a_fault_in_a_replay_names_the_setting_that_turns_graphs_off),
+          CASE(after_a_fault_in_a_replay_the_next_start_does_without_graphs),
           CASE(a_reproducible_job_passes_the_exact_check))

@@ -44,11 +44,11 @@ def test_after_a_kernel_has_broken_a_card_the_next_start_uses_plain_kernels(
 ):
     result = project.run("train", "job.yaml", env=host.env("86", TESTED, fault="sticky:1"))
     assert result.returncode == 1
-    assert "start the worker again, and it will use plain kernels" in result.stderr
+    assert "start the worker again, and it will do without optimized kernels" in result.stderr
 
     stderr = comparison.check("--device", "cuda", "--overwrite", env=host.env("86", TESTED)).stderr
     [cache] = re.findall(
-        r"plain kernels for every operator, .*; delete (\S+) to test them again", stderr
+        r"plain kernels for every operator, .*; delete (\S+) to try them again", stderr
     )
     assert (
         "warning" not in project.train("--overwrite", "steps=1", env=host.env("90", TESTED)).stderr

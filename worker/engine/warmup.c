@@ -186,9 +186,8 @@ static yk_status warm_up_program(warm_up *w, bool is_first, yk_error *err) {
     YK_TRY(launch_until_finite(w, err));
     yk_status status = yk_executor_capture(w->executor, w->program, &is_captured, err);
     if (status == YK_OK && is_captured) status = check_graphs(w, err);
-    /* After a fault or a hang, this process cannot use the GPU again, even without graphs. */
-    if (status == YK_SYSTEM)
-        yk_error_set_remedy(err, "start the worker again; if it recurs, set YOKE_CUDA_GRAPHS=0");
+    yk_backend *backend = w->program->backend;
+    if (status == YK_SYSTEM) backend->call->blame_graphs(backend, err);
     return status;
 }
 
