@@ -47,9 +47,6 @@ def oriented(image, kind, orientation):
 def real_files():
     image, faint = picture(91, 62), picture(91, 62, seed=1).convert("L")
     pixels = np.array(image)
-    # A file of 8 KiB or more takes Yoke's own Huffman decoder, which leaves any flaw to libjpeg.
-    large = encode(image, restart_marker_blocks=3) + bytes(8192)
-    assert large.count(b"\xff\xd1") == 1
     return {
         "plain.jpg": encode(image),
         "full colour.JPEG": encode(image, subsampling=0),
@@ -62,8 +59,6 @@ def real_files():
         "progressive.jpg": encode(image, progressive=True),
         "with a video.jpg": encode(image) + bytes(range(200)),
         "stray bytes.jpg": encode(image).replace(b"\xff\xda", b"\0\0\xff\xda", 1),
-        "large.jpg": large,
-        "large with stray bytes.jpg": large.replace(b"\xff\xd1", b"\0\0\xff\xd1"),
         "plain.PNG": encode(image, "PNG"),
         "a png.jpg": encode(image, "PNG"),
         "a jpeg.png": encode(image),
@@ -216,11 +211,7 @@ BAD = {
     "long": (png(np.zeros((1, 1, 3), "u1"), size=(2**31 - 1, 1)), "too large"),
     "huge": (GOOD.replace(b"\0\x96\0\xc8", b"\xff\x00\xff\x00", 1), "too large: 65280 x 65280"),
 }
-HIDDEN = {
-    "scrambled": scrambled(GOOD),
-    "scrambled large": scrambled(GOOD) + bytes(8192),
-    "scrambled png": scrambled(GOOD_PNG),
-}
+HIDDEN = {"scrambled": scrambled(GOOD), "scrambled png": scrambled(GOOD_PNG)}
 
 
 def test_a_bad_file_is_named_before_training(project, photos):

@@ -131,8 +131,6 @@ def photos() -> list[bytes]:
             for mode in modes[kind]
         ),
         *(photo("TIFF", mode, compression=codec) for codec, mode in codecs.items()),
-        # Only a large JPEG reaches our own Huffman decoder.
-        photo("JPEG", "RGB", restart_marker_blocks=2) + bytes(8192),
         tiled_tiff(),
         photo("WEBP", "RGBA", lossless=True, save_all=True),
         photo("GIF", "P", transparency=1, save_all=True),

@@ -44,7 +44,6 @@ module(
     deps = [
         ":exif",
         ":format_detection",
-        ":jpeg_huffman",
         ":resampler",
         "//third_party:gif",
         "//third_party:jpeg",
@@ -69,16 +68,6 @@ module(
     deps = [
         ":format_detection",
         "//base:string_list",
-    ],
-)
-
-module(
-    "jpeg_huffman",
-    test_deps = ["//base:random"],
-    deps = [
-        "//base:arithmetic",
-        "//base:file",
-        "//third_party:jpeg",
     ],
 )
 

@@ -12,11 +12,8 @@
 #include "base/arithmetic.h"
 #include "worker/data/image/decoder.h"
 #include "worker/data/image/exif.h"
-#include "worker/data/image/jpeg_huffman.h"
 
 enum { MAX_SCANS = 256 }; /* Encoders write about ten. Each costs a pass over the whole image. */
-/* In a smaller file, building the tables of jpeg_huffman.h takes more time than they save. */
-enum { MIN_REPLACED_BYTES = 8192 };
 
 typedef struct {
     struct jpeg_decompress_struct jpeg;
@@ -28,7 +25,6 @@ typedef struct {
     yk_photo *photo;     /* The result, when inspecting. */
     const yk_crop *crop; /* The crop, when decoding. */
     yk_resampler *resampler;
-    bool replaces_huffman;
 } decoder;
 
 _Noreturn static void fail_damaged(decoder *d, const char *why) {
@@ -117,7 +113,6 @@ static void decode(decoder *d) {
     jpeg->scale_num = 1;
     jpeg->scale_denom = (unsigned)reduction;
     jpeg_start_decompress(jpeg);
-    if (d->replaces_huffman) yk_jpeg_huffman_install(jpeg);
 
     JDIMENSION left = (JDIMENSION)YK_MAX(box.left - MARGIN, 0);
     JDIMENSION width = YK_MIN((JDIMENSION)box.right + MARGIN, jpeg->output_width) - left;
@@ -160,13 +155,7 @@ static yk_status inspect_jpeg(yk_bytes file, yk_photo *out, yk_error *err) {
 
 static yk_status decode_jpeg(yk_bytes file, const yk_crop *crop, yk_resampler *resampler,
                              yk_error *err) {
-    const decoder plain = {.err = err, .file = file, .crop = crop, .resampler = resampler};
-    decoder d = plain;
-    d.replaces_huffman = file.size >= MIN_REPLACED_BYTES;
-    const yk_status status = run(&d, decode);
-    if (status != YK_BAD_INPUT || !d.replaces_huffman) return status;
-    d = plain;
-    return run(&d, decode);
+    return run(&(decoder){.err = err, .file = file, .crop = crop, .resampler = resampler}, decode);
 }
 
 const yk_photo_decoder yk_jpeg_decoder = {inspect_jpeg, decode_jpeg};
