@@ -52,6 +52,8 @@ static description describe(const yk_kernel_desc *problem, yk_kernel_variant var
     append_type(&d, &problem->outputs[0]);
     if (attributes->activation != YK_IDENTITY)
         YK_APPEND(d.text, ", %s", yk_activation_name(attributes->activation));
+    if (attributes->transpose_a) YK_APPEND(d.text, ", a transposed");
+    if (attributes->transpose_b) YK_APPEND(d.text, ", b transposed");
     if (attributes->norm.fixed) YK_APPEND(d.text, ", fixed statistics");
     if (attributes->dropout.whole) YK_APPEND(d.text, ", whole samples");
     return d;
@@ -159,6 +161,8 @@ static yk_status test_operator(yk_cuda_device *device, const yk_kernel_desc *des
     if (status != YK_JOB_FAILED) return status;
     if (err->remedy[0] == '\0')
         yk_error_set_remedy(err, "leave the card out of --device, and run yoke-gpu-check on it");
+    YK_APPEND(err->remedy, "; if yoke-gpu-check finds the card conformant, "
+                           "YOKE_CUDA_KERNELS=optimized skips this test");
     return yk_cuda_device_fail(device, YK_SYSTEM, err);
 }
 

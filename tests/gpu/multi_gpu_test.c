@@ -139,6 +139,12 @@ TEST(the_memory_that_timing_takes_comes_out_of_the_budget) {
     fixture_check_batch(&f, 1, &expected, EXACT);
 }
 
+TEST(a_job_that_fitted_before_timing_is_not_refused_after_it) {
+    const fixture_sums expected = fixture_expect(&f, 1);
+    start_timed("86/385", fault_at("kernel_memory", YK_MIB).text);
+    fixture_check_batch(&f, 1, &expected, EXACT);
+}
+
 #define CASE(name) cmocka_unit_test_setup_teardown(name, begin, end)
 TEST_MAIN(CASE(no_gpu_queues_work_behind_a_sum_that_another_has_not_queued),
           CASE(gpus_sum_in_host_memory_when_a_call_to_nccl_never_returns),
@@ -146,4 +152,5 @@ TEST_MAIN(CASE(no_gpu_queues_work_behind_a_sum_that_another_has_not_queued),
           CASE(only_the_gpus_that_are_named_get_a_context),
           CASE(a_gpu_that_slows_down_in_the_run_gets_a_smaller_share),
           CASE(each_kind_of_gpu_times_its_own_algorithms),
+          CASE(a_job_that_fitted_before_timing_is_not_refused_after_it),
           CASE(the_memory_that_timing_takes_comes_out_of_the_budget))

@@ -14,7 +14,7 @@ ONE_STEP = ["steps=1", "optimizer={name: sgd, lr: 0.01}", "data.valid=null", "la
 def assert_the_cpus_step(project, env, words, tolerance):
     """The tolerance is a fraction of the update."""
     project.train(*words, "--device=cpu", "output=cpu")
-    assert "plain kernels" not in project.train(*words, "--device=cuda", env=env).stderr
+    assert "worker-1: warning" not in project.train(*words, "--device=cuda", env=env).stderr
     [first_checkpoint] = project.folder.glob("cpu/checkpoints/step-*0")
     start, cpu, ours = map(project.weights, [first_checkpoint, "cpu", "out"])
 
@@ -42,7 +42,9 @@ def test_a_step_of_an_image_model(project, host, name, seed, kernels):
     random = np.random.default_rng(seed)
     project.save(x=random.normal(size=(6, 3, 33, 33)).astype("f4"), y=np.arange(6) % CLASSES)
     words = [f"model={name}", "batch=6", "slice=6", *ONE_STEP]
-    assert_the_cpus_step(project, host.env("86", kernels), words, 5e-3)
+    # Checking graphs takes five more passes, so only the model with the most operators does it.
+    graphs = {"YOKE_CUDA_GRAPHS": "1" if name == "efficientnet_b0" else "0"}
+    assert_the_cpus_step(project, host.env("86", kernels) | graphs, words, 5e-3)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 0.01)])

@@ -17,6 +17,13 @@ def comparison(project):
     return Comparison(project, "cnn", OPTIMIZERS["sgd"], SCHEDULES["constant"])
 
 
+def train_on_bytes(project, env):
+    """The first operator is then scale_bytes, so the first launch is of an optimized kernel."""
+    project.save(bytes=np.zeros_like(project.x, dtype="u1"))
+    words = ["data.train.x=bytes.npy", "data.valid=null", "--overwrite"]
+    return project.run("train", "job.yaml", *words, env=env)
+
+
 @pytest.mark.parametrize(
     ("mutant", "operators", "cause"),
     [
@@ -42,7 +49,7 @@ def test_a_race_within_a_block_is_found(comparison, host):
 def test_after_a_kernel_has_broken_a_card_the_next_start_uses_plain_kernels(
     comparison, project, host
 ):
-    result = project.run("train", "job.yaml", env=host.env("86", TESTED, fault="sticky:1"))
+    result = train_on_bytes(project, host.env("86", TESTED, fault="sticky:1"))
     assert result.returncode == 1
     assert "start the worker again, and it will do without optimized kernels" in result.stderr
 
@@ -61,14 +68,13 @@ def test_after_a_kernel_has_broken_a_card_the_next_start_uses_plain_kernels(
 
 def test_without_a_cache_the_remedy_is_the_setting(project, host):
     env = host.env("86", TESTED, fault="sticky:1") | {"XDG_CACHE_HOME": "/dev/null"}
-    assert "set YOKE_CUDA_KERNELS=plain" in project.run("train", "job.yaml", env=env).stderr
-    result = project.run("train", "job.yaml", "--overwrite", env=env | {"YOKE_CUDA_KERNELS": "no"})
+    assert "set YOKE_CUDA_KERNELS=plain" in train_on_bytes(project, env).stderr
+    result = train_on_bytes(project, env | {"YOKE_CUDA_KERNELS": "no"})
     assert "unset it, or set it to plain or optimized" in result.stderr
 
 
 def test_a_card_on_which_the_plain_kernel_is_wrong_too_trains_nothing(project, host):
-    project.save(x=np.zeros_like(project.x, dtype="u1"))
-    result = project.run("train", "job.yaml", env=host.env("86", TESTED, dry=1))
+    result = train_on_bytes(project, host.env("86", TESTED, dry=1))
     assert result.returncode == 1
     assert "testing the plain kernel for scale_bytes" in result.stderr
     assert "leave the card out of --device" in result.stderr

@@ -70,7 +70,6 @@ static yk_status plan(yk_device_runner *runner, yk_error *err) {
     const yk_span shared_weights = runner->config.shared_weights;
     YK_TRY(yk_pass_planner_create(workload, runner->backend, runner->budget, runner->config.frozen,
                                   &runner->planner, err));
-    runner->budget = yk_pass_planner_budget(runner->planner);
     const yk_memory_needs needs = yk_pass_planner_memory_needs(runner->planner);
     YK_TRY(yk_sample_feed_resize(runner->feed, needs.port_bytes[YK_PORT_SAMPLES], err));
     YK_TRY(yk_executor_create(runner->backend, workload->model.prototype, &needs, shared_weights,

@@ -74,8 +74,6 @@ size_t yk_pass_planner_bytes(const yk_pass_planner *planner) {
     return yk_program_config_bytes(&planner->program_config, &needs);
 }
 
-yk_memory_budget yk_pass_planner_budget(const yk_pass_planner *planner) { return planner->budget; }
-
 yk_recomputation yk_pass_planner_recomputation(const yk_pass_planner *planner) {
     return planner->program_config.shape.recomputes;
 }
@@ -126,18 +124,14 @@ static void clear(yk_pass_planner *planner) {
         while (planner->kinds[k].count > 0) yk_pass_sizes_drop_largest(&planner->kinds[k]);
 }
 
-static void drop_until_it_fits(yk_pass_planner *planner) {
-    while (!fits(planner) && largest_droppable(planner) != NULL)
-        yk_pass_sizes_drop_largest(largest_droppable(planner));
-}
-
 /* Compiles every size that fits. The smallest size of each kind is kept even if it does not fit. */
 static yk_status build(yk_pass_planner *planner, yk_error *err) {
     clear(planner);
     for (size_t k = 0; k < planner->count; k++)
         YK_TRY(yk_pass_sizes_build(&planner->kinds[k], &planner->program_config,
                                    spare_bytes(planner), err));
-    drop_until_it_fits(planner);
+    while (!fits(planner) && largest_droppable(planner) != NULL)
+        yk_pass_sizes_drop_largest(largest_droppable(planner));
     return YK_OK;
 }
 
@@ -237,20 +231,28 @@ static yk_status time_algorithms(yk_pass_planner *planner, yk_error *err) {
     return YK_OK;
 }
 
-/* Every algorithm that is timed loads its kernels, which stay in the device's memory. They must not
- * come out of the headroom, which the libraries and the graphs still need. */
+/* The tuner keeps its choices, so this times only the shapes that are new. */
+static yk_status plan_again(yk_pass_planner *planner, size_t budget_bytes, yk_error *err) {
+    planner->budget.total_bytes = budget_bytes;
+    YK_TRY(fit(planner, err));
+    return time_algorithms(planner, err);
+}
+
+/* Every algorithm that is timed loads its kernels, which stay in the device's memory. They should
+ * not come out of the headroom, which the libraries and the graphs still need. They do only if the
+ * job would not otherwise fit, so that timing never refuses a job, or one of its later stages. */
 static yk_status time_and_fit_again(yk_pass_planner *planner, yk_error *err) {
-    yk_backend *backend = planner->program_config.backend;
-    size_t free_before = 0, free_after = 0;
-    if (backend->is_host || planner->program_config.limits.deterministic) return YK_OK;
-    YK_TRY(backend->call->free_bytes(backend, &free_before, err));
+    const yk_program_config config = planner->program_config;
+    const size_t budget_bytes = planner->budget.total_bytes;
+    size_t free_bytes = 0;
+    if (config.backend->is_host || config.limits.deterministic) return YK_OK;
     YK_TRY(time_algorithms(planner, err));
-    YK_TRY(backend->call->free_bytes(backend, &free_after, err));
-    if (free_after >= YK_MIN(free_before, planner->budget.total_bytes)) return YK_OK;
-    planner->budget.total_bytes = free_after;
-    planner->budget.is_from_flag = false;
-    drop_until_it_fits(planner);
-    return YK_OK;
+    YK_TRY(config.backend->call->free_bytes(config.backend, &free_bytes, err));
+    if (yk_pass_planner_bytes(planner) <= free_bytes) return YK_OK;
+    const yk_status status = plan_again(planner, free_bytes, err);
+    if (status != YK_NO_MEMORY && status != YK_BAD_INPUT) return status;
+    planner->program_config = config;
+    return plan_again(planner, budget_bytes, err);
 }
 
 static yk_status planner_init(yk_pass_planner *planner, const yk_workload *workload,

@@ -28,8 +28,6 @@ void yk_pass_planner_destroy(yk_pass_planner *planner); /* Accepts NULL. */
 yk_memory_needs yk_pass_planner_memory_needs(const yk_pass_planner *planner);
 /* How much of the budget the programs use. */
 size_t yk_pass_planner_bytes(const yk_pass_planner *planner);
-/* The budget that it was given, or less if timing algorithms has left less memory free. */
-yk_memory_budget yk_pass_planner_budget(const yk_pass_planner *planner);
 yk_recomputation yk_pass_planner_recomputation(const yk_pass_planner *planner);
 /* "1 GiB in all: weights 20 MiB, ..." */
 yk_short_string yk_pass_planner_memory_string(const yk_pass_planner *planner);
