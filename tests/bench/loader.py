@@ -101,7 +101,7 @@ def write_job(folder: Path, case: Case) -> None:
 
 def time_yoke(folder: Path, way: str) -> list[float]:
     """The times of an epoch and of preloading."""
-    command = [ROOT / "bazel-bin/tests/bench/load_samples", folder / "job.yaml", way]
+    command = [str(ROOT / "bazel-bin/tests/bench/load_samples"), str(folder / "job.yaml"), way]
     return list(map(float, subprocess.check_output(command, timeout=DEADLINE_S).split()))
 
 
