@@ -120,6 +120,7 @@ static yk_shape shape_of(operand_role role, yk_type real, const problem_sizes *s
     switch (role) {
     case FLAT: return YK_SHAPE(FLAT_ELEMENTS);
     case SAMPLE_DATA:
+        YK_ASSERT(sizes->real_samples > 0);
         real.shape.dims[0] = real.shape.dims[0] / sizes->real_samples * sizes->samples;
         return real.shape;
     case IMAGES:
