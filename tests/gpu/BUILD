@@ -32,6 +32,11 @@ unit_test(
 
 unit_test(
     "engine_test",
+    deps = [":emulated_engine"],
+)
+
+unit_test(
+    "fault_test",
     tags = ["threaded"],
     deps = [":emulated_engine"],
 )

@@ -9,3 +9,6 @@ fake_cuda_counts *start_on_gpus(fixture *f, const char *gpus, const char *fault,
 
 /* A fault that takes a number, such as "sticky:200". */
 yk_short_string fault_at(const char *name, size_t number);
+
+/* Starts the fixture, checks two steps, and returns fake CUDA's counts for the second. */
+fake_cuda_counts count_a_step(fixture *f, const char *gpus, const char *fault, double tolerance);

@@ -23,6 +23,40 @@ static int end(void **state) {
     return 0;
 }
 
+TEST(gpus_that_sum_with_nccl) {
+    static const char *const hosts[] = {"86,75", "61/8192/1,90/8192/4,70/8192/2",
+                                        "86/8192/0.001,86,86"};
+    for (int i = 0; i < (int)YK_COUNT(hosts); i++) {
+        const fake_cuda_counts *counts = start_on_gpus(&f, hosts[i], "", i);
+        const size_t at_start = counts->reductions;
+        fixture_check_divisions(&f, EXACT);
+        assert_true(counts->reductions > at_start);
+    }
+}
+
+TEST(gpus_sum_in_host_memory_when_nccl_fails_its_self_test) {
+    static const char *const faults[] = {"nccl_refuses", "nccl_never_joins", "nccl_never_sums",
+                                         "nccl_miscounts"};
+    f.job.cluster.join_timeout_ms = 5000;
+    for (size_t i = 0; i < YK_COUNT(faults); i++) {
+        const fake_cuda_counts step = count_a_step(&f, "86,75", faults[i], EXACT);
+        assert_true(step.reductions == 0 && step.launches[0] > 0 && step.launches[1] > 0);
+    }
+}
+
+static double share_of_first(const char *gpus) {
+    const fake_cuda_counts step = count_a_step(&f, gpus, "", EXACT);
+    assert_true(step.bytes_down[0] > 0 && step.bytes_down[1] > 0);
+    return (double)step.bytes_up[0] / (double)(step.bytes_up[0] + step.bytes_up[1]);
+}
+
+TEST(shares_follow_speed) {
+    assert_true(share_of_first("86/8192/3,86/8192/1") > 0.6);
+    assert_true(share_of_first("86/8192/1,86/8192/3") < 0.4);
+    assert_near(share_of_first("86,86"), 0.5, 0.1);
+    assert_int_equal(count_a_step(&f, "86/8192/0.001,86", "", EXACT).launches[0], 0);
+}
+
 /* The launch queue is cut to a length that this small model's backward pass could fill. */
 TEST(no_gpu_queues_work_behind_a_sum_that_another_has_not_queued) {
     const fixture_sums expected = fixture_expect(&f, 1);
@@ -146,11 +180,13 @@ TEST(a_job_that_fitted_before_timing_is_not_refused_after_it) {
 }
 
 #define CASE(name) cmocka_unit_test_setup_teardown(name, begin, end)
-TEST_MAIN(CASE(no_gpu_queues_work_behind_a_sum_that_another_has_not_queued),
+TEST_MAIN(CASE(gpus_that_sum_with_nccl),
+          CASE(gpus_sum_in_host_memory_when_nccl_fails_its_self_test), CASE(shares_follow_speed),
+          CASE(no_gpu_queues_work_behind_a_sum_that_another_has_not_queued),
           CASE(gpus_sum_in_host_memory_when_a_call_to_nccl_never_returns),
           CASE(gpus_sum_in_host_memory_when_launches_block),
           CASE(only_the_gpus_that_are_named_get_a_context),
           CASE(a_gpu_that_slows_down_in_the_run_gets_a_smaller_share),
           CASE(each_kind_of_gpu_times_its_own_algorithms),
-          CASE(a_job_that_fitted_before_timing_is_not_refused_after_it),
-          CASE(the_memory_that_timing_takes_comes_out_of_the_budget))
+          CASE(the_memory_that_timing_takes_comes_out_of_the_budget),
+          CASE(a_job_that_fitted_before_timing_is_not_refused_after_it))
