@@ -31,6 +31,21 @@ yk_status yk_file_open(const char *path, int *fd, size_t *size, yk_error *err) {
     return yk_fail(err, YK_BAD_INPUT, "name a file", "%s is a folder, a pipe or a device", path);
 }
 
+yk_status yk_file_read_at(int fd, const char *subject, size_t offset, size_t size, void *into,
+                          yk_error *err) {
+    for (size_t done = 0; done < size;) {
+        const ssize_t got = pread(fd, (char *)into + done, size - done, (off_t)(offset + done));
+        if (got > 0) done += (size_t)got;
+        else if (got == 0)
+            return yk_fail(err, YK_BAD_INPUT, "leave the data as it is while a job runs",
+                           "%s has become shorter", subject);
+        else if (errno != EINTR)
+            return yk_fail_errno(err, YK_SYSTEM, "check the disk or share that holds the data",
+                                 "cannot read %s", subject);
+    }
+    return YK_OK;
+}
+
 yk_status yk_file_map(const char *path, yk_bytes *out, yk_error *err) {
     int fd = -1;
     size_t size = 0;

@@ -24,6 +24,11 @@ yk_status yk_file_open(const char *path, int *fd, size_t *size, yk_error *err);
 yk_status yk_file_map(const char *path, yk_bytes *out, yk_error *err);
 void yk_file_unmap(yk_bytes *file); /* Accepts a zeroed yk_bytes. */
 
+/* Reads exactly `size` bytes from `offset`, from any thread. A file that ends before them is
+ * YK_BAD_INPUT. `subject` names the file in the error. */
+yk_status yk_file_read_at(int fd, const char *subject, size_t offset, size_t size, void *into,
+                          yk_error *err);
+
 /* Replaces `path` atomically: writes the pieces to a temporary file, syncs it, and renames it. */
 yk_status yk_file_replace(const char *path, const yk_bytes *pieces, size_t count, yk_error *err);
 

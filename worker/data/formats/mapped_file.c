@@ -1,6 +1,5 @@
 #include "worker/data/formats/mapped_file.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -49,18 +48,8 @@ yk_status yk_mapped_file_keep(yk_mapped_file *file, yk_bytes part, yk_error *err
 yk_status yk_mapped_file_read(const yk_mapped_file *file, size_t offset, size_t size, void *into,
                               yk_error *err) {
     YK_ASSERT(offset + size <= file->bytes.size);
-    if (!file->is_on_disk) memcpy(into, file->bytes.data + offset, size);
-    for (size_t done = 0; file->is_on_disk && done < size;) {
-        const ssize_t got =
-            pread(file->fd, (char *)into + done, size - done, (off_t)(offset + done));
-        if (got > 0) done += (size_t)got;
-        else if (got == 0)
-            return yk_fail(err, YK_BAD_INPUT, "leave the data as it is while a job runs",
-                           "%s has become shorter", file->path);
-        else if (errno != EINTR)
-            return yk_fail_errno(err, YK_SYSTEM, "check the disk or share that holds the data",
-                                 "cannot read %s", file->path);
-    }
+    if (file->is_on_disk) return yk_file_read_at(file->fd, file->path, offset, size, into, err);
+    memcpy(into, file->bytes.data + offset, size);
     return YK_OK;
 }
 

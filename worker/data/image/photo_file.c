@@ -1,6 +1,5 @@
 #include "worker/data/image/photo_file.h"
 
-#include <errno.h>
 #include <unistd.h>
 
 #include "base/arithmetic.h"
@@ -24,17 +23,7 @@ static yk_status copy_and_inspect(int fd, size_t size, yk_bytes *contents, yk_ph
                                   yk_error *err) {
     uint8_t *data = yk_calloc(size, 1);
     if (data == NULL) return yk_fail_photo_memory(err);
-    yk_status status = YK_OK;
-    for (size_t done = 0; status == YK_OK && done < size;) {
-        const ssize_t got = read(fd, data + done, size - done);
-        if (got > 0) done += (size_t)got;
-        else if (got == 0)
-            status = yk_fail(err, YK_BAD_INPUT, "leave the data as it is while a job runs",
-                             "it became shorter while it was being read");
-        else if (errno != EINTR)
-            status = yk_fail_errno(err, YK_SYSTEM, "check the disk or share that holds the data",
-                                   "cannot read it");
-    }
+    yk_status status = yk_file_read_at(fd, "it", 0, size, data, err);
     *contents = (yk_bytes){data, size};
     if (status == YK_OK) status = yk_photo_inspect(*contents, photo, err);
     if (status != YK_OK) yk_free(data);
