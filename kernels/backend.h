@@ -104,7 +104,7 @@ typedef struct {
     yk_status (*replay)(yk_backend *, const yk_launch_graph *, yk_error *);
     /* Reports that the device failed, with this error, while its first graphs were being tried.
      * Later processes may then refuse to capture, which the error's remedy is changed to say. */
-    void (*blame_graphs)(yk_backend *, yk_error *);
+    void (*note_graph_fault)(yk_backend *, yk_error *);
     void (*discard_graph)(yk_backend *, yk_launch_graph *); /* Accepts NULL. */
 
     /* An event marks the point in a stream where it was last recorded. An event that was never

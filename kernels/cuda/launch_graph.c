@@ -104,7 +104,7 @@ yk_status yk_cuda_replay(yk_backend *backend, const yk_launch_graph *graph, yk_e
     return as_refusal(device, yk_cuda_device_check_cuda(device, result, "cudaGraphLaunch", err));
 }
 
-void yk_cuda_blame_graphs(yk_backend *backend, yk_error *err) {
+void yk_cuda_note_graph_fault(yk_backend *backend, yk_error *err) {
     yk_fault_note_leave((yk_cuda_device *)backend, YK_TRYING_GRAPHS, err);
 }
 

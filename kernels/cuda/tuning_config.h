@@ -11,8 +11,8 @@ typedef enum {
 } yk_kernel_policy;
 
 typedef struct {
-    int64_t
-        limit_ms;   /* For all its timing together. 0 times nothing, and reads no timed choices. */
+    /* For all its timing together. 0 times nothing, and reads no timed choices. */
+    int64_t limit_ms;
     yk_path folder; /* Where choices are kept between runs. Empty to keep none. */
     void (*log)(const char *format, ...) YK_PRINTF(1);
     yk_kernel_policy kernels;

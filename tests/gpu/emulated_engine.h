@@ -4,6 +4,11 @@
 #include "tests/gpu/emulation.h"
 #include "tests/support/engine_fixture.h"
 
+/* The tolerances of results in fp32, and in a lower precision. Rounding flips a few ReLUs and
+ * pools, and each flip moves a gradient by a sample's worth. */
+#define EXACT 1e-5
+#define ROUNDED 0.05
+
 /* Closes the fixture, and starts it again on all of `gpus`. The arguments are `emulate`'s. */
 fake_cuda_counts *start_on_gpus(fixture *f, const char *gpus, const char *fault, int seed);
 

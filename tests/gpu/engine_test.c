@@ -4,10 +4,6 @@
 
 #include "tests/gpu/emulated_engine.h"
 
-#define EXACT 1e-5
-/* Rounding flips a few ReLUs and pools, and each flip moves a gradient by a sample's worth. */
-#define ROUNDED 0.05
-
 static fixture f;
 
 static int begin(void **state) {

@@ -4,10 +4,6 @@
 
 #include "tests/gpu/emulated_engine.h"
 
-#define EXACT 1e-5
-/* Rounding flips a few ReLUs and pools, and each flip moves a gradient by a sample's worth. */
-#define ROUNDED 0.05
-
 /* A sanitizer slows fake CUDA tenfold, so the sweeps then try fewer points. */
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
 enum { THINNING = 7 };

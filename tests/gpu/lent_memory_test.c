@@ -2,8 +2,6 @@
  * and when they copy through staging memory. */
 #include "tests/gpu/emulated_engine.h"
 
-#define EXACT 1e-5
-
 enum { SCRATCH_BYTES = 1 << 16 }; /* The size of the self-test's buffer. */
 /* The engine fixture keeps one weight outside its pinned memory, and a counter has no values to
  * lend. */

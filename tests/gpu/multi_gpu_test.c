@@ -5,9 +5,6 @@
 
 #include "tests/gpu/emulated_engine.h"
 
-#define EXACT 1e-5
-#define ROUNDED 0.05 /* As in engine_test.c. */
-
 static fixture f;
 
 static int begin(void **state) {

@@ -5,8 +5,6 @@
 
 #include "tests/gpu/emulated_engine.h"
 
-#define EXACT 1e-5
-
 static fixture f;
 static fixture_sums expected;
 

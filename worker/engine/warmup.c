@@ -187,7 +187,7 @@ static yk_status warm_up_program(warm_up *w, bool is_first, yk_error *err) {
     yk_status status = yk_executor_capture(w->executor, w->program, &is_captured, err);
     if (status == YK_OK && is_captured) status = check_graphs(w, err);
     yk_backend *backend = w->program->backend;
-    if (status == YK_SYSTEM) backend->call->blame_graphs(backend, err);
+    if (status == YK_SYSTEM) backend->call->note_graph_fault(backend, err);
     return status;
 }
 
